@@ -5,12 +5,11 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
-#include <iterator>
 #include <map>
 #include <mutex>
-#include <set>
 
 #include "core/error.h"
+#include "core/free_list.h"
 
 namespace lockstep {
 namespace {
@@ -31,33 +30,18 @@ class Pool {
  public:
   std::byte* Take(int64_t bytes) {
     const std::scoped_lock lock(mutex_);
-    auto fit = by_size_.lower_bound({bytes, nullptr});
-    if (fit == by_size_.end()) {
+    std::optional<std::byte*> block = free_.Take(bytes);
+    while (!block) {
       ReleaseIdleRegions();
       MapRegion(bytes);
-      fit = by_size_.lower_bound({bytes, nullptr});
+      block = free_.Take(bytes);
     }
-    const auto [size, block] = *fit;
-    Remove(block, size);
-    if (size > bytes) Insert(block + bytes, size - bytes);
-    return block;
+    return *block;
   }
 
   void Give(std::byte* block, int64_t bytes) {
     const std::scoped_lock lock(mutex_);
-    if (const auto next = by_address_.find(block + bytes); next != by_address_.end()) {
-      bytes += next->second;
-      Remove(next->first, next->second);
-    }
-    if (const auto next = by_address_.lower_bound(block); next != by_address_.begin()) {
-      const auto [start, size] = *std::prev(next);
-      if (start + size == block) {
-        Remove(start, size);
-        block = start;
-        bytes += size;
-      }
-    }
-    Insert(block, bytes);
+    free_.Give(block, bytes);
   }
 
  private:
@@ -77,34 +61,21 @@ class Pool {
         static_cast<std::byte*>(mapping) + (-reinterpret_cast<uintptr_t>(mapping) % kHugePage);
     madvise(start, bytes, MADV_HUGEPAGE);
     regions_[start] = {mapping, bytes};
-    Insert(start, bytes);
+    free_.Give(start, bytes);
   }
 
   void ReleaseIdleRegions() {
     std::erase_if(regions_, [&](const auto& entry) {
       const auto& [start, region] = entry;
-      const auto block = by_address_.find(start);
-      if (block == by_address_.end() || block->second != region.bytes) return false;
-      Remove(start, region.bytes);
+      if (!free_.Remove(start, region.bytes)) return false;
       munmap(region.mapping, region.bytes + kHugePage);
       return true;
     });
   }
 
-  void Insert(std::byte* block, int64_t bytes) {
-    by_address_[block] = bytes;
-    by_size_.emplace(bytes, block);
-  }
-
-  void Remove(std::byte* block, int64_t bytes) {
-    by_address_.erase(block);
-    by_size_.erase({bytes, block});
-  }
-
   std::mutex mutex_;
   std::map<std::byte*, Region> regions_;
-  std::map<std::byte*, int64_t> by_address_;
-  std::set<std::pair<int64_t, std::byte*>> by_size_;
+  FreeList<std::byte*> free_;
 };
 
 Pool& ThePool() {

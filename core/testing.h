@@ -8,7 +8,7 @@
 #include <string>
 #include <string_view>
 
-#include "core/error.h"
+#include "core/status.h"
 
 // Expects `statement` to throw an Error whose message holds `text`.
 #define EXPECT_FAILS(statement, text) \

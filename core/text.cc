@@ -33,6 +33,13 @@ size_t EditDistance(std::string_view a, std::string_view b) {
 std::string ShortestDigits(double value) { return ToChars(value); }
 std::string ShortestDigits(float value) { return ToChars(value); }
 
+std::string Shortened(std::string_view text) {
+  size_t end = 60;
+  if (text.size() <= end) return std::string(text);
+  while (end > 0 && (text[end] & 0xc0) == 0x80) --end;  // Not inside a UTF-8 character.
+  return std::string(text.substr(0, end)) + "...";
+}
+
 std::string NearestWord(std::string_view word, const std::vector<std::string>& candidates) {
   // A shortened name, such as "batch_size", is nearer to the name it came from than to any other.
   return *std::ranges::min_element(candidates, {}, [&](const std::string& candidate) {

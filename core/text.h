@@ -11,6 +11,9 @@ namespace lockstep {
 std::string ShortestDigits(double value);
 std::string ShortestDigits(float value);
 
+// The start of `text`, short enough to quote in a message.
+std::string Shortened(std::string_view text);
+
 // The candidate with the least edit distance to `word`. `candidates` is not empty.
 std::string NearestWord(std::string_view word, const std::vector<std::string>& candidates);
 

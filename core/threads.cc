@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <atomic>
 #include <exception>
-#include <utility>
 #include <mutex>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "core/error.h"

@@ -1,1 +1,49 @@
-# Build macros and lint scripts.
+# The layers. A folder's targets are visible to the group named after it: the folders above.
+
+package_group(
+    name = "above_trainer",
+    packages = [
+        "//",
+        "//benchmarks/...",
+        "//examples/...",
+        "//tests/...",
+        "//trainer/...",
+    ],
+)
+
+package_group(
+    name = "above_models",
+    includes = [":above_trainer"],
+    packages = ["//models/..."],
+)
+
+package_group(
+    name = "above_runtimes",
+    includes = [":above_models"],
+    packages = ["//nn/..."],
+)
+
+package_group(
+    name = "above_ops",
+    includes = [":above_runtimes"],
+    packages = [
+        "//eager/...",
+        "//ops/...",
+        "//static/...",
+    ],
+)
+
+package_group(
+    name = "above_kernels",
+    includes = [":above_ops"],
+    packages = ["//kernels/..."],
+)
+
+package_group(
+    name = "above_io",
+    includes = [":above_kernels"],
+    packages = [
+        "//data/...",
+        "//io/...",
+    ],
+)

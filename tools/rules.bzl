@@ -29,3 +29,15 @@ def lockstep_test(name, deps, srcs = None, size = "small", **kwargs):
         deps = deps + ["@conda//:gtest"],
         **kwargs
     )
+
+def _linked_libraries_impl(ctx):
+    inputs = ctx.attr.library[CcInfo].linking_context.linker_inputs.to_list()
+    out = ctx.actions.declare_file(ctx.label.name)
+    ctx.actions.write(out, "\n".join([str(linked.owner) for linked in inputs]))
+    return [DefaultInfo(runfiles = ctx.runfiles([out]))]
+
+linked_libraries = rule(
+    doc = "A file that lists every library that linking `library` brings in.",
+    implementation = _linked_libraries_impl,
+    attrs = {"library": attr.label(providers = [CcInfo])},
+)

@@ -1,0 +1,132 @@
+#include <algorithm>
+#include <numeric>
+
+#include "core/testing.h"
+#include "data/dataset.h"
+#include "data/line_reader.h"
+#include "data/rows.h"
+#include "data/sampler.h"
+
+namespace lockstep {
+namespace {
+
+using testing::ElementsAre;
+using Strings = std::vector<std::string>;
+
+// Each row as "text|label".
+Strings Read(const std::string& name, const std::string& contents,
+             const Strings& implied_header = {}) {
+  WriteFile(ScratchPath(name), contents);
+  Strings rows;
+  ReadRows(ScratchPath(name), {{"text", "label"}, implied_header},
+           [&](const Row& row) { rows.push_back(row.Text("text") + "|" + row.Text("label")); });
+  return rows;
+}
+
+std::string Utf16(std::u16string_view text, bool big) {
+  std::string bytes(BytesOf(std::span(text)));
+  for (size_t i = 0; big && i < bytes.size(); i += 2) std::swap(bytes[i], bytes[i + 1]);
+  return bytes;
+}
+
+TEST(Rows, FilesAsPeopleSaveThemReadLikeCleanOnes) {
+  const std::u16string sheet =
+      u"\ufefftext\tlabel\r\n\"é, \"\"😀\"\"\"\t1\r\n\"two\r\nlines\"\t0\r\n";
+  const std::pair<const char*, std::string> files[] = {
+      {"a.csv", "text,label\n\"é, \"\"😀\"\"\",1\n\"two\nlines\",0\n"},
+      {"a.CSV",
+       "\xef\xbb\xbfReviews, 2026\r\n\r\n Label ;id;TEXT;\r\n1;7;\"é, "
+       "\"\"😀\"\"\";\r\n;;;\r\n0;8;\"two\r\nlines\""},
+      {"b.csv", "text,label\r\"é, \"\"😀\"\"\",1\rtext,label\r\"two\rlines\",0\r"},
+      {"a.tsv", Utf16(sheet, false)},
+      {"a.txt", Utf16(sheet, true)},
+      {"b.tsv", Utf16(sheet.substr(1), false)},
+      {"a.jsonl",
+       "{\"text\": \"é, \\\"😀\\\"\", \"label\": 1}\r\n\r\n{\"Text\": \"two\\nlines\", \"label\": "
+       "\"0\"}"},
+      {"a.json",
+       R"([{"text": "é, \"😀\"", "label": 1, "x": "}"}, {"text": "two\nlines", "label": 0}])"},
+      {"b.json",
+       R"({"v": 1, "data": [{"text": "é, \"😀\"", "label": 1}, {"text": "two\nlines", "label": 0}]})"},
+  };
+  for (const auto& [name, contents] : files) {
+    EXPECT_THAT(Read(name, contents), ElementsAre("é, \"😀\"|1", "two\nlines|0")) << name;
+  }
+}
+
+TEST(Rows, AQuoteInAPlainTsvSwallowsNoRows) {
+  EXPECT_THAT(Read("a.tsv", "text\tlabel\n\"He said\t1\nmore\t0\nbye\"\t1\n"),
+              ElementsAre("\"He said|1", "more|0", "bye\"|1"));
+  EXPECT_THAT(Read("a.tsv", "text\tlabel\n\"No,\" I said\t1\n\"Yes\"\t0\n"),
+              ElementsAre("\"No,\" I said|1", "\"Yes\"|0"));
+  // As CoLA: no header, and no final newline.
+  EXPECT_THAT(Read("a.tsv", "gj\t1\t\tGood.\ngj\t0\t*\t\"Bad", {"source", "label", "mark", "text"}),
+              ElementsAre("Good.|1", "\"Bad|0"));
+}
+
+TEST(Rows, ErrorsGiveFileLineAndCause) {
+  EXPECT_FAILS(Read("a.csv", "text,label\nok,1\nno, way,0\n"), "a.csv:3: the row has 3 cells");
+  EXPECT_FAILS(Read("a.csv", "text,label\n\"open,1\nok,0\n"), "a.csv:2: a quote opens");
+  EXPECT_FAILS(Read("a.csv", "sentence,label\nok,1\n"),
+               "no header has the columns 'text' and 'label'");
+  EXPECT_FAILS(Read("a.csv", "TEXT,Text,label\na,b,1\n"), "two columns are named 'text'");
+  EXPECT_FAILS(Read("a.csv", "text,label\ncaf\xe9,1\n"),
+               "a.csv:2: byte 4 of the line is not UTF-8");
+  EXPECT_FAILS(Read("a.jsonl", "\n{\"text\": \"a\"}"),
+               "a.jsonl:2: the row has no 'label'; its columns are: text");
+  EXPECT_FAILS(Read("a.json", "[\n{\"text\": \"a\", \"label\": 1},\n{\"text\""),
+               "a.json:3: the JSON is not closed");
+  EXPECT_FAILS(Read("a.parquet", "x"), "the name must end in");
+  EXPECT_FAILS(MatchFiles(ScratchPath("*.none")), "there is no file");
+}
+
+TEST(LineReader, PiecesMayEndAnywhereInUtf16) {
+  std::u16string text = u"\ufeff";
+  for (int i = 0; i < 200000; ++i) text += u"😀a\r\n";
+  WriteFile(ScratchPath("a.txt"), Utf16(text, false));
+  LineReader reader(ScratchPath("a.txt"));
+  for (std::string line; reader.Next(line);) ASSERT_EQ(line, "😀a");
+  EXPECT_EQ(reader.number(), 200000);
+}
+
+TEST(Dataset, IsBuiltOnceAndAgainIfDamaged) {
+  const Example example{.ids = {1, 2, 3}, .labels = {-100}};
+  int builds = 0;
+  const auto open = [&] {
+    return Dataset::Cached(ScratchPath("cache"), "key", [&](const ExampleSink& add) {
+      add({});
+      add(example);
+      return Json(++builds);
+    });
+  };
+  open();
+  EXPECT_EQ(open()[1], example);
+  EXPECT_EQ(open().notes().AsInt(), 1);
+  const std::string path = ScratchPath("cache/" + ListFolder(ScratchPath("cache"))[0]);
+  WriteFile(path, "x" + ReadFile(path).substr(1));
+  EXPECT_EQ(open()[0], Example());
+  EXPECT_EQ(builds, 2);
+}
+
+TEST(Sampler, AnEpochUsesEachExampleOnceInItsOwnOrder) {
+  Sampler sampler{
+      .examples = 13, .micro_batch_size = 2, .micro_batches = 3, .seed = 1, .shuffle = true};
+  const auto epoch = [&](int number) {
+    std::vector<int64_t> order;
+    for (int i = 0; i < 9; ++i)
+      std::ranges::copy(sampler.MicroBatch(number * 3 + i / 3, i % 3), std::back_inserter(order));
+    return order;
+  };
+  std::vector<int64_t> all(13);
+  std::iota(all.begin(), all.end(), 0);
+  EXPECT_TRUE(std::ranges::is_permutation(epoch(1), all));
+  EXPECT_NE(epoch(0), epoch(1));
+  EXPECT_THAT(sampler.MicroBatch(2, 1), testing::IsEmpty());
+  sampler.shuffle = false;
+  EXPECT_EQ(epoch(1), all);
+  sampler.drop_last = true;
+  EXPECT_EQ(sampler.StepsPerEpoch(), 2);
+}
+
+}  // namespace
+}  // namespace lockstep

@@ -1,0 +1,102 @@
+// The file holds, in order: the examples, each field as a count and its int32 values; an int64
+// offset for each example; a JSON description; that description's offset; and the SHA-256 of all
+// the rest. It is a cache, so another layout needs only another kLayout.
+#include "data/dataset.h"
+
+#include <array>
+#include <cstring>
+
+#include "core/status.h"
+#include "io/sha256.h"
+
+namespace lockstep {
+namespace {
+
+constexpr std::string_view kLayout = "1";
+constexpr std::array kFields = {&Example::ids, &Example::type_ids, &Example::labels,
+                                &Example::word_starts};
+
+template <typename T>
+void WriteValue(T value, AtomicFile& file) {
+  file.Write(BytesOf(std::span(&value, 1)));
+}
+
+template <typename T>
+T ValueAt(std::string_view bytes, int64_t offset) {
+  T value{};
+  std::memcpy(&value, bytes.data() + offset, sizeof(value));
+  return value;
+}
+
+void Build(const std::string& path, const Dataset::Builder& build) {
+  AtomicFile file(path);
+  AtomicFile offsets(path + ".offsets");  // On disk too, so the heap does not grow.
+  const Json notes = build([&](const Example& example) {
+    WriteValue(file.size(), offsets);
+    for (const auto field : kFields) {
+      WriteValue(static_cast<int32_t>((example.*field).size()), file);
+      file.Write(BytesOf(std::span(example.*field)));
+    }
+  });
+  const Json description = Json::Object{{"index", file.size()},
+                                        {"size", offsets.size() / sizeof(int64_t)},
+                                        {"fingerprint", Sha256::Of(file.Flush())},
+                                        {"notes", notes}};
+  offsets.Flush().Scan(0, offsets.size(), [&](std::string_view piece) { file.Write(piece); });
+  const int64_t description_offset = file.size();
+  file.Write(description.ToString());
+  WriteValue(description_offset, file);
+  file.Write(Sha256::Of(file.Flush()));
+  file.Commit();
+}
+
+}  // namespace
+
+Dataset::Dataset(const std::string& path) {
+  const File file(path);
+  file_ = std::make_shared<MappedFile>(file);
+  const std::string_view bytes = file_->bytes();
+  const int64_t hashed = std::ssize(bytes) - Sha256::kHexDigits;
+  const int64_t end = hashed - int64_t{sizeof(int64_t)};
+  Require(end > 0 && Sha256::Of(file, 0, hashed) == bytes.substr(hashed), path, " is damaged");
+  const auto start = ValueAt<int64_t>(bytes, end);
+  const Json description = Json::Parse(bytes.substr(start, end - start));
+  index_ = description["index"].AsInt();
+  size_ = description["size"].AsInt();
+  fingerprint_ = description["fingerprint"].AsString();
+  notes_ = description["notes"];
+}
+
+Dataset Dataset::Cached(const std::string& folder, const std::string& key, const Builder& build) {
+  const std::string path =
+      JoinPath(folder, Sha256::Of(absl::StrCat(kLayout, key)).substr(0, 32) + ".tokens");
+  const auto open = [&] { return CatchErrors([&] { return Dataset(path); }); };
+  if (auto dataset = open(); dataset.ok()) return *std::move(dataset);
+  MakeFolders(folder);
+  const File lock(path + ".lock", File::Mode::kAppend);
+  lock.Lock();
+  if (auto dataset = open(); dataset.ok()) return *std::move(dataset);
+  // What a killed build left behind.
+  for (const std::string& name : ListFolder(folder)) {
+    const std::string other = JoinPath(folder, name);
+    if (other.starts_with(path) && other.ends_with(".incomplete")) RemoveAll(other);
+  }
+  Build(path, build);
+  return Dataset(path);
+}
+
+Example Dataset::operator[](int64_t index) const {
+  Require(index >= 0 && index < size_, "there is no example ", index);
+  const std::string_view bytes = file_->bytes();
+  const auto* values = reinterpret_cast<const int32_t*>(
+      bytes.data() + ValueAt<int64_t>(bytes, index_ + index * int64_t{sizeof(int64_t)}));
+  Example example;
+  for (const auto field : kFields) {
+    const int32_t count = *values++;
+    (example.*field).assign(values, values + count);
+    values += count;
+  }
+  return example;
+}
+
+}  // namespace lockstep

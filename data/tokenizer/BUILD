@@ -1,0 +1,31 @@
+load("//tools:rules.bzl", "lockstep_library", "lockstep_test")
+
+lockstep_library(
+    name = "tokenizer",
+    srcs = glob(
+        [
+            "*.cc",
+            "*.h",
+        ],
+        exclude = [
+            "*_test.cc",
+            "tokenizer.h",
+        ],
+    ),
+    hdrs = ["tokenizer.h"],
+    visibility = ["//tools:above_io"],
+    deps = [
+        "//data:unicode",
+        "//io",
+        "@conda//:pcre2",
+    ],
+)
+
+lockstep_test(
+    name = "tokenizer_test",
+    data = ["//tests/reference:data"],
+    deps = [
+        ":tokenizer",
+        "//core:testing",
+    ],
+)

@@ -1,0 +1,58 @@
+#include "data/tokenizer/added_tokens.h"
+
+#include <algorithm>
+
+#include "data/unicode.h"
+
+namespace lockstep::tokenizer {
+namespace {
+
+bool IsWordAt(std::string_view text, size_t at) {
+  if (at >= text.size()) return false;
+  while (at > 0 && (text[at] & 0xc0) == 0x80) --at;
+  text.remove_prefix(at);
+  return IsWordCharacter(TakeCharacter(text));
+}
+
+}  // namespace
+
+void AddedTokens::Add(const AddedToken& token) {
+  if (token.content.empty()) return;
+  std::vector<AddedToken>& tokens = by_first_byte_[static_cast<uint8_t>(token.content[0])];
+  std::erase_if(tokens, [&](const AddedToken& old) { return old.content == token.content; });
+  const auto shorter = [&](const AddedToken& old) {
+    return old.content.size() < token.content.size();
+  };
+  tokens.insert(std::ranges::find_if(tokens, shorter), token);
+}
+
+const AddedToken* AddedTokens::Match(std::string_view text, size_t at) const {
+  for (const AddedToken& token : by_first_byte_[static_cast<uint8_t>(text[at])]) {
+    if (!text.substr(at).starts_with(token.content)) continue;
+    const bool inside_word = IsWordAt(text, at - 1) || IsWordAt(text, at + token.content.size());
+    return token.single_word && inside_word ? nullptr : &token;
+  }
+  return nullptr;
+}
+
+void AddedTokens::Split(std::string_view text, After after, Ids& ids,
+                        const std::function<void(std::string_view, After)>& between) const {
+  size_t done = 0;
+  for (size_t at = 0; at < text.size();) {
+    const AddedToken* token = Match(text, at);
+    if (token == nullptr) {
+      ++at;
+      continue;
+    }
+    const std::string_view before =
+        StripWhitespace(text.substr(done, at - done), false, token->strip_left);
+    if (!before.empty()) between(before, after);
+    ids.push_back(token->id);
+    after = After::kAddedToken;
+    const std::string_view rest = text.substr(at + token->content.size());
+    done = at = text.size() - StripWhitespace(rest, token->strip_right, false).size();
+  }
+  if (done < text.size()) between(text.substr(done), after);
+}
+
+}  // namespace lockstep::tokenizer

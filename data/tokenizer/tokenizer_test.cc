@@ -1,0 +1,81 @@
+// Each committed tokenizer against the ids that the reference library gave.
+#include "data/tokenizer/tokenizer.h"
+
+#include "core/testing.h"
+#include "io/file.h"
+#include "io/json.h"
+
+namespace lockstep {
+namespace {
+
+using Ids = Tokenizer::Ids;
+
+const std::string kFolder = "tests/reference/data/tokenizers/";
+
+Ids IdsOf(const Json& list) {
+  Ids ids;
+  for (const Json& id : list.AsArray()) ids.push_back(static_cast<int32_t>(id.AsInt()));
+  return ids;
+}
+
+void ExpectCases(const Tokenizer& tokenizer, const std::string& name) {
+  const Json cases = Json::ParseFile(kFolder + name + "/cases.json");
+  for (const Json& test : cases.AsArray()) {
+    SCOPED_TRACE(test["text"].ToString());
+    std::optional<Ids> second;
+    if (test.Has("pair")) second = tokenizer.Encode(test["pair"].AsString());
+    const Encoding encoding = tokenizer.Assemble(tokenizer.Encode(test["text"].AsString()), second,
+                                                 test.Int("length", 9999));
+    EXPECT_EQ(encoding.ids, IdsOf(test["ids"]));
+    if (test.Has("types")) {
+      EXPECT_EQ(encoding.type_ids, IdsOf(test["types"]));
+    }
+    if (test.Has("decoded")) {
+      EXPECT_EQ(tokenizer.Decode(encoding.ids), test["decoded"].AsString());
+    }
+  }
+}
+
+class Reference : public testing::TestWithParam<std::string> {};
+INSTANTIATE_TEST_SUITE_P(All, Reference, testing::ValuesIn(ListFolder(kFolder)),
+                         [](const auto& info) { return info.param; });
+
+TEST_P(Reference, GivesTheSameIds) {
+  Tokenizer::Files files;
+  for (const std::string& name : ListFolder(kFolder + GetParam()))
+    files[name] = ReadFile(kFolder + GetParam() + "/" + name);
+  ExpectCases(Tokenizer::FromFiles(files), GetParam());
+}
+
+TEST(PlainFiles, GiveWhatTokenizerJsonGives) {
+  const Json wordpiece = Json::ParseFile(kFolder + "wordpiece/tokenizer.json");
+  std::string lines;
+  for (const auto& [token, id] : wordpiece["model"]["vocab"].AsObject()) lines += token + "\r\n";
+  ExpectCases(Tokenizer::FromFiles({{"vocab.txt", lines}}), "wordpiece");
+
+  const Json bpe = Json::ParseFile(kFolder + "gpt2/tokenizer.json");
+  lines = "#version: 0.2\n";
+  for (const Json& pair : bpe["model"]["merges"].AsArray())
+    lines += pair.AsArray()[0].AsString() + " " + pair.AsArray()[1].AsString() + "\n";
+  ExpectCases(Tokenizer::FromFiles(
+                  {{"vocab.json", bpe["model"]["vocab"].ToString()}, {"merges.txt", lines}}),
+              "gpt2");
+}
+
+TEST(Bytes, IdsAreTheUtf8) {
+  const Tokenizer bytes = Tokenizer::Bytes();
+  EXPECT_EQ(bytes.size(), 256);
+  EXPECT_EQ(bytes.Encode("a é\n"), (Ids{97, 32, 0xc3, 0xa9, 10}));
+  EXPECT_EQ(bytes.Decode(Ids{97, 0xe4, 0xbd, 98}), "a\ufffdb");
+}
+
+TEST(Tokenizer, RefusesWhatItDoesNotKnow) {
+  EXPECT_FAILS(Tokenizer::FromFiles({{"tokenizer.json", R"({"normalizer": {"type": "Nmt"}})"}}),
+               "tokenizer.json: \"normalizer\": the normalizer 'Nmt' is not supported");
+  EXPECT_FAILS(Tokenizer::FromFiles(
+                   {{"tokenizer.json", R"({"model": {"vocab": {"a": 0}, "merges": ["a b"]}})"}}),
+               "no token 'b'");
+}
+
+}  // namespace
+}  // namespace lockstep

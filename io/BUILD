@@ -1,0 +1,53 @@
+load("//tools:rules.bzl", "lockstep_library", "lockstep_test")
+
+package(default_visibility = ["//tools:above_io"])
+
+lockstep_library(
+    name = "io",
+    srcs = [
+        "file.cc",
+        "json.cc",
+        "progress.cc",
+        "safetensors.cc",
+        "sha256.cc",
+    ],
+    hdrs = [
+        "file.h",
+        "json.h",
+        "progress.h",
+        "safetensors.h",
+        "sha256.h",
+    ],
+    deps = [
+        "//core",
+        "@conda//:nlohmann_json",
+        "@conda//:openssl",
+    ],
+)
+
+lockstep_library(
+    name = "hub",
+    srcs = [
+        "http.cc",
+        "http.h",
+        "hub.cc",
+    ],
+    hdrs = ["hub.h"],
+    deps = [
+        ":io",
+        "@conda//:curl",
+    ],
+)
+
+lockstep_test(
+    name = "io_test",
+    srcs = [
+        "formats_test.cc",
+        "hub_test.cc",
+    ],
+    deps = [
+        ":hub",
+        ":io",
+        "//core:testing",
+    ],
+)

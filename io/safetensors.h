@@ -1,0 +1,48 @@
+// The safetensors format: an 8-byte header length, a JSON header, then the tensors' bytes.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/shape.h"
+#include "io/file.h"
+
+namespace lockstep {
+
+class SafetensorsReader {
+ public:
+  struct Entry {
+    std::string dtype_name;      // As in the file.
+    std::optional<DType> dtype;  // Unset for one that Lockstep lacks.
+    Extents extents;
+    int64_t offset = 0;  // In the file.
+    int64_t bytes = 0;
+  };
+
+  // Throws unless the header is sound and its tensors cover the rest of the file exactly.
+  explicit SafetensorsReader(const std::string& path);
+
+  const std::string& path() const { return file_.path(); }
+  const std::map<std::string, Entry>& entries() const { return entries_; }
+
+  void Read(const Entry& entry, void* data) const { file_.ReadAt(entry.offset, data, entry.bytes); }
+
+ private:
+  void ReadHeader();
+
+  File file_;
+  std::map<std::string, Entry> entries_;
+};
+
+struct TensorBytes {
+  TensorType type;
+  std::string_view bytes;
+};
+
+// Equal tensors give an equal file.
+void WriteSafetensors(const std::string& path, const std::map<std::string, TensorBytes>& tensors);
+
+}  // namespace lockstep

@@ -1,0 +1,218 @@
+// The kernels that a device provides, on plain buffers.
+//
+// Callers have checked shapes and dtypes; kernels check values (an index out of range) and throw
+// Error. A float array may be f32, f16 or bf16 unless a comment says otherwise. Arithmetic is
+// fp32, in an order that does not depend on the number of threads.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "core/device.h"
+#include "core/dtype.h"
+#include "core/shape.h"
+
+namespace lockstep::kernels {
+
+// A dense row-major array that someone else owns. A default Array stands for an absent argument.
+struct Array {
+  void* data = nullptr;
+  DType dtype = DType::kF32;
+  Extents extents;
+
+  explicit operator bool() const { return data != nullptr; }
+  int64_t size() const { return NumElements(extents); }
+
+  // The array as a matrix whose columns are its last axis.
+  int64_t columns() const { return extents.empty() ? 1 : extents.back(); }
+  int64_t rows() const {
+    int64_t rows = 1;
+    for (size_t i = 0; i + 1 < extents.size(); ++i) rows *= extents[i];
+    return rows;
+  }
+
+  template <typename T>
+  T* as() const {
+    return static_cast<T*>(data);
+  }
+};
+
+enum class Unary : uint8_t {
+  kAbs,
+  kSign,
+  kExp,
+  kLog,
+  kSqrt,
+  kSin,
+  kCos,
+  kTanh,
+  kSigmoid,
+  kRelu,
+  kGelu,
+  kGeluTanh,
+  kSilu,
+};
+
+enum class Binary : uint8_t {
+  // On floats or i64.
+  kAdd,
+  kSubtract,
+  kMultiply,
+  kMaximum,
+  kMinimum,
+  // On floats.
+  kDivide,
+  kPower,
+  // a times the activation's derivative at b.
+  kReluGrad,
+  kGeluGrad,
+  kGeluTanhGrad,
+  kSiluGrad,
+  // On any dtype, giving bool.
+  kEqual,
+  kLess,
+  kLessEqual,
+};
+
+enum class Reduction : uint8_t { kSum, kMax };
+
+// Element (i, j, ...) is at offset + i * strides[0] + j * strides[1] + ...
+struct Layout {
+  int64_t offset = 0;
+  Extents strides;
+};
+
+Layout DenseLayout(const Extents& extents);
+
+// Reads an array of extents `from` as if it were broadcast to `to`.
+Layout BroadcastLayout(const Extents& from, const Extents& to);
+
+// `batch` products c[m, n] = a[m, k] b[k, n] + bias[n]. A transposed operand is stored [k, m] or
+// [n, k].
+struct MatMulSizes {
+  int64_t batch = 1;
+  int64_t m = 0;
+  int64_t n = 0;
+  int64_t k = 0;
+  bool transpose_a = false;
+  bool transpose_b = false;
+};
+
+// Element (sample, row, column) is dropped if RowBits(RowKey(sample, row), column) < rate * 2^32,
+// where the row's key folds *step_key, site, sample and row.
+struct DropoutMask {
+  float rate = 0;
+  const int64_t* step_key = nullptr;
+  int64_t site = 0;
+};
+
+// The last query lines up with the last key. A query that may see no key gives zeros.
+struct AttentionInputs {
+  const Array& query;     // [batch, queries, heads, width]
+  const Array& key;       // [batch, keys, key_heads, width]
+  const Array& value;     // As `key`.
+  const Array& key_mask;  // Optional bool [batch, keys]; false hides a key.
+  const Array&
+      relative_bias;  // Optional [heads, queries + keys - 1], at key - query + queries - 1.
+  float scale = 1;
+  bool causal = false;
+  DropoutMask dropout;
+};
+
+struct AttentionGradients {
+  const Array& query;
+  const Array& key;
+  const Array& value;
+  const Array& relative_bias;  // f32, with a leading batch axis. Present if the bias is.
+};
+
+// Gradient sums count in units of 2^-kGridBits.
+inline constexpr int kGridBits = 40;
+
+// The norm's fp64 sums each cover this many elements. Shards cut only at multiples of it.
+inline constexpr int64_t kNormBlock = 1024;
+
+// One weight's summed gradient. `sum` is i64 in grid units, or f32. It is undefined while the
+// count is zero, which makes clearing it free.
+struct GradientSum {
+  enum StatusField : uint8_t { kCount, kFault, kStatusSize };
+
+  const Array& sum;
+  const Array& status;  // i64[kStatusSize]
+};
+
+// What an update reads from the device, so that a step never waits for the host.
+struct UpdateInputs {
+  GradientSum gradient;
+  const float* learning_rate;
+  const float* gradient_scale;
+  double weight_decay;
+};
+
+struct AdamOptions {
+  double beta1;
+  double beta2;
+  double epsilon;
+  const int64_t* updates;  // How many came before this one.
+};
+
+struct Backend {
+  using In = const Array&;
+  using Out = const Array&;
+
+  void (*unary)(Unary kind, In x, Out y);
+  void (*binary)(Binary kind, In a, In b, Out y);  // Broadcasts, as does `where`.
+  void (*where)(In condition, In a, In b, Out y);
+  void (*cast)(In x, Out y);
+  void (*fill)(double value, Out y);
+  void (*iota)(Out y);  // i64
+  void (*copy)(const Extents& extents, In x, const Layout& from, Out y, const Layout& to);
+
+  // Reduces over the axes along which `y` would broadcast to `x`. Sums may be i64.
+  void (*reduce)(Reduction kind, In x, const Extents& reduced, Out y);
+  void (*arg_max)(In x, Out index);  // Along the last axis; the first of equals.
+
+  // y[i, j, k] = x[i, index[i, j, k], k], with j on `axis`. The gradient adds in index order.
+  void (*gather)(In x, In index, int axis, Out y);
+  void (*gather_grad)(In dy, In index, int axis, Out dx);
+  void (*embedding)(In table, In ids, Out y);
+  void (*embedding_grad)(In dy, In ids, Out dtable);  // Repeated rows add in token order.
+
+  void (*matmul)(const MatMulSizes& sizes, In a, In b, In bias, Out c);
+
+  // Along the last axis. Layer norm if `centered`, else RMS norm. `stats` is f32 [rows, 2].
+  void (*norm)(In x, In weight, In bias, float epsilon, bool centered, Out y, Out stats);
+  void (*norm_input_grad)(In dy, In x, In weight, In stats, bool centered, Out dx);
+  void (*norm_weight_grad)(In dy, In x, In stats, Out dweight);
+
+  // Along the last axis. A row of -infinity has all probabilities zero.
+  void (*softmax)(In x, bool log, Out y);
+
+  // `loss` is f32 [rows] and `log_sum` f32 [rows, 2]. A label of kIgnoredLabel has zero loss.
+  void (*cross_entropy)(In logits, In labels, Out loss, Out log_sum);
+  void (*cross_entropy_grad)(In dloss, In logits, In labels, In log_sum, Out dlogits);
+
+  void (*dropout)(In x, const DropoutMask& mask, Out y);
+
+  void (*attention)(const AttentionInputs& inputs, Out y);
+  void (*attention_grad)(const AttentionInputs& inputs, In dy, const AttentionGradients& grads);
+
+  // Adds one contribution, rounded to the grid if `exact`. One that is not finite, or not below
+  // `limit` in size, sets the fault.
+  void (*accumulate_gradient)(In gradient, float limit, bool exact, const GradientSum& into);
+  void (*read_gradient)(const GradientSum& gradient, Out y);  // f32
+
+  // `total` holds the bins of an ExactSum. Throws if the gradient's fault is set.
+  void (*add_squares)(const GradientSum& gradient, Out total);
+  void (*root_of_sum)(In total, Out root);  // f32
+
+  // On f32 weights and moments. `velocity` is absent without momentum.
+  void (*adamw)(const UpdateInputs& inputs, const AdamOptions& options, Out weight, Out m, Out v);
+  void (*sgd)(const UpdateInputs& inputs, float momentum, Out weight, Out velocity);
+};
+
+inline constexpr int64_t kIgnoredLabel = -100;
+
+const Backend& BackendFor(Device device);
+
+}  // namespace lockstep::kernels

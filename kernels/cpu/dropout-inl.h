@@ -1,0 +1,50 @@
+// A dropout mask, applied a row at a time. Included once for each target.
+#if defined(LOCKSTEP_DROPOUT_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef LOCKSTEP_DROPOUT_INL_H_
+#undef LOCKSTEP_DROPOUT_INL_H_
+#else
+#define LOCKSTEP_DROPOUT_INL_H_
+#endif
+
+#include "core/random.h"
+#include "kernels/cpu/simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace lockstep::kernels::cpu::HWY_NAMESPACE {
+
+class SampleDropout {
+ public:
+  SampleDropout(const DropoutMask& mask, int64_t sample)
+      : key_(mask.rate == 0 ? 0 : FoldKey(FoldKey(*mask.step_key, mask.site), sample)),
+        threshold_(static_cast<uint32_t>(std::min(mask.rate * 0x1p32, 0x1p32 - 1))),
+        scale_(mask.rate == 1 ? 0 : 1 / (1 - mask.rate)) {}
+
+  // The vector form of RowBits. `from` and `to` may be one row.
+  HWY_INLINE void Apply(int64_t row, const float* from, int64_t n, float* to) const {
+    const hn::RebindToUnsigned<D> d;
+    const uint64_t row_key = FoldKey(key_, row);
+    const auto high = hn::Set(d, static_cast<uint32_t>(row_key >> 32));
+    const auto step = hn::Set(d, static_cast<uint32_t>(kLanes * kRowMultipliers[0]));
+    const auto threshold = hn::Set(d, threshold_);
+    const V scale = Splat(scale_);
+    auto counter = hn::Iota(d, static_cast<uint32_t>(row_key)) * hn::Set(d, kRowMultipliers[0]);
+    ForBlocks(n, [&](auto block) HWY_ATTR {
+      auto x =
+          hn::Xor3(counter, hn::ShiftRight<15>(counter), high) * hn::Set(d, kRowMultipliers[1]);
+      x = hn::Xor(x, hn::ShiftRight<15>(x)) * hn::Set(d, kRowMultipliers[2]);
+      const V factor = hn::IfThenZeroElse(hn::RebindMask(kD, x < threshold), scale);
+      block.Store(block.Load(from) * factor, to);
+      counter += step;
+    });
+  }
+
+ private:
+  uint64_t key_;
+  uint32_t threshold_;
+  float scale_;
+};
+
+}  // namespace lockstep::kernels::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

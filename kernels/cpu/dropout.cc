@@ -1,0 +1,42 @@
+// Dropout. Its gradient is the same call, so no mask is stored.
+#include "kernels/cpu/install.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/dropout.cc"
+#include "hwy/foreach_target.h"
+// Compiled once for each target.
+#include "kernels/cpu/dropout-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace lockstep::kernels::cpu::HWY_NAMESPACE {
+namespace {
+
+void Dropout(const Array& x, const DropoutMask& mask, const Array& y) {
+  if (x.size() == 0) return;
+  const int64_t n = x.columns();
+  const int64_t sample_rows = x.extents.size() < 2 ? 1 : x.rows() / x.extents[0];
+  ParallelFor(x.rows(), n, [&](int64_t begin, int64_t end) HWY_ATTR {
+    const auto [scratch] = Workspace(n);
+    for (int64_t row = begin; row < end;) {
+      const SampleDropout dropout(mask, row / sample_rows);
+      for (int64_t i = row % sample_rows; i < sample_rows && row < end; ++i, ++row) {
+        float* out = Target(y, row * n, scratch);
+        dropout.Apply(i, Read(x, row * n, n, scratch), n, out);
+        Write(out, n, y, row * n);
+      }
+    }
+  });
+}
+
+void Install(Backend& backend) { backend.dropout = Dropout; }
+
+}  // namespace
+}  // namespace lockstep::kernels::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace lockstep::kernels::cpu {
+HWY_EXPORT(Install);
+void InstallDropout(Backend& backend) { HWY_DYNAMIC_DISPATCH(Install)(backend); }
+}  // namespace lockstep::kernels::cpu
+#endif

@@ -1,0 +1,134 @@
+// Order-free gradient sums and their norm.
+#include <atomic>
+#include <cmath>
+#include <mutex>
+
+#include "core/error.h"
+#include "core/exact_sum.h"
+#include "kernels/cpu/install.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/gradient_sum.cc"
+#include "hwy/foreach_target.h"
+// Compiled once for each target.
+#include "kernels/cpu/gradient_sum-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace lockstep::kernels::cpu::HWY_NAMESPACE {
+namespace {
+
+HWY_INLINE bool AllBelow(const float* in, int64_t n, float limit) {
+  // As integers, the sizes of floats keep their order, and NaN is above them all.
+  const hn::RebindToSigned<D> d;
+  auto top = hn::Zero(d);
+  ForBlocks(
+      n, [&](auto block) HWY_ATTR { top = hn::Max(top, hn::BitCast(d, hn::Abs(block.Load(in)))); });
+  return hn::AllTrue(d, top < hn::BitCast(d, Splat(limit)));
+}
+
+void AddFloats(const float* in, int64_t n, bool exact, bool first, float* sum) {
+  ForBlocks(n, [&](auto block) HWY_ATTR {
+    V term = block.Load(in);
+    if (exact) term = hn::Round(term * Splat(kGridUnits)) * Splat(1 / kGridUnits);
+    // Adding zero turns -0 into +0, as the integers do.
+    block.Store(term + (first ? hn::Zero(kD) : block.Load(sum)), sum);
+  });
+}
+
+// False if a sum overflowed, which takes more contributions than the limit was set for.
+bool AddUnits(const float* in, int64_t n, bool first, int64_t* sum) {
+  const WideD d;
+  auto overflow = hn::Zero(d);
+  ForHalfBlocks(n, [&](int64_t at, auto count) HWY_ATTR {
+    const auto units = hn::Round(hn::LoadN(HalfD(), in + at, count) * hn::Set(HalfD(), kGridUnits));
+    const auto term = hn::PromoteInRangeTo(d, units);
+    const auto old = first ? hn::Zero(d) : hn::LoadN(d, sum + at, count);
+    const auto total = old + term;
+    overflow = hn::OrAnd(overflow, hn::Xor(total, old), hn::Xor(total, term));
+    hn::StoreN(total, d, sum + at, count);
+  });
+  return hn::AllFalse(d, hn::IsNegative(overflow));
+}
+
+void AccumulateGradient(const Array& gradient, float limit, bool exact, const GradientSum& into) {
+  auto* status = into.status.as<int64_t>();
+  const bool first = status[GradientSum::kCount]++ == 0;
+  std::atomic<bool> fault = false;
+  ParallelRuns(gradient.size(), [&](int64_t offset, int64_t n) HWY_ATTR {
+    float scratch[kRun];
+    const float* in = Read(gradient, offset, n, scratch);
+    if (!AllBelow(in, n, limit)) {
+      fault = true;
+    } else if (into.sum.dtype == DType::kF32) {
+      AddFloats(in, n, exact, first, into.sum.as<float>() + offset);
+    } else if (!AddUnits(in, n, first, into.sum.as<int64_t>() + offset)) {
+      fault = true;
+    }
+  });
+  if (fault) status[GradientSum::kFault] = 1;
+}
+
+void CheckFault(const GradientSum& gradient) {
+  Require(gradient.status.as<int64_t>()[GradientSum::kFault] == 0,
+          "its gradient is not finite, or too large to sum exactly; lower the learning rate, or "
+          "check the data and the loss");
+}
+
+void ReadGradient(const GradientSum& gradient, const Array& y) {
+  CheckFault(gradient);
+  ParallelRuns(y.size(), [&](int64_t offset, int64_t n) HWY_ATTR {
+    Write(ReadSum(gradient, offset, n, y.as<float>() + offset), n, y, offset);
+  });
+}
+
+double SumOfSquares(const float* in, int64_t n) {
+  const hn::Rebind<double, HalfD> d;
+  auto low = hn::Zero(d);
+  auto high = low;
+  ForBlocks(n, [&](auto block) HWY_ATTR {
+    const V x = block.Load(in);
+    const auto lower = hn::PromoteLowerTo(d, x);
+    const auto upper = hn::PromoteUpperTo(d, x);
+    low += lower * lower;
+    high += upper * upper;
+  });
+  return hn::ReduceSum(d, low + high);
+}
+
+void AddSquares(const GradientSum& gradient, const Array& total) {
+  CheckFault(gradient);
+  const int64_t size = gradient.sum.size();
+  std::mutex mutex;
+  ParallelFor(CeilDiv(size, kNormBlock), kNormBlock, [&](int64_t begin, int64_t end) HWY_ATTR {
+    ExactSum sum;
+    float scratch[kNormBlock];
+    for (int64_t at = begin * kNormBlock; at < end * kNormBlock; at += kNormBlock) {
+      const int64_t n = std::min(kNormBlock, size - at);
+      sum.Add(SumOfSquares(ReadSum(gradient, at, n, scratch), n));
+    }
+    const std::scoped_lock lock(mutex);
+    total.as<ExactSum>()->Merge(sum);
+  });
+}
+
+void RootOfSum(const Array& total, const Array& root) {
+  *root.as<float>() = static_cast<float>(std::sqrt(total.as<ExactSum>()->Value()));
+}
+
+void Install(Backend& backend) {
+  backend.accumulate_gradient = AccumulateGradient;
+  backend.read_gradient = ReadGradient;
+  backend.add_squares = AddSquares;
+  backend.root_of_sum = RootOfSum;
+}
+
+}  // namespace
+}  // namespace lockstep::kernels::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace lockstep::kernels::cpu {
+HWY_EXPORT(Install);
+void InstallGradientSum(Backend& backend) { HWY_DYNAMIC_DISPATCH(Install)(backend); }
+}  // namespace lockstep::kernels::cpu
+#endif

@@ -1,0 +1,161 @@
+// GEMM and attention against scalar fp64.
+#include "kernels/cpu/testing.h"
+
+namespace lockstep::kernels {
+namespace {
+
+ON_EACH_ISA(Products);
+
+Doubles ReferenceMatMul(const MatMulSizes& s, const Doubles& a, const Doubles& b,
+                        const Doubles& bias) {
+  Doubles c(s.batch * s.m * s.n);
+  for (int64_t at = 0; at < c.size(); ++at) {
+    const int64_t i = at / s.n % s.m;
+    const int64_t j = at % s.n;
+    const double* x = a.data() + at / (s.m * s.n) * s.m * s.k;
+    const double* y = b.data() + at / (s.m * s.n) * s.n * s.k;
+    double sum = bias.empty() ? 0 : bias[j];
+    for (int64_t k = 0; k < s.k; ++k) {
+      sum += x[s.transpose_a ? k * s.m + i : i * s.k + k] *
+             y[s.transpose_b ? j * s.k + k : k * s.n + j];
+    }
+    c[at] = sum;
+  }
+  return c;
+}
+
+TEST_P(Products, MatMul) {
+  const MatMulSizes all_sizes[] = {{1, 1, 1, 1},     {1, 5, 3, 0},     {3, 7, 17, 5},
+                                   {1, 13, 67, 259}, {2, 50, 201, 33}, {1, 1063, 9, 19},
+                                   {1, 4, 1543, 21}, {1, 2, 195, 515}};
+  for (MatMulSizes s : all_sizes) {
+    for (int variant = 0; variant < 12; ++variant) {
+      s.transpose_a = variant % 2 == 1;
+      s.transpose_b = variant % 4 >= 2;
+      const DType dtype = kFloatTypes[variant / 4];
+      const Owned a = Random({s.batch, s.m, s.k}, 1, 1, dtype);
+      const Owned b = Random({s.batch, s.k, s.n}, 2, 1 / std::sqrt(s.k + 1), dtype);
+      const Owned bias = Random({s.n}, 3, 1, dtype);
+      const bool biased = variant % 3 != 0;
+      const Owned c({s.batch, s.m, s.n}, dtype);
+      RunOnThreads({c}, [&] { cpu().matmul(s, a, b, biased ? Array(bias) : Array(), c); });
+      ExpectNear(c, ReferenceMatMul(s, a.values(), b.values(), biased ? bias.values() : Doubles()),
+                 4 + 2 * std::sqrt(s.k));
+    }
+  }
+}
+
+struct AttentionCase {
+  int64_t batch, queries, keys, heads, key_heads, width;
+  bool causal, masked, biased;
+  float rate;
+  DType dtype = DType::kF32;
+};
+
+struct AttentionValues {
+  Doubles y, query, key, value, bias;
+};
+
+// Returns the output and the gradients.
+AttentionValues ReferenceAttention(const AttentionCase& c, const AttentionValues& in,
+                                   const Doubles& mask, double scale, const DropoutMask& dropout) {
+  const int64_t span = c.queries + c.keys - 1;
+  AttentionValues out{Doubles(in.y.size()), Doubles(in.y.size()), Doubles(in.key.size()),
+                      Doubles(in.key.size()), Doubles(c.batch * c.heads * span)};
+  for (int64_t row = 0; row < c.batch * c.queries * c.heads; ++row) {
+    const int64_t h = row % c.heads;
+    const int64_t i = row / c.heads % c.queries;
+    const int64_t b = row / c.heads / c.queries;
+    const int64_t q = row * c.width;
+    const auto key_at = [&](int64_t j) {
+      return ((b * c.keys + j) * c.key_heads + h / (c.heads / c.key_heads)) * c.width;
+    };
+    const uint64_t row_key =
+        FoldKey(FoldKey(FoldKey(*dropout.step_key, dropout.site), b), (h << 32) + i);
+    Doubles p(c.keys);
+    Doubles dp(c.keys);
+    double total = 0;
+    for (int64_t j = 0; j < c.keys; ++j) {
+      if ((c.causal && j > i + c.keys - c.queries) || (c.masked && mask[b * c.keys + j] == 0)) {
+        continue;
+      }
+      double score = c.biased ? in.bias[h * span + j - i + c.queries - 1] : 0;
+      for (int64_t d = 0; d < c.width; ++d)
+        score += scale * in.query[q + d] * in.key[key_at(j) + d];
+      total += p[j] = std::exp(score);
+    }
+    double mean = 0;
+    for (int64_t j = 0; j < c.keys && total > 0; ++j) {
+      p[j] /= total;
+      const double keep = RowBits(row_key, j) < c.rate * 0x1p32 ? 0 : 1 / (1.0 - c.rate);
+      for (int64_t d = 0; d < c.width; ++d) {
+        out.y[q + d] += p[j] * keep * in.value[key_at(j) + d];
+        out.value[key_at(j) + d] += p[j] * keep * in.y[q + d];
+        dp[j] += keep * in.y[q + d] * in.value[key_at(j) + d];
+      }
+      mean += p[j] * dp[j];
+    }
+    for (int64_t j = 0; j < c.keys; ++j) {
+      const double dscore = p[j] * (dp[j] - mean);
+      out.bias[(b * c.heads + h) * span + j - i + c.queries - 1] += dscore;
+      for (int64_t d = 0; d < c.width; ++d) {
+        out.query[q + d] += scale * dscore * in.key[key_at(j) + d];
+        out.key[key_at(j) + d] += scale * dscore * in.query[q + d];
+      }
+    }
+  }
+  return out;
+}
+
+TEST_P(Products, Attention) {
+  const AttentionCase cases[] = {
+      {1, 1, 1, 1, 1, 1, true, false, false, 0},
+      {2, 53, 53, 3, 3, 7, true, false, false, 0.3F},
+      {3, 29, 37, 4, 2, 19, false, true, true, 0.2F},
+      {3, 5, 35, 2, 1, 67, true, true, true, 0},
+      {2, 31, 4, 1, 1, 8, true, false, false, 0},
+      {3, 26, 26, 2, 2, 9, true, true, true, 0.1F, DType::kF16},
+      {3, 26, 26, 2, 2, 9, false, true, false, 0.1F, DType::kBF16},
+  };
+  for (const AttentionCase& c : cases) {
+    const Extents query_shape = {c.batch, c.queries, c.heads, c.width};
+    const Extents key_shape = {c.batch, c.keys, c.key_heads, c.width};
+    const Owned query = Random(query_shape, 1, 1, c.dtype);
+    const Owned key = Random(key_shape, 2, 1, c.dtype);
+    const Owned value = Random(key_shape, 3, 1, c.dtype);
+    const Owned dy = Random(query_shape, 4, 1, c.dtype);
+    const Owned bias = Random({c.heads, c.queries + c.keys - 1}, 5, 1, c.dtype);
+    Doubles mask(c.batch * c.keys);  // The first sample sees nothing.
+    for (int64_t j = c.keys; j < mask.size(); ++j) mask[j] = UniformAt(6, j) < 0.7;
+    const Owned key_mask = Of({c.batch, c.keys}, mask, DType::kBool);
+    const int64_t step_key = 77;
+    const AttentionInputs in{query,
+                             key,
+                             value,
+                             c.masked ? Array(key_mask) : Array(),
+                             c.biased ? Array(bias) : Array(),
+                             static_cast<float>(1 / std::sqrt(c.width)),
+                             c.causal,
+                             {c.rate, &step_key, 9}};
+    const Owned y(query_shape, c.dtype);
+    const Owned dquery(query_shape, c.dtype);
+    const Owned dkey(key_shape, c.dtype);
+    const Owned dvalue(key_shape, c.dtype);
+    const Owned dbias({c.batch, c.heads, c.queries + c.keys - 1});
+    RunOnThreads({y, dquery, dkey, dvalue, dbias}, [&] {
+      cpu().attention(in, y);
+      cpu().attention_grad(in, dy, {dquery, dkey, dvalue, c.biased ? Array(dbias) : Array()});
+    });
+    const AttentionValues expected = ReferenceAttention(
+        c, {dy.values(), query.values(), key.values(), value.values(), bias.values()}, mask,
+        in.scale, in.dropout);
+    ExpectNear(y, expected.y, 32);
+    ExpectNear(dquery, expected.query, 32);
+    ExpectNear(dkey, expected.key, 32);
+    ExpectNear(dvalue, expected.value, 32);
+    if (c.biased) ExpectNear(dbias, expected.bias, 64);
+  }
+}
+
+}  // namespace
+}  // namespace lockstep::kernels

@@ -1,0 +1,142 @@
+// Gradient sums, their norm and the optimizer updates against scalar fp64.
+#include "core/exact_sum.h"
+#include "kernels/cpu/testing.h"
+
+namespace lockstep::kernels {
+namespace {
+
+ON_EACH_ISA(Update);
+
+constexpr int64_t kSize = 20011;
+
+struct Sum {
+  Sum(DType dtype, const std::vector<Owned>& terms) : sum(terms[0].extents, dtype) {
+    for (const Owned& term : terms) {
+      cpu::CurrentBackend().accumulate_gradient(term, 0x1p20, true, view());
+    }
+  }
+
+  GradientSum view() const { return {sum, status}; }
+
+  Owned Read() const {
+    Owned result(sum.extents);
+    cpu::CurrentBackend().read_gradient(view(), result);
+    return result;
+  }
+
+  Owned sum;
+  Owned status = Of({2}, {0, 0}, DType::kI64);
+};
+
+// Sizes from far below the grid to near the limit.
+Owned Spread(uint64_t key) {
+  Doubles values(kSize);
+  for (int i = 0; i < kSize; ++i) {
+    values[i] = std::ldexp(NormalAt(key, i), static_cast<int>(FoldKey(key + 9, i) % 62) - 45);
+  }
+  return Of({kSize}, values);
+}
+
+TEST_P(Update, SumsAreExactOnTheGridInAnyOrder) {
+  const std::vector<Owned> terms = {Spread(1), Spread(2), Spread(3)};
+  const Owned expected({kSize});
+  for (int64_t i = 0; i < kSize; ++i) {
+    int64_t units = 0;
+    for (const Owned& term : terms) units += std::llrint(term.as<float>()[i] * 0x1p40);
+    expected.as<float>()[i] = static_cast<float>(units) * 0x1p-40F;
+  }
+  EXPECT_TRUE(*Sum(DType::kI64, terms).Read().bytes == *expected.bytes);
+  EXPECT_TRUE(*Sum(DType::kI64, {terms[2], terms[0], terms[1]}).Read().bytes == *expected.bytes);
+}
+
+TEST_P(Update, FloatSumsOfOneOrTwoTermsHaveTheIntegersBits) {
+  for (const auto& terms : {std::vector{Spread(1)}, std::vector{Spread(1), Spread(2)}}) {
+    EXPECT_TRUE(*Sum(DType::kF32, terms).Read().bytes == *Sum(DType::kI64, terms).Read().bytes);
+  }
+}
+
+TEST_P(Update, ATermOutOfRangeIsAFault) {
+  for (const DType dtype : {DType::kF32, DType::kI64}) {
+    for (const double bad : Doubles{0x1p20, -INFINITY, NAN}) {
+      EXPECT_FAILS(Sum(dtype, {Of({3}, {0, 0, bad}), Of({3}, {1, 1, 1})}).Read(), "not finite");
+    }
+  }
+  EXPECT_FAILS(Sum(DType::kI64, std::vector(9, Of({1}, {1e6}))).Read(), "too large");
+}
+
+TEST_P(Update, NormKeepsSquaresThatWouldVanishOnTheGrid) {
+  const Sum sum(DType::kI64, {Random({kSize}, 1, 1e-9)});
+  const Owned total({ExactSum::kBins}, DType::kI64);
+  const Owned norm({});
+  RunOnThreads({total, norm}, [&] {
+    cpu().fill(0, total);
+    cpu().add_squares(sum.view(), total);
+    cpu().root_of_sum(total, norm);
+  });
+  double squares = 0;
+  for (const double value : sum.Read().values()) squares += value * value;
+  EXPECT_NEAR(norm.values()[0] / std::sqrt(squares), 1, kEpsilon);
+}
+
+TEST_P(Update, AdamWAndSgd) {
+  const float rate = 0.125;
+  const float scale = 0.5;
+  const int64_t updates = 4;
+  for (const DType dtype : {DType::kF32, DType::kI64}) {
+    const Sum sum(dtype, {Random({kSize}, 1)});
+    const UpdateInputs inputs{sum.view(), &rate, &scale, 0.1};
+    const Owned start = Random({kSize}, 2);
+    const Owned w({kSize});
+    const Owned m({kSize});
+    const Owned v({kSize});
+    const auto reset = [&] {
+      cpu().cast(start, w);
+      cpu().fill(0.25, m);
+      cpu().fill(0.5, v);
+    };
+    const Doubles gs = sum.Read().values();
+    Doubles adam = start.values();
+    Doubles sgd = adam;
+    Doubles ms(kSize);
+    Doubles vs(kSize);
+    Doubles velocities(kSize);
+    for (int64_t i = 0; i < kSize; ++i) {
+      const double g = gs[i] * scale;
+      ms[i] = 0.9 * 0.25 + 0.1 * g;
+      vs[i] = 0.99 * 0.5 + 0.01 * g * g;
+      adam[i] -= rate * (0.1 * adam[i] + ms[i] / (1 - std::pow(0.9, 5)) /
+                                             (std::sqrt(vs[i] / (1 - std::pow(0.99, 5))) + 1e-3));
+      velocities[i] = 0.75 * 0.25 + g + 0.1 * sgd[i];
+      sgd[i] -= rate * velocities[i];
+    }
+    RunOnThreads({w, m, v}, [&] {
+      reset();
+      cpu().adamw(inputs, {0.9, 0.99, 1e-3, &updates}, w, m, v);
+    });
+    ExpectNear(w, adam, 4);
+    ExpectNear(m, ms, 2);
+    ExpectNear(v, vs, 2);
+    RunOnThreads({w, m}, [&] {
+      reset();
+      cpu().sgd(inputs, 0.75, w, m);
+    });
+    ExpectNear(w, sgd, 4);
+    ExpectNear(m, velocities, 4);
+  }
+}
+
+TEST_P(Update, AnElementIsUpdatedAlikeInTheBodyAndInTheTail) {
+  const float rate = 0.01;
+  const int64_t updates = 0;
+  const auto first_updated = [&](int64_t size) {
+    const Sum sum(DType::kI64, {Random({size}, 1)});
+    const Owned w = Random({size}, 2);
+    cpu().adamw({sum.view(), &rate, &rate, 0.1}, {0.9, 0.99, 1e-8, &updates}, w, Random({size}, 3),
+                Of({size}, Doubles(size, 0.3)));
+    return Doubles(w.as<float>(), w.as<float>() + 3);
+  };
+  EXPECT_EQ(first_updated(3), first_updated(64));
+}
+
+}  // namespace
+}  // namespace lockstep::kernels

@@ -1,0 +1,21 @@
+// Lockstep's public API. What these headers declare keeps working in later releases; every other
+// header is private.
+#pragma once
+
+// IWYU pragma: begin_exports
+#include "core/error.h"
+#include "core/status.h"
+#include "core/threads.h"
+#include "eager/hooks.h"
+#include "nn/layers.h"
+#include "nn/module.h"
+#include "nn/optimizer.h"
+#include "nn/schedule.h"
+#include "ops/autodiff/autodiff.h"
+#include "ops/autodiff/function.h"
+#include "ops/ops.h"
+#include "ops/scopes.h"
+#include "ops/step.h"
+#include "ops/tensor.h"
+#include "static/compile.h"
+// IWYU pragma: end_exports

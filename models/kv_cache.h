@@ -1,0 +1,42 @@
+// The keys and values that generation carries from one step to the next, as plain inputs and
+// outputs, so that a step can be compiled.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+
+#include "ops/tensor.h"
+
+namespace lockstep::models {
+
+// Entries are [batch, length, heads, width]. A default cache is off, and keeps nothing.
+class KvCache {
+ public:
+  // The names of entries that grow with each step, and of those that the source text fixes.
+  static constexpr std::string_view kGrowing = "past/";
+  static constexpr std::string_view kFixed = "source/";
+
+  KvCache() = default;
+
+  // Reads the entries among `inputs`. There are none at the first step.
+  explicit KvCache(const TensorMap& inputs) : inputs_(&inputs) {}
+
+  // How many tokens earlier steps took.
+  Dim length() const;
+
+  // What earlier steps gave under `name`, followed by `fresh`.
+  Tensor Extend(const std::string& name, const Tensor& fresh);
+
+  // What `compute` gave at the first step.
+  Tensor Keep(const std::string& name, const std::function<Tensor()>& compute);
+
+  // The entries that this step made or changed.
+  const TensorMap& outputs() const { return outputs_; }
+
+ private:
+  const TensorMap* inputs_ = nullptr;
+  TensorMap outputs_;
+};
+
+}  // namespace lockstep::models

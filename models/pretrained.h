@@ -1,0 +1,65 @@
+// Models from and to Hugging Face folders. Failures throw Error.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "data/tokenizer/tokenizer.h"
+#include "models/model.h"
+#include "models/weight_files.h"
+
+namespace lockstep::models {
+
+struct LoadedModel {
+  std::unique_ptr<Model> model;
+  Json config;             // As it is to be saved.
+  Json generation_config;  // Null if the source has none.
+  std::vector<std::string>
+      fresh;  // Parameters of a head that the files lack, or have in another size.
+  std::vector<std::string> unused;  // Tensors in the files that nothing took.
+};
+
+// A model's configuration and files, before its head is chosen.
+class ModelSource {
+ public:
+  // `name` is a folder or a hub name. Without `weights`, it may also be a config.json.
+  ModelSource(const std::string& name, bool weights);
+
+  const Family& family() const { return family_; }
+  const Limits& limits() const { return limits_; }
+  const Json& config() const { return config_; }
+
+  // The head that "architectures" names, or else the family's first.
+  Head DefaultHead() const;
+
+  // Unset if the model has none.
+  std::optional<Tokenizer> LoadTokenizer();
+
+  // `config` is config(), with any changes for the head.
+  LoadedModel Build(Head head, Json config, uint64_t seed);
+
+ private:
+  std::optional<std::string> NameInFiles(const WeightFiles& weights, const std::string& name) const;
+  void LoadWeights(const WeightFiles& weights, LoadedModel& loaded) const;
+
+  bool has_weights_;
+  std::optional<ModelFiles> files_;  // Unset for a lone config.json.
+  std::string config_path_;
+  Json config_;
+  Family family_;
+  Limits limits_{};
+};
+
+// `name` is a folder, a hub name, a tokenizer.json, or "bytes".
+Tokenizer LoadTokenizer(const std::string& name);
+
+// True if the folder has a model's weights, in any format.
+bool HoldsModel(const std::string& folder);
+
+// The weights come last, so a folder that has them is whole. Removes the files of an earlier model.
+void SaveModel(const std::string& folder, const LoadedModel& loaded,
+               const std::optional<Tokenizer>& tokenizer);
+
+}  // namespace lockstep::models

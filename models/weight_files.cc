@@ -1,0 +1,89 @@
+#include "models/weight_files.h"
+
+#include <algorithm>
+#include <set>
+
+#include "io/json.h"
+#include "ops/storage.h"
+
+namespace lockstep::models {
+
+WeightFiles::WeightFiles(ModelFiles& files) {
+  if (const auto path = files.Find(kWeightsFile)) {
+    Add(*path);
+    return;
+  }
+  const std::optional<std::string> index_path = files.Find(kWeightsIndexFile);
+  if (!index_path) {
+    Fail(files.name(), " has no ", kWeightsFile, files.WhyUnknown(),
+         "; for fresh weights, use --config_name");
+  }
+  const Json index = Json::ParseFile(*index_path);
+  WithContext(*index_path, [&] {
+    std::set<std::string> shards;
+    for (const auto& [name, shard] : index["weight_map"].AsObject()) {
+      if (shards.insert(shard.AsString()).second) Add(files.Get(shard.AsString()));
+      Require(Has(name), shard.AsString(), " does not hold '", name, "'");
+    }
+  });
+}
+
+void WeightFiles::Add(const std::string& path) {
+  const auto reader = std::make_shared<SafetensorsReader>(path);
+  for (const auto& [name, entry] : reader->entries()) {
+    Require(readers_.emplace(name, reader).second, "two shards hold '", name, "'");
+  }
+}
+
+std::vector<std::string> WeightFiles::Names() const {
+  std::vector<std::string> names;
+  for (const auto& [name, reader] : readers_) names.push_back(name);
+  return names;
+}
+
+const SafetensorsReader::Entry& WeightFiles::EntryOf(const std::string& name) const {
+  Require(Has(name), "there is no tensor '", name, "'");
+  return readers_.at(name)->entries().at(name);
+}
+
+void WeightFiles::Load(const std::string& name, const Tensor& target) const {
+  const SafetensorsReader::Entry& entry = EntryOf(name);
+  const SafetensorsReader& reader = *readers_.at(name);
+  if (!entry.dtype ||
+      (entry.dtype != target.dtype() && !(IsFloat(*entry.dtype) && IsFloat(target.dtype())))) {
+    Fail(reader.path(), ": the tensor '", name, "' is ", entry.dtype_name,
+         ", which does not load as ", target.dtype());
+  }
+  Require(ShapeOf(name) == target.shape(), reader.path(), ": the tensor '", name,
+          "' has the shape ", ToString(ShapeOf(name)), ", and the configuration needs ",
+          ToString(target.shape()));
+  void* data = StorageOf(target).Overwrite();
+  if (entry.dtype == target.dtype()) return reader.Read(entry, data);
+  const Buffer stored(entry.bytes);
+  reader.Read(entry, stored.data());
+  kernels::BackendFor(target.device())
+      .cast({stored.data(), *entry.dtype, entry.extents}, ArrayOf(target));
+}
+
+bool WeightFiles::SameValues(const std::string& first, const std::string& second) const {
+  const auto load = [&](const std::string& name) {
+    Tensor tensor = NewTensor({DType::kF32, ShapeOf(name)});
+    Load(name, tensor);
+    return tensor;
+  };
+  return ShapeOf(first) == ShapeOf(second) &&
+         BytesOf(load(first).bytes()) == BytesOf(load(second).bytes());
+}
+
+void SaveTensors(const std::string& path, const Tensors& tensors) {
+  std::map<std::string, TensorBytes> named;
+  for (const Tensor& tensor : tensors) {
+    const bool is_new =
+        named.emplace(tensor.name(), TensorBytes{tensor.type(), BytesOf(tensor.bytes())}).second;
+    Require(is_new && !tensor.name().empty(), "tensors need names of their own to be saved, not '",
+            tensor.name(), "'");
+  }
+  WriteSafetensors(path, named);
+}
+
+}  // namespace lockstep::models

@@ -1,0 +1,44 @@
+// Named tensors in safetensors files: one file, or the shards that an index lists.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "io/hub.h"
+#include "io/safetensors.h"
+#include "ops/tensor.h"
+
+namespace lockstep::models {
+
+inline constexpr char kWeightsFile[] = "model.safetensors";
+inline constexpr char kWeightsIndexFile[] = "model.safetensors.index.json";
+
+class WeightFiles {
+ public:
+  explicit WeightFiles(const std::string& path) { Add(path); }
+
+  // Throws, saying how to convert them, if the model has weights only in another format.
+  explicit WeightFiles(ModelFiles& files);
+
+  bool Has(const std::string& name) const { return readers_.contains(name); }
+  std::vector<std::string> Names() const;
+  Shape ShapeOf(const std::string& name) const { return ToShape(EntryOf(name).extents); }
+
+  // Overwrites `target`, converting between float dtypes. Throws if the shapes differ.
+  void Load(const std::string& name, const Tensor& target) const;
+
+  bool SameValues(const std::string& first, const std::string& second) const;
+
+ private:
+  void Add(const std::string& path);
+  const SafetensorsReader::Entry& EntryOf(const std::string& name) const;
+
+  std::map<std::string, std::shared_ptr<SafetensorsReader>> readers_;  // By tensor.
+};
+
+// Under the tensors' own names.
+void SaveTensors(const std::string& path, const Tensors& tensors);
+
+}  // namespace lockstep::models

@@ -1,0 +1,103 @@
+#include "nn/optimizer.h"
+
+#include <set>
+
+#include "absl/cleanup/cleanup.h"
+#include "ops/autodiff/accumulator.h"
+#include "ops/autodiff/update.h"
+#include "ops/ops.h"
+#include "ops/runtime.h"
+#include "ops/scopes.h"
+#include "ops/storage.h"
+
+namespace lockstep::nn {
+
+Optimizer::Optimizer(const Tensors& weights, OptimizerOptions options,
+                     const std::vector<std::string>& slots)
+    : options_(std::move(options)),
+      updates_(NewState("updates", StateKind::kOptimizer, {DType::kI64, {}})) {
+  Require(options_.learning_rate >= 0 && options_.weight_decay >= 0 && options_.max_grad_norm >= 0,
+          "the learning rate, weight decay and maximum gradient norm cannot be negative");
+  std::set<const TensorImpl*> seen;
+  for (const Tensor& weight : weights) {
+    Require(weight.dtype() == DType::kF32 && !weight.impl().computed,
+            "an optimizer takes f32 tensors that no op produced, not ", weight.type());
+    if (!seen.insert(&weight.impl()).second) continue;  // A tied weight counts once.
+    const std::string name = weight.name().empty() ? absl::StrCat(entries_.size()) : weight.name();
+    Entry& entry = entries_.emplace_back(Entry{weight});
+    for (const std::string& slot : slots) {
+      entry.slots.push_back(
+          NewState(absl::StrCat(name, ".", slot), StateKind::kOptimizer, weight.type()));
+    }
+  }
+}
+
+StepReport Optimizer::Step() {
+  const NoGradScope no_grad;
+  const ScopedValue role(Context().role, Role::kOptimize);
+  const absl::Cleanup clear = [&] {
+    for (const Entry& entry : entries_) ClearGradient(entry.weight);
+  };
+  return UpdateAll();
+}
+
+StepReport Optimizer::UpdateAll() const {
+  const auto trains = [](const Tensor& weight) {
+    return weight.requires_grad() && FilledAccumulator(weight) != nullptr;
+  };
+  Tensors weights;
+  for (const Entry& entry : entries_) {
+    if (trains(entry.weight)) weights.push_back(entry.weight);
+  }
+  Require(!weights.empty(), "none of the optimizer's weights has a gradient; call Backward first");
+  const Tensor norm = GlobalGradientNorm(weights);
+  const Tensor factor =
+      options_.schedule ? options_.schedule(Cast(updates_, DType::kF32)) : Ones({});
+  const UpdateScalars scalars{
+      .learning_rate = factor * options_.learning_rate,
+      .gradient_scale = options_.max_grad_norm > 0
+                            ? Minimum(options_.max_grad_norm / (norm + 1e-6), 1)
+                            : Ones({}),
+      .updates = updates_};
+  for (const Entry& entry : entries_) {
+    if (!trains(entry.weight)) continue;
+    const bool decays = !options_.decays || options_.decays(entry.weight);
+    Update(entry.weight, entry.slots, scalars, decays ? options_.weight_decay : 0);
+  }
+  Assign(updates_, updates_ + 1);
+  return {norm, scalars.learning_rate};
+}
+
+Tensors Optimizer::State() const {
+  Tensors state = {updates_};
+  for (const Entry& entry : entries_)
+    state.insert(state.end(), entry.slots.begin(), entry.slots.end());
+  return state;
+}
+
+AdamW::AdamW(const Tensors& weights, OptimizerOptions options, AdamWOptions adam)
+    : Optimizer(weights, std::move(options), {"exp_avg", "exp_avg_sq"}), adam_(adam) {
+  Require(adam.beta1 >= 0 && adam.beta1 < 1 && adam.beta2 >= 0 && adam.beta2 < 1,
+          "AdamW's betas must be at least 0 and below 1");
+  Require(static_cast<float>(adam.epsilon) > 0, "AdamW's epsilon must be above 0");
+}
+
+void AdamW::Update(const Tensor& weight, const Tensors& slots, const UpdateScalars& scalars,
+                   double weight_decay) const {
+  AdamWUpdate(weight, slots[0], slots[1], scalars,
+              {adam_.beta1, adam_.beta2, adam_.epsilon, weight_decay});
+}
+
+Sgd::Sgd(const Tensors& weights, OptimizerOptions options, double momentum)
+    : Optimizer(weights, std::move(options),
+                std::vector<std::string>(momentum == 0 ? 0 : 1, "velocity")),
+      momentum_(momentum) {
+  Require(momentum >= 0, "SGD's momentum cannot be negative");
+}
+
+void Sgd::Update(const Tensor& weight, const Tensors& slots, const UpdateScalars& scalars,
+                 double weight_decay) const {
+  SgdUpdate(weight, slots.empty() ? Tensor() : slots[0], scalars, momentum_, weight_decay);
+}
+
+}  // namespace lockstep::nn

@@ -1,0 +1,96 @@
+// Optimizers, with clipping by the global norm. They work eagerly and in a compiled function.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+
+#include "nn/schedule.h"
+#include "ops/tensor.h"
+
+namespace lockstep {
+struct UpdateScalars;
+}
+
+namespace lockstep::nn {
+
+struct OptimizerOptions {
+  double learning_rate = 1e-3;
+  Schedule schedule;  // Constant if unset.
+
+  double weight_decay = 0;
+  std::function<bool(const Tensor& weight)> decays;  // All do if unset.
+
+  double max_grad_norm = 0;  // Zero turns clipping off.
+};
+
+// Both are f32[].
+struct StepReport {
+  Tensor grad_norm;  // Before clipping.
+  Tensor learning_rate;
+};
+
+class Optimizer {
+ public:
+  virtual ~Optimizer() = default;
+
+  // Updates each weight that has a gradient and is not frozen, and clears the gradients. If one is
+  // not finite or out of range, throws an Error that names the weight, and updates nothing.
+  StepReport Step();
+
+  // The count of updates and each weight's moments, by name. With the weights, all that a resume
+  // needs.
+  Tensors State() const;
+
+ protected:
+  // `slots` names the tensors that the optimizer keeps for each weight.
+  Optimizer(const Tensors& weights, OptimizerOptions options,
+            const std::vector<std::string>& slots);
+
+  virtual void Update(const Tensor& weight, const Tensors& slots, const UpdateScalars& scalars,
+                      double weight_decay) const = 0;
+
+ private:
+  struct Entry {
+    Tensor weight;
+    Tensors slots;
+  };
+
+  StepReport UpdateAll() const;
+
+  OptimizerOptions options_;
+  std::vector<Entry> entries_;
+  Tensor updates_;
+};
+
+struct AdamWOptions {
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double epsilon = 1e-8;
+};
+
+// Adam with decoupled weight decay.
+class AdamW final : public Optimizer {
+ public:
+  explicit AdamW(const Tensors& weights, OptimizerOptions options = {}, AdamWOptions adam = {});
+
+ private:
+  void Update(const Tensor& weight, const Tensors& slots, const UpdateScalars& scalars,
+              double weight_decay) const override;
+
+  AdamWOptions adam_;
+};
+
+// Weight decay is added to the gradient, as in PyTorch.
+class Sgd final : public Optimizer {
+ public:
+  explicit Sgd(const Tensors& weights, OptimizerOptions options = {}, double momentum = 0);
+
+ private:
+  void Update(const Tensor& weight, const Tensors& slots, const UpdateScalars& scalars,
+              double weight_decay) const override;
+
+  double momentum_;
+};
+
+}  // namespace lockstep::nn

@@ -1,0 +1,15 @@
+load("//tools:rules.bzl", "lockstep_library")
+
+lockstep_library(
+    name = "ops",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    visibility = ["//tools:above_ops"],
+    deps = [
+        "//core",
+        "//kernels",
+        "@conda//:glog",
+    ],
+    # Ops register themselves.
+    alwayslink = True,
+)

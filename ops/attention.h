@@ -1,0 +1,14 @@
+// What attention's op and its gradient's op share.
+#pragma once
+
+#include "ops/op.h"
+
+namespace lockstep {
+
+// Both take query, key, value, relative bias, key mask and step key first.
+inline constexpr uint32_t kOptionalAttentionInputs = Inputs(3, 4, 5);
+
+void CheckAttention(const Operands& in, const Attrs& attrs);
+kernels::AttentionInputs AttentionInputsOf(const Call& call);
+
+}  // namespace lockstep

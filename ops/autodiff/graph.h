@@ -1,0 +1,83 @@
+// The tape: the graph of differentiable ops, which both runtimes record and one walk reads.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "ops/op.h"
+
+namespace lockstep {
+
+struct Node;
+
+// One output of a node. An edge with no node takes no gradient.
+struct Edge {
+  std::shared_ptr<Node> node;
+  int output = 0;
+};
+
+// Where one leaf's gradients add up. See kernels::GradientSum.
+struct Accumulator {
+  Tensor sum;
+  Tensor status;
+  int64_t terms = 0;  // Contributions since it was cleared.
+};
+
+// A value that backward needs, with no link to the graph.
+class SavedTensor {
+ public:
+  SavedTensor() = default;
+  explicit SavedTensor(const Tensor& tensor);
+
+  // Throws if its memory has been written since.
+  const Tensor& Get() const;
+
+ private:
+  Tensor tensor_;
+  int64_t version_ = 0;
+};
+
+struct Node {
+  using Hook = std::function<Tensor(const Tensor&)>;
+
+  // Takes a gradient for each output, undefined where there is none, and gives one for each input.
+  using Rule = std::function<Tensors(const Node& node, const Tensors& gradients)>;
+
+  Node();
+  ~Node();
+
+  bool is_leaf() const { return inputs.empty(); }
+
+  int64_t sequence;  // Later nodes have higher numbers. The walk goes down them.
+  std::string name;  // Of the op, or of a leaf's tensor.
+  std::string module;
+  std::vector<Edge> inputs;
+  Types input_types;
+  Types output_types;
+  Rule rule;  // Null once a walk has used it.
+  std::vector<SavedTensor> saved;
+
+  // A view or cast of a leaf. Gradients go through it one by one, in fp32, and are not summed.
+  bool forwards_to_leaf = false;
+
+  std::vector<std::pair<int, Hook>> hooks;  // With the output that each is on.
+  Accumulator accumulator;                  // Of a leaf, in eager mode.
+};
+
+Edge EdgeOf(const Tensor& tensor);
+
+// True if gradients are enabled and one of `inputs` requires one.
+bool NeedsNode(const Tensors& inputs);
+
+// A node that takes gradients from the float `outputs` to `inputs`. The caller sets its rule.
+std::shared_ptr<Node> Connect(std::string_view name, const Tensors& inputs, const Tensors& outputs);
+
+// What a runtime calls after each op.
+void RecordOp(const OpDef& op, const Tensors& inputs, const Attrs& attrs, const Tensors& outputs);
+
+// What a runtime calls before an op that writes in place.
+void CheckWrites(const OpDef& op, const Tensors& inputs);
+
+}  // namespace lockstep

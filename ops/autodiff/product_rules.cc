@@ -1,0 +1,86 @@
+// Gradients of matrix products and attention.
+#include "ops/attention.h"
+#include "ops/autodiff/rule.h"
+#include "ops/infer.h"
+
+namespace lockstep {
+namespace {
+
+const OpDef& kAttentionGrad = DefineOp({
+    .name = "attention_grad",
+    .inputs = 7,
+    .optional = kOptionalAttentionInputs,
+    .infer =
+        [](const Operands& in, const Attrs& attrs) {
+          CheckAttention(in, attrs);
+          RequireType("the gradient", in[6], in[0]);
+          Types types = {in[0], in[1], in[2]};
+          if (in.has(3)) {
+            types.push_back({DType::kF32, {in[0].shape[0], in[3].shape[0], in[3].shape[1]}});
+          }
+          return types;
+        },
+    .kernel =
+        [](const Call& c) {
+          c.backend.attention_grad(
+              AttentionInputsOf(c), c.in[6],
+              {c.out[0], c.out[1], c.out[2], c.in[3] ? c.out[3] : kernels::Array()});
+        },
+});
+
+// In f32, since a weight may take it.
+Tensor Product(const Tensor& a, bool transpose_a, const Tensor& b, bool transpose_b) {
+  return Apply(
+      FindOp("matmul"), {a, b},
+      {{"transpose_a", transpose_a}, {"transpose_b", transpose_b}, DTypeEntry(DType::kF32)});
+}
+
+Tensor AsMatrix(const Tensor& x) { return Reshape(x, {NumElements(Rows(x.type())), x.dim(-1)}); }
+
+// The input's gradient and the weight's are separate ops, so a schedule can run them apart.
+Tensors LinearGradients(const Backprop& b) {
+  const bool out_in = b.attrs.Flag("out_in");
+  Tensors gradients(3);
+  if (b.needs(0)) {
+    gradients[0] =
+        Linear(b.dy(), b.input(1), {}, out_in ? WeightLayout::kInOut : WeightLayout::kOutIn);
+  }
+  if (b.needs(1)) {
+    const Tensor x = AsMatrix(b.input(0));
+    const Tensor dy = AsMatrix(b.dy());
+    gradients[1] = Product(out_in ? dy : x, true, out_in ? x : dy, false);
+  }
+  if (b.needs(2)) gradients[2] = SumTo(b.dy(), b.input_type(2).shape);
+  return gradients;
+}
+
+Tensors MatMulGradients(const Backprop& b) {
+  const bool ta = b.attrs.Flag("transpose_a");
+  const bool tb = b.attrs.Flag("transpose_b");
+  const Tensor dy = Cast(b.dy(), b.input_type(0).dtype);
+  Tensors gradients(2);
+  if (b.needs(0)) {
+    gradients[0] = ta ? Product(b.input(1), tb, dy, true) : Product(dy, false, b.input(1), !tb);
+  }
+  if (b.needs(1)) {
+    gradients[1] = tb ? Product(dy, true, b.input(0), ta) : Product(b.input(0), !ta, dy, false);
+  }
+  return gradients;
+}
+
+Tensors AttentionGradients(const Backprop& b) {
+  Tensors gradients = ApplyAll(
+      kAttentionGrad,
+      {b.input(0), b.input(1), b.input(2), b.input(3), b.input(4), b.input(5), b.dy()}, b.attrs);
+  if (b.needs(3)) gradients[3] = SumTo(gradients[3], b.input_type(3).shape);
+  return gradients;
+}
+
+const bool kDefined = DefineGradients({
+    {"linear", {Inputs(1), Inputs(0), 0}, LinearGradients},
+    {"matmul", {Inputs(1), Inputs(0)}, MatMulGradients},
+    {"attention", {Inputs(0, 1, 2, 3, 4, 5)}, AttentionGradients},
+});
+
+}  // namespace
+}  // namespace lockstep

@@ -1,0 +1,157 @@
+// The backward walk, which both modes run.
+//
+// Nodes go from the newest to the oldest, and the gradients that reach a value add up as they
+// arrive. So the order of every sum follows from the order of the forward pass alone.
+#include <map>
+#include <optional>
+#include <set>
+
+#include "core/scoped.h"
+#include "ops/autodiff/accumulator.h"
+#include "ops/autodiff/autodiff.h"
+#include "ops/autodiff/graph.h"
+#include "ops/ops.h"
+#include "ops/runtime.h"
+#include "ops/scopes.h"
+
+namespace lockstep {
+namespace {
+
+struct NewestFirst {
+  bool operator()(const std::shared_ptr<Node>& a, const std::shared_ptr<Node>& b) const {
+    return a->sequence > b->sequence;
+  }
+};
+
+template <typename T>
+using NodeMap = std::map<std::shared_ptr<Node>, T, NewestFirst>;
+
+Tensor Conform(Tensor gradient, const TensorType& type) {
+  if (gradient.shape() != type.shape) gradient = Reshape(gradient, type.shape);
+  return Cast(gradient, type.dtype);
+}
+
+Tensor RunHooks(const Node& node, int output, Tensor gradient) {
+  for (const auto& [index, hook] : node.hooks) {
+    if (index != output) continue;
+    Require(!CurrentRuntime().tracing(), "the gradient hook on '", node.name,
+            "' is host code and cannot be traced; use a Function, or eager mode");
+    const TensorType& type = node.output_types[output];
+    const Tensor changed = hook(Conform(gradient, {gradient.dtype(), type.shape}));
+    if (!changed.defined()) continue;
+    Require(changed.shape() == type.shape && IsFloat(changed.dtype()), "a gradient hook on ", type,
+            " returned ", changed.type());
+    gradient = node.is_leaf() ? changed : Cast(changed, type.dtype);
+  }
+  return gradient;
+}
+
+class Walk {
+ public:
+  // Adds to the leaves if `sum` is set. Keeps the gradients of the `wanted` nodes.
+  Walk(std::optional<GradientSum> sum, NodeMap<Tensors> wanted)
+      : sum_(sum), wanted_(std::move(wanted)) {}
+
+  NodeMap<Tensors> Run(const Tensor& loss) {
+    Require(NumElements(loss.shape()) == 1, "a loss must have one element, not ", loss.type(),
+            "; Sum it or take its Mean");
+    Require(loss.requires_grad(),
+            "the loss depends on no tensor that requires a gradient; every weight is frozen, or it "
+            "was computed in a NoGradScope");
+    const NoGradScope no_grad;
+    const ScopedValue role(Context().role, Role::kBackward);
+    CountUses(EdgeOf(loss));
+    Send(EdgeOf(loss), Ones(loss.shape(), loss.dtype()));
+    while (!pending_.empty()) {
+      auto next = pending_.extract(pending_.begin());
+      Visit(next.key(), std::move(next.mapped()));
+    }
+    return std::move(wanted_);
+  }
+
+ private:
+  // Where a gradient for `edge` really goes.
+  const Edge& Destination(const Edge& edge) const {
+    const Node& node = *edge.node;
+    const bool skips = node.forwards_to_leaf && node.hooks.empty() && !wanted_.contains(edge.node);
+    return skips ? Destination(node.inputs[0]) : edge;
+  }
+
+  // Also refuses a freed graph before anything is added.
+  void CountUses(const Edge& root) {
+    std::vector<const Edge*> edges = {&root};
+    std::set<const Node*> seen;
+    while (!edges.empty()) {
+      const std::shared_ptr<Node>& node = Destination(*edges.back()).node;
+      edges.pop_back();
+      if (node->is_leaf()) {
+        ++uses_[node];
+      } else if (seen.insert(node.get()).second) {
+        Require(node->rule != nullptr, "an earlier backward pass freed the graph at '", node->name,
+                "'; run the forward pass again, or Detach what is carried between steps");
+        for (const Edge& input : node->inputs) {
+          if (input.node) edges.push_back(&input);
+        }
+      }
+    }
+    if (!sum_) return;
+    for (const auto& [leaf, uses] : uses_) PrepareAccumulator(leaf, uses, *sum_);
+  }
+
+  void Send(const Edge& edge, Tensor gradient) {
+    const auto& [node, output] = Destination(edge);
+    if (node->is_leaf()) {
+      gradient = RunHooks(*node, 0, gradient);
+      if (sum_) Accumulate(node, gradient, uses_[node], *sum_);
+      if (!wanted_.contains(node)) return;
+    }
+    Tensors& sums = pending_.try_emplace(node, node->output_types.size()).first->second;
+    gradient = Conform(gradient, node->output_types[output]);
+    sums[output] = sums[output].defined() ? sums[output] + gradient : gradient;
+  }
+
+  void Visit(const std::shared_ptr<Node>& node, Tensors gradients) {
+    const ModuleScope module(node->module);
+    for (int i = 0; i < gradients.size() && !node->is_leaf(); ++i) {
+      if (gradients[i].defined()) gradients[i] = RunHooks(*node, i, gradients[i]);
+    }
+    if (const auto found = wanted_.find(node); found != wanted_.end()) found->second = gradients;
+    if (node->is_leaf()) return;
+    Tensors results = std::exchange(node->rule, nullptr)(*node, gradients);
+    node->saved.clear();
+    gradients.clear();
+    for (size_t i = 0; i < results.size(); ++i) {
+      if (node->inputs[i].node && results[i].defined())
+        Send(node->inputs[i], std::move(results[i]));
+    }
+  }
+
+  const std::optional<GradientSum> sum_;
+  NodeMap<Tensors> wanted_;
+  NodeMap<int64_t> uses_;
+  NodeMap<Tensors> pending_;  // The running sum for each output.
+};
+
+}  // namespace
+
+void Backward(const Tensor& loss, GradientSum sum) { Walk(sum, {}).Run(loss); }
+
+Tensors Gradients(const Tensor& loss, const Tensors& inputs) {
+  NodeMap<Tensors> wanted;
+  for (const Tensor& input : inputs) {
+    Require(input.requires_grad(), "Gradients: the input ", input.type(),
+            " does not require a gradient; call set_requires_grad before the forward pass");
+    wanted[EdgeOf(input).node] = {};
+  }
+  wanted = Walk(std::nullopt, std::move(wanted)).Run(loss);
+  Tensors gradients;
+  for (const Tensor& input : inputs) {
+    const auto [node, output] = EdgeOf(input);
+    const Tensors& found = wanted[node];
+    const bool reached = !found.empty() && found[output].defined();
+    gradients.push_back(reached ? found[output] : Zeros(input.shape(), input.dtype()));
+  }
+  return gradients;
+}
+
+}  // namespace lockstep

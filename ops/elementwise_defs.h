@@ -1,0 +1,41 @@
+// The records of elementwise ops, which differ only in their kernel's kind.
+#pragma once
+
+#include "ops/infer.h"
+
+namespace lockstep {
+
+template <kernels::Binary kKind>
+const OpDef& DefineBinary(std::string_view name, AmpClass amp = AmpClass::kFollow) {
+  return DefineOp({
+      .name = name,
+      .inputs = 2,
+      .amp = amp,
+      .infer = [](const Operands& in, const Attrs&) -> Types {
+        constexpr bool kCompares = kKind >= kernels::Binary::kEqual;
+        RequireSameDType(in[0], in[1]);
+        if (!kCompares && (kKind >= kernels::Binary::kDivide || in[0].dtype != DType::kI64)) {
+          RequireFloat(in[0]);
+        }
+        return {
+            {kCompares ? DType::kBool : in[0].dtype, BroadcastShapes(in[0].shape, in[1].shape)}};
+      },
+      .kernel = [](const Call& c) { c.backend.binary(kKind, c.in[0], c.in[1], c.out[0]); },
+  });
+}
+
+template <kernels::Unary kKind>
+const OpDef& DefineUnary(std::string_view name, AmpClass amp = AmpClass::kFollow) {
+  return DefineOp({
+      .name = name,
+      .inputs = 1,
+      .amp = amp,
+      .infer = [](const Operands& in, const Attrs&) -> Types {
+        RequireFloat(in[0]);
+        return {in[0]};
+      },
+      .kernel = [](const Call& c) { c.backend.unary(kKind, c.in[0], c.out[0]); },
+  });
+}
+
+}  // namespace lockstep

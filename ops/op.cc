@@ -1,0 +1,75 @@
+#include "ops/op.h"
+
+#include <map>
+
+#include "absl/strings/str_join.h"
+#include "glog/logging.h"
+#include "ops/runtime.h"
+
+namespace lockstep {
+namespace {
+
+std::map<std::string_view, OpDef>& Registry() {
+  static auto* const registry = new std::map<std::string_view, OpDef>;
+  return *registry;
+}
+
+}  // namespace
+
+const OpDef& DefineOp(const OpDef& op) {
+  const auto [entry, is_new] = Registry().emplace(op.name, op);
+  CHECK(is_new) << "two ops are named " << op.name;
+  return entry->second;
+}
+
+const OpDef& FindOp(std::string_view name) {
+  const auto found = Registry().find(name);
+  Require(found != Registry().end(), "there is no op named '", name, "'");
+  return found->second;
+}
+
+std::vector<const OpDef*> AllOps() {
+  std::vector<const OpDef*> ops;
+  for (const auto& [name, op] : Registry()) ops.push_back(&op);
+  return ops;
+}
+
+Types InferTypes(const OpDef& op, const Operands& in, const Attrs& attrs) {
+  if (op.inputs == OpDef::kVariadic) {
+    Require(in.size() > 0, "it needs at least one input");
+  } else {
+    Require(in.size() == op.inputs, "it takes ", op.inputs, " inputs");
+  }
+  for (size_t i = 0; i < in.size(); ++i) {
+    Require(in.has(i) || (i < 32 && (op.optional >> i & 1) != 0), "input ", i, " is undefined");
+  }
+  Types types = op.infer(in, attrs);
+  for (const TensorType& type : types) {
+    for (const Dim& dim : type.shape) {
+      Require(!dim.is_constant() || dim.value() >= 0, "the result ", type,
+              " has a negative length");
+    }
+  }
+  return types;
+}
+
+void FailInOp(const OpDef& op, const Operands& in, std::string_view module, const Error& cause) {
+  const auto format = [](std::string* out, const TensorType* type) {
+    type ? absl::StrAppend(out, *type) : absl::StrAppend(out, "_");
+  };
+  Fail(op.name, "(", absl::StrJoin(in.types, ", ", format), ")",
+       module.empty() ? "" : absl::StrCat(" in '", module, "'"), ": ", cause.what());
+}
+
+Tensors ApplyAll(const OpDef& op, const Tensors& inputs, const Attrs& attrs) {
+  Operands in;
+  in.types.reserve(inputs.size());
+  for (const Tensor& input : inputs) in.types.push_back(input.defined() ? &input.type() : nullptr);
+  try {
+    return CurrentRuntime().Execute(op, inputs, attrs, InferTypes(op, in, attrs));
+  } catch (const Error& error) {
+    FailInOp(op, in, Context().module, error);
+  }
+}
+
+}  // namespace lockstep

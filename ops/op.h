@@ -1,0 +1,88 @@
+// The record that defines an op, and Apply, through which every op goes.
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/error.h"
+#include "kernels/backend.h"
+#include "ops/attrs.h"
+#include "ops/tensor.h"
+
+namespace lockstep {
+
+using Types = std::vector<TensorType>;
+
+// The types of an op's inputs. An absent one is null.
+struct Operands {
+  std::vector<const TensorType*> types;
+
+  size_t size() const { return types.size(); }
+  bool has(size_t i) const { return types[i] != nullptr; }
+  const TensorType& operator[](size_t i) const { return *types[i]; }
+};
+
+// Everything that a kernel gets. Lengths in `attrs` are numbers.
+struct Call {
+  const kernels::Backend& backend;
+  std::span<const kernels::Array> in;
+  std::span<const kernels::Array> out;
+  const Attrs& attrs;
+};
+
+// What mixed precision does with an op's float inputs.
+enum class AmpClass : uint8_t {
+  kFollow,  // Promotes them to the widest.
+  kLow,     // Casts them to 16 bits.
+  kFull,    // Casts them to fp32.
+  kKeep,    // Leaves them: the op takes any mixture.
+};
+
+template <typename... Index>
+constexpr uint32_t Inputs(Index... index) {
+  return ((1U << index) | ...);
+}
+
+struct OpDef {
+  static constexpr int kVariadic = -1;
+
+  std::string_view name;
+  int inputs = 0;
+  uint32_t optional = 0;  // The inputs that may be absent.
+  uint32_t writes = 0;    // The inputs that it changes in place.
+  AmpClass amp = AmpClass::kFollow;
+
+  // The output types. Throws on misuse, saying only what is wrong: the caller adds the rest. It
+  // runs on named lengths when tracing, and again once they are known.
+  Types (*infer)(const Operands& in, const Attrs& attrs) = nullptr;
+
+  // Null for a view, whose one output shares the first input's memory.
+  void (*kernel)(const Call& call) = nullptr;
+
+  bool Writes(size_t input) const { return input < 32 && (writes >> input & 1) != 0; }
+};
+
+// For a constant at namespace scope. Names are unique.
+const OpDef& DefineOp(const OpDef& op);
+
+const OpDef& FindOp(std::string_view name);
+std::vector<const OpDef*> AllOps();
+
+// Runs the op now, or appends it to the program being traced.
+Tensors ApplyAll(const OpDef& op, const Tensors& inputs, const Attrs& attrs = {});
+
+// For an op with one output.
+inline Tensor Apply(const OpDef& op, const Tensors& inputs, const Attrs& attrs = {}) {
+  return ApplyAll(op, inputs, attrs)[0];
+}
+
+// Checks the count of inputs, then calls the op's rule.
+Types InferTypes(const OpDef& op, const Operands& in, const Attrs& attrs);
+
+// Throws `cause` again, after the op's name, its input types and the module path.
+[[noreturn]] void FailInOp(const OpDef& op, const Operands& in, std::string_view module,
+                           const Error& cause);
+
+}  // namespace lockstep

@@ -1,0 +1,94 @@
+// Matrix products.
+#include "ops/infer.h"
+#include "ops/ops.h"
+
+namespace lockstep {
+namespace {
+
+const OpDef& kLinear = DefineOp({
+    .name = "linear",
+    .inputs = 3,
+    .optional = Inputs(2),
+    .amp = AmpClass::kLow,
+    .infer = [](const Operands& in, const Attrs& attrs) -> Types {
+      RequireFloat(in[0]);
+      RequireSameDType(in[0], in[1]);
+      Require(in[1].rank() == 2, "the weight must have two axes");
+      const int out = attrs.Flag("out_in") ? 0 : 1;
+      Require(Width(in[0]) == in[1].shape[1 - out], "the input has ", Width(in[0]),
+              " features and the weight takes ", in[1].shape[1 - out]);
+      if (in.has(2)) RequireFloats("the bias", in[2], {in[1].shape[out]});
+      return {{in[0].dtype, Rows(in[0], {in[1].shape[out]})}};
+    },
+    .kernel =
+        [](const Call& c) {
+          c.backend.matmul({.m = c.in[0].rows(),
+                            .n = c.out[0].columns(),
+                            .k = c.in[0].columns(),
+                            .transpose_b = c.attrs.Flag("out_in")},
+                           c.in[0], c.in[1], c.in[2], c.out[0]);
+        },
+});
+
+// The leading axes are equal.
+const OpDef& kMatMul = DefineOp({
+    .name = "matmul",
+    .inputs = 2,
+    .amp = AmpClass::kLow,
+    .infer = [](const Operands& in, const Attrs& attrs) -> Types {
+      RequireFloat(in[0]);
+      RequireSameDType(in[0], in[1]);
+      Require(in[0].rank() >= 2 && in[1].rank() >= 2, "each side needs at least two axes");
+      Shape a = in[0].shape;
+      Shape b = in[1].shape;
+      if (attrs.Flag("transpose_a")) std::swap(a.end()[-1], a.end()[-2]);
+      if (attrs.Flag("transpose_b")) std::swap(b.end()[-1], b.end()[-2]);
+      Require(std::equal(a.begin(), a.end() - 2, b.begin(), b.end() - 2),
+              "the leading axes differ");
+      Require(a.back() == b.end()[-2], "the summed lengths ", a.back(), " and ", b.end()[-2],
+              " differ");
+      a.back() = b.back();
+      const DType dtype = attrs.Find("dtype") ? DTypeAttr(attrs) : in[0].dtype;
+      Require(IsFloat(dtype), "the result must be a float");
+      return {{dtype, a}};
+    },
+    .kernel =
+        [](const Call& c) {
+          const Extents& out = c.out[0].extents;
+          const bool transpose_a = c.attrs.Flag("transpose_a");
+          c.backend.matmul({.batch = NumElements(Extents(out.begin(), out.end() - 2)),
+                            .m = out.end()[-2],
+                            .n = out.back(),
+                            .k = c.in[0].extents.end()[transpose_a ? -2 : -1],
+                            .transpose_a = transpose_a,
+                            .transpose_b = c.attrs.Flag("transpose_b")},
+                           c.in[0], c.in[1], {}, c.out[0]);
+        },
+});
+
+}  // namespace
+
+Tensor Linear(const Tensor& x, const Tensor& weight, const Tensor& bias, WeightLayout layout) {
+  return Apply(kLinear, {x, weight, bias}, {{"out_in", layout == WeightLayout::kOutIn}});
+}
+
+Tensor MatMul(const Tensor& a, const Tensor& b) {
+  const Attrs plain = {{"transpose_a", 0}, {"transpose_b", 0}};
+  if (a.rank() < 2 || b.rank() < 2 || a.rank() + b.rank() == 4)
+    return Apply(kMatMul, {a, b}, plain);
+  if (b.rank() == 2) return Linear(a, b, {}, WeightLayout::kInOut);
+  const auto leading = [](const Tensor& x) {
+    return Shape(x.shape().begin(), x.shape().end() - 2);
+  };
+  const Shape batch = WithContext(absl::StrCat("matmul(", a.type(), ", ", b.type(), ")"),
+                                  [&] { return BroadcastShapes(leading(a), leading(b)); });
+  const auto spread = [&](const Tensor& x) {
+    Shape shape = batch;
+    shape.insert(shape.end(), {x.dim(-2), x.dim(-1)});
+    // Skipping this copy changes no bit: the product sends `x` one gradient either way.
+    return shape == x.shape() ? x : BroadcastTo(x, shape);
+  };
+  return Apply(kMatMul, {spread(a), spread(b)}, plain);
+}
+
+}  // namespace lockstep

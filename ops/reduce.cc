@@ -1,0 +1,102 @@
+// Reductions. The ops reduce to a shape that broadcasts back to the input's.
+#include "ops/infer.h"
+#include "ops/ops.h"
+
+namespace lockstep {
+namespace {
+
+using kernels::Reduction;
+
+const Shape& ReducedShape(const Operands& in, const Attrs& attrs) {
+  const Shape& shape = attrs.Dims("shape");
+  Require(BroadcastShapes(in[0].shape, shape) == in[0].shape, "it does not reduce to that shape");
+  return shape;
+}
+
+template <Reduction kKind>
+void ReduceKernel(const Call& c) {
+  c.backend.reduce(kKind, c.in[0], c.out[0].extents, c.out[0]);
+}
+
+const OpDef& kSum = DefineOp({
+    .name = "sum",
+    .inputs = 1,
+    .amp = AmpClass::kFull,
+    .infer = [](const Operands& in, const Attrs& attrs) -> Types {
+      const DType dtype = DTypeAttr(attrs);
+      Require(IsFloat(in[0].dtype) ? IsFloat(dtype) : dtype == DType::kI64 && in[0].dtype == dtype,
+              "it cannot sum ", in[0].dtype, " to ", dtype);
+      return {{dtype, ReducedShape(in, attrs)}};
+    },
+    .kernel = ReduceKernel<Reduction::kSum>,
+});
+
+const OpDef& kMax = DefineOp({
+    .name = "max",
+    .inputs = 1,
+    .infer = [](const Operands& in, const Attrs& attrs) -> Types {
+      RequireFloat(in[0]);
+      return {{in[0].dtype, ReducedShape(in, attrs)}};
+    },
+    .kernel = ReduceKernel<Reduction::kMax>,
+});
+
+const OpDef& kArgMax = DefineOp({
+    .name = "arg_max",
+    .inputs = 1,
+    .infer = [](const Operands& in, const Attrs&) -> Types {
+      RequireFloat(in[0]);
+      Require(Width(in[0]) != 0, "the last axis is empty");
+      return {{DType::kI64, Rows(in[0])}};
+    },
+    .kernel = [](const Call& c) { c.backend.arg_max(c.in[0], c.out[0]); },
+});
+
+struct Reduced {
+  Shape kept;     // With a 1 for each reduced axis.
+  Shape dropped;  // Without those axes.
+  Dim terms = 1;
+};
+
+Reduced ReduceAxes(const Tensor& x, const std::vector<int>& axes) {
+  std::vector<bool> chosen(x.rank(), axes.empty());
+  for (const int axis : axes) chosen[&x.dim(axis) - x.shape().data()] = true;
+  Reduced reduced;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    reduced.kept.push_back(chosen[axis] ? 1 : x.dim(axis));
+    if (chosen[axis]) {
+      reduced.terms = reduced.terms * x.dim(axis);
+    } else {
+      reduced.dropped.push_back(x.dim(axis));
+    }
+  }
+  return reduced;
+}
+
+Tensor Reduce(const OpDef& op, const Tensor& x, const std::vector<int>& axes, bool keep_dims,
+              Attrs attrs) {
+  const Reduced reduced = ReduceAxes(x, axes);
+  attrs.Set("shape", reduced.kept);
+  const Tensor y = Apply(op, {x}, attrs);
+  return keep_dims ? y : Reshape(y, reduced.dropped);
+}
+
+}  // namespace
+
+Tensor Sum(const Tensor& x, const std::vector<int>& axes, bool keep_dims) {
+  if (x.dtype() == DType::kBool) return Sum(Cast(x, DType::kI64), axes, keep_dims);
+  return Reduce(kSum, x, axes, keep_dims, {DTypeEntry(x.dtype())});
+}
+
+Tensor Mean(const Tensor& x, const std::vector<int>& axes, bool keep_dims) {
+  const Tensor sum = Reduce(kSum, x, axes, keep_dims, {DTypeEntry(DType::kF32)});
+  return Cast(sum / LengthAsTensor(ReduceAxes(x, axes).terms), x.dtype());
+}
+
+Tensor Max(const Tensor& x, const std::vector<int>& axes, bool keep_dims) {
+  return Reduce(kMax, x, axes, keep_dims, {});
+}
+
+Tensor ArgMax(const Tensor& x) { return Apply(kArgMax, {x}); }
+
+}  // namespace lockstep

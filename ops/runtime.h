@@ -1,0 +1,52 @@
+// What a runtime implements, and the calling thread's context, which Apply reads.
+#pragma once
+
+#include <string>
+
+#include "ops/op.h"
+
+namespace lockstep {
+
+struct Accumulator;
+struct Node;
+
+enum class Role : uint8_t { kForward, kBackward, kOptimize };
+
+// The keys of one random op.
+struct RandomDraw {
+  Tensor step_key;  // i64[], from the seed, the step and the global micro-batch.
+  int64_t site;     // From the module path, and the count of earlier draws there.
+};
+
+class Runtime {
+ public:
+  virtual ~Runtime() = default;
+
+  // `types` are the checked output types.
+  virtual Tensors Execute(const OpDef& op, const Tensors& inputs, const Attrs& attrs,
+                          Types types) = 0;
+
+  virtual RandomDraw Draw() = 0;
+
+  // Where a leaf's gradients add up, and over how many global micro-batches.
+  virtual Accumulator& AccumulatorOf(const std::shared_ptr<Node>& leaf) = 0;
+  virtual int64_t MicroBatches() const = 0;
+
+  virtual bool tracing() const = 0;
+};
+
+// Scopes change these fields with ScopedValue.
+struct ThreadContext {
+  Runtime* runtime = nullptr;  // Null means the default one.
+  std::string module;
+  Role role = Role::kForward;
+  bool grad_enabled = true;
+};
+
+ThreadContext& Context();
+Runtime& CurrentRuntime();
+
+// The eager runtime calls this when it is linked.
+void SetDefaultRuntime(Runtime* runtime);
+
+}  // namespace lockstep

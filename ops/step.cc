@@ -1,0 +1,59 @@
+#include "ops/step.h"
+
+#include "core/random.h"
+#include "ops/runtime.h"
+#include "ops/step_state.h"
+
+namespace lockstep {
+namespace {
+
+thread_local StepState* current_step = nullptr;
+
+}  // namespace
+
+int64_t Sites::Next() {
+  const std::string& path = Context().module;
+  while (true) {
+    const auto site = static_cast<int64_t>(FoldKey(FoldKey(0, path), draws_[path]++) >> 1);
+    if (used_.insert(site).second) return site;
+  }
+}
+
+void Sites::Claim(int64_t site) {
+  Require(used_.insert(site).second,
+          "this run would use the dropout masks of an earlier one in the same micro-batch; open a "
+          "new StepScope for each step");
+}
+
+Tensor StepState::MicroBatchKey() const {
+  return Tensor::FromInts({}, {static_cast<int64_t>(FoldKey(key, micro_batch))});
+}
+
+StepState* CurrentStep() { return current_step; }
+
+StepState& StepForRandomOp() {
+  Require(current_step != nullptr,
+          "dropout takes its keys from a StepScope, and none is open; open one for each training "
+          "step, or call SetTraining(false) on the model");
+  return *current_step;
+}
+
+StepScope::StepScope(StepCounter& counter, int64_t micro_batches)
+    : state_(std::make_unique<StepState>()), current_(current_step, state_.get()) {
+  Require(micro_batches >= 1, "a step needs at least one micro-batch, not ", micro_batches);
+  Require(!Context().runtime || !Context().runtime->tracing(),
+          "a StepScope cannot be traced; open it around each run of the compiled function");
+  state_->key = FoldKey(FoldKey(counter.seed_, "step"), counter.done_++);
+  state_->micro_batches = micro_batches;
+}
+
+StepScope::~StepScope() = default;
+
+void StepScope::BeginMicroBatch(int64_t index) {
+  Require(index >= state_->micro_batch && index < state_->micro_batches, "micro-batch ", index,
+          " cannot follow ", state_->micro_batch, " in a step of ", state_->micro_batches);
+  if (index != state_->micro_batch) state_->sites = {};
+  state_->micro_batch = index;
+}
+
+}  // namespace lockstep

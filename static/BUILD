@@ -1,0 +1,100 @@
+load("//tools:rules.bzl", "linked_libraries", "lockstep_library", "lockstep_test")
+
+package(default_visibility = ["//static:__subpackages__"])
+
+lockstep_library(
+    name = "program",
+    srcs = [
+        "parser.cc",
+        "printer.cc",
+        "verifier.cc",
+    ],
+    hdrs = [
+        "program.h",
+        "text.h",
+        "verifier.h",
+    ],
+    deps = ["//ops"],
+)
+
+genrule(
+    name = "program_proto_sources",
+    srcs = ["program.proto"],
+    outs = [
+        "program.pb.cc",
+        "program.pb.h",
+    ],
+    cmd = "$(location @conda//:protoc) --cpp_out=$(GENDIR) $<",
+    tools = ["@conda//:protoc"],
+)
+
+lockstep_library(
+    name = "serialize",
+    srcs = [
+        "program.pb.cc",
+        "program.pb.h",
+        "serialize.cc",
+    ],
+    hdrs = ["serialize.h"],
+    deps = [
+        ":program",
+        "@conda//:protobuf",
+    ],
+)
+
+# Links no autodiff.
+lockstep_library(
+    name = "executor",
+    srcs = [
+        "executor.cc",
+        "memory_plan.cc",
+    ],
+    hdrs = [
+        "executor.h",
+        "memory_plan.h",
+    ],
+    deps = [":program"],
+)
+
+lockstep_library(
+    name = "static",
+    srcs = [
+        "compile.cc",
+        "pass_manager.cc",
+        "tracer.cc",
+    ],
+    hdrs = [
+        "compile.h",
+        "pass_manager.h",
+        "tracer.h",
+    ],
+    visibility = [
+        "//static:__subpackages__",
+        "//tools:above_runtimes",
+    ],
+    deps = [
+        ":executor",
+        ":program",
+        "//ops/autodiff",
+        "//static/passes",
+    ],
+)
+
+linked_libraries(
+    name = "executor_deps",
+    library = ":executor",
+)
+
+lockstep_test(
+    name = "static_test",
+    srcs = [
+        "compile_test.cc",
+        "program_test.cc",
+    ],
+    data = [":executor_deps"] + glob(["testdata/*"]),
+    deps = [
+        ":serialize",
+        ":static",
+        "//core:testing",
+    ],
+)

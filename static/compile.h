@@ -1,0 +1,52 @@
+// Static mode: traces a function of named tensors into a program, and runs it.
+//
+// The function may be a model's forward pass, or a whole training step with Backward and an
+// optimizer's Step. It gives the bits that calling it eagerly gives.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "ops/tensor.h"
+
+namespace lockstep {
+
+namespace ir {
+class Executor;
+}
+
+struct CompileOptions {
+  // With more than one, the optimizer's part of the function runs only after a step's last
+  // micro-batch. The StepScope must have as many.
+  int64_t micro_batches = 1;
+
+  // Called with "trace" and then with each pass's name, and the program's text after it.
+  std::function<void(std::string_view pass, const std::string& text)> after_pass;
+};
+
+class CompiledFunction {
+ public:
+  // Weights and other tensors that the function used are read and updated in place. Outputs of the
+  // optimizer are present only after a step's last micro-batch. Throws Error, as an eager call
+  // does.
+  TensorMap operator()(const TensorMap& inputs) const;
+
+  std::string ToText() const;
+
+ private:
+  friend absl::StatusOr<CompiledFunction> Compile(const TensorFunction&, const InputTypes&,
+                                                  const CompileOptions&);
+
+  std::shared_ptr<ir::Executor> executor_;
+};
+
+// Calls `function` once, on stand-ins. Host code in it, such as a check of training(), is not run
+// again. Each step of the result starts with no gradients.
+absl::StatusOr<CompiledFunction> Compile(const TensorFunction& function, const InputTypes& inputs,
+                                         const CompileOptions& options = {});
+
+}  // namespace lockstep

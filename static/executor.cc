@@ -1,0 +1,199 @@
+#include "static/executor.h"
+
+#include <algorithm>
+
+#include "ops/step_state.h"
+
+namespace lockstep::ir {
+namespace {
+
+constexpr size_t kCachedPlans = 64;
+
+Operands OperandsOf(const Instruction& instruction, const Types& types) {
+  Operands operands;
+  for (const ValueId id : instruction.inputs) {
+    operands.types.push_back(id == kAbsent ? nullptr : &types[id]);
+  }
+  return operands;
+}
+
+std::vector<kernels::Array> ArraysOf(const std::vector<ValueId>& ids, const Types& types) {
+  std::vector<kernels::Array> arrays(ids.size());
+  for (size_t i = 0; i < ids.size(); ++i) {
+    if (ids[i] != kAbsent)
+      arrays[i] = {nullptr, types[ids[i]].dtype, Evaluate(types[ids[i]].shape)};
+  }
+  return arrays;
+}
+
+TensorType Resolve(const TensorType& type, const DimValues& lengths) {
+  TensorType resolved = type;
+  for (Dim& dim : resolved.shape) dim = dim.Evaluate(lengths);
+  return resolved;
+}
+
+}  // namespace
+
+Executor::Executor(Program program, const TensorMap& state)
+    : program_(std::move(program)), state_(program_.values.size()), each_step_(state_.size()) {
+  for (size_t id = 0; id < state_.size(); ++id) {
+    const Value& value = program_.values[id];
+    if (value.source != Source::kState || value.kind == StateKind::kGradient) continue;
+    const auto found = state.find(value.name);
+    Require(found != state.end() && found->second.type() == value.type, "the program needs '",
+            value.name, "' as ", value.type);
+    state_[id] = found->second;
+  }
+  ResetGradients();
+  for (const Instruction& instruction : program_.instructions) {
+    if (instruction.attrs.Find("site")) sites_.push_back(instruction.attrs.Int("site"));
+    for (const ValueId id : instruction.outputs) {
+      each_step_[id] = instruction.frequency == Frequency::kStep;
+    }
+  }
+  // A gradient repeats its op's site.
+  std::ranges::sort(sites_);
+  sites_.erase(std::ranges::unique(sites_).begin(), sites_.end());
+}
+
+void Executor::ResetGradients() {
+  open_step_.reset();
+  for (size_t id = 0; id < state_.size(); ++id) {
+    const Value& value = program_.values[id];
+    if (value.source == Source::kState && value.kind == StateKind::kGradient) {
+      state_[id] = NewState(value.name, value.kind, value.type);
+    }
+  }
+}
+
+DimValues Executor::BindInputs(const TensorMap& inputs, Tensors& tensors) const {
+  DimValues lengths;
+  TensorMap unused = inputs;
+  for (size_t id = 0; id < tensors.size(); ++id) {
+    const Value& value = program_.values[id];
+    if (value.source != Source::kInput) continue;
+    if (value.name == kStepKey) {
+      tensors[id] = StepForRandomOp().MicroBatchKey();
+      continue;
+    }
+    Require(unused.erase(value.name) != 0, "the input '", value.name, "' is missing");
+    tensors[id] = inputs.at(value.name);
+    for (int axis = 0; axis < std::min(value.type.rank(), tensors[id].rank()); ++axis) {
+      if (const auto name = value.type.shape[axis].name()) {
+        lengths.emplace(*name, tensors[id].dim(axis).value());
+      }
+    }
+  }
+  if (!unused.empty()) Fail("the program has no input '", unused.begin()->first, "'");
+  for (size_t id = 0; id < tensors.size(); ++id) {
+    const Value& value = program_.values[id];
+    if (value.source != Source::kInput) continue;
+    const bool same_rank = tensors[id].rank() == value.type.rank();
+    const TensorType wanted = same_rank ? Resolve(value.type, lengths) : value.type;
+    Require(tensors[id].type() == wanted, "the input '", value.name, "' is ", tensors[id].type(),
+            ", and the program takes ", wanted);
+  }
+  return lengths;
+}
+
+Executor::Plan Executor::MakePlan(const DimValues& lengths) const {
+  Plan plan{lengths};
+  for (const Value& value : program_.values) plan.types.push_back(Resolve(value.type, lengths));
+  for (const Instruction& instruction : program_.instructions) {
+    Attrs attrs = instruction.attrs.Resolve(lengths);
+    const Operands operands = OperandsOf(instruction, plan.types);
+    try {
+      InferTypes(*instruction.op, operands, attrs);  // Bounds on named lengths were left to here.
+    } catch (const Error& error) {
+      FailInOp(*instruction.op, operands, instruction.module, error);
+    }
+    if (instruction.op->kernel == nullptr) continue;
+    plan.steps.push_back({&instruction, std::move(attrs), ArraysOf(instruction.inputs, plan.types),
+                          ArraysOf(instruction.outputs, plan.types)});
+  }
+  plan.memory = PlanMemory(program_, lengths);
+  return plan;
+}
+
+Executor::Plan& Executor::PlanFor(const DimValues& lengths) {
+  if (const auto found = std::ranges::find(plans_, lengths, &Plan::lengths);
+      found != plans_.end()) {
+    plans_.splice(plans_.begin(), plans_, found);
+  } else {
+    plans_.push_front(MakePlan(lengths));
+    if (plans_.size() > kCachedPlans) plans_.pop_back();
+  }
+  if (arena_.size() < plans_.front().memory.arena_bytes) {
+    arena_ = {};  // First, so that the two are never held together.
+    arena_ = Buffer(plans_.front().memory.arena_bytes);
+  }
+  return plans_.front();
+}
+
+// Returns true for a step's last.
+bool Executor::BeginMicroBatch() {
+  StepState* step = CurrentStep();
+  const int64_t declared = step ? step->micro_batches : 1;
+  const bool trains = std::ranges::any_of(
+      program_.instructions,
+      [](const Instruction& instruction) { return instruction.role == Role::kOptimize; });
+  Require(!trains || declared == program_.micro_batches, "the program was compiled for steps of ",
+          program_.micro_batches, " micro-batches, and the StepScope has ", declared);
+  for (const int64_t site : sites_) StepForRandomOp().sites.Claim(site);
+  if (!trains || declared == 1) return true;
+  Require(open_step_.value_or(step->key) == step->key,
+          "the previous step did not run its last micro-batch, so its gradients were never used");
+  const bool last = step->micro_batch == declared - 1;
+  open_step_ = last ? std::nullopt : std::optional(step->key);
+  return last;
+}
+
+void Executor::Execute(Plan& plan, const Tensors& tensors, bool ends_step) {
+  const auto locate = [&](const std::vector<ValueId>& ids, std::vector<kernels::Array>& arrays) {
+    for (size_t i = 0; i < ids.size(); ++i) {
+      if (ids[i] == kAbsent) continue;
+      const ValueId root = plan.memory.roots[ids[i]];
+      arrays[i].data = tensors[root].defined() ? StorageOf(tensors[root]).data()
+                                               : arena_.data() + plan.memory.offsets[root];
+    }
+  };
+  const kernels::Backend& backend = kernels::BackendFor(arena_.device());
+  for (Step& step : plan.steps) {
+    const Instruction& instruction = *step.instruction;
+    if (instruction.frequency == Frequency::kStep && !ends_step) break;
+    locate(instruction.inputs, step.inputs);
+    locate(instruction.outputs, step.outputs);
+    for (size_t i = 0; i < instruction.inputs.size(); ++i) {
+      if (instruction.op->Writes(i) && step.inputs[i])
+        ++StorageOf(tensors[instruction.inputs[i]]).version;
+    }
+    try {
+      instruction.op->kernel({backend, step.inputs, step.outputs, step.attrs});
+    } catch (const Error& error) {
+      FailInOp(*instruction.op, OperandsOf(instruction, plan.types), instruction.module, error);
+    }
+  }
+}
+
+TensorMap Executor::Run(const TensorMap& inputs) {
+  const std::scoped_lock lock(mutex_);
+  Tensors tensors = state_;
+  Plan& plan = PlanFor(BindInputs(inputs, tensors));
+  try {
+    const bool ends_step = BeginMicroBatch();
+    TensorMap outputs;
+    for (const auto& [name, id] : program_.outputs) {
+      if (each_step_[id] && !ends_step) continue;
+      const ValueId root = plan.memory.roots[id];
+      if (!tensors[root].defined()) tensors[root] = NewTensor(plan.types[root]);
+      outputs[name] = ViewOf(tensors[root], plan.types[id]);
+    }
+    Execute(plan, tensors, ends_step);
+    return outputs;
+  } catch (...) {
+    ResetGradients();
+    throw;
+  }
+}
+
+}  // namespace lockstep::ir

@@ -1,0 +1,59 @@
+// Runs a verified program. It plans memory for each choice of lengths, and keeps recent plans.
+#pragma once
+
+#include <list>
+#include <mutex>
+#include <optional>
+
+#include "core/buffer.h"
+#include "static/memory_plan.h"
+#include "static/program.h"
+
+namespace lockstep::ir {
+
+class Executor {
+ public:
+  // `state` holds the program's state by name, except gradient sums. Throws if any is missing.
+  Executor(Program program, const TensorMap& state);
+
+  // Runs one micro-batch, and after a step's last, what runs once a step. Returns the outputs of
+  // what ran. Throws Error, and then forgets the step's gradients.
+  TensorMap Run(const TensorMap& inputs);
+
+  const Program& program() const { return program_; }
+
+ private:
+  struct Step {
+    const Instruction* instruction;
+    Attrs attrs;
+    std::vector<kernels::Array> inputs;
+    std::vector<kernels::Array> outputs;
+  };
+
+  struct Plan {
+    DimValues lengths;
+    Types types;
+    MemoryPlan memory;
+    std::vector<Step> steps;
+  };
+
+  // Sets the inputs' entries of `tensors`.
+  DimValues BindInputs(const TensorMap& inputs, Tensors& tensors) const;
+  Plan& PlanFor(const DimValues& lengths);
+  Plan MakePlan(const DimValues& lengths) const;
+  bool BeginMicroBatch();
+  void Execute(Plan& plan, const Tensors& tensors, bool ends_step);
+  void ResetGradients();
+
+  const Program program_;
+  Tensors state_;                // For each value; undefined unless it is state.
+  std::vector<int64_t> sites_;   // Of the random ops.
+  std::vector<bool> each_step_;  // For each value: true if it exists only at a step's end.
+
+  std::mutex mutex_;
+  std::list<Plan> plans_;  // The most recently used first.
+  Buffer arena_;
+  std::optional<uint64_t> open_step_;  // The key of a step that has micro-batches to go.
+};
+
+}  // namespace lockstep::ir

@@ -1,0 +1,24 @@
+load("//tools:rules.bzl", "lockstep_library", "lockstep_test")
+
+lockstep_library(
+    name = "passes",
+    srcs = glob(
+        ["*.cc"],
+        exclude = ["*_test.cc"],
+    ),
+    hdrs = glob(["*.h"]),
+    visibility = ["//static:__pkg__"],
+    deps = [
+        "//ops/autodiff",
+        "//static:program",
+    ],
+)
+
+lockstep_test(
+    name = "passes_test",
+    deps = [
+        ":passes",
+        "//core:testing",
+        "//static",
+    ],
+)

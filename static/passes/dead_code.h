@@ -1,0 +1,10 @@
+// Removes the instructions that neither write state nor lead to an output.
+#pragma once
+
+#include "static/program.h"
+
+namespace lockstep::ir {
+
+void RemoveDeadCode(Program& program);
+
+}  // namespace lockstep::ir

@@ -1,0 +1,70 @@
+// The static program: SSA instructions over inputs and state. Private to the framework.
+#pragma once
+
+#include <array>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ops/op.h"
+#include "ops/runtime.h"
+#include "ops/storage.h"
+
+namespace lockstep::ir {
+
+// An index into Program::values.
+using ValueId = int;
+inline constexpr ValueId kAbsent = -1;
+
+// The input that carries the step's key to random ops. The StepScope supplies it.
+inline constexpr std::string_view kStepKey = ".step_key";
+
+enum class Source : uint8_t { kInput, kState, kResult };
+enum class Frequency : uint8_t { kMicroBatch, kStep };
+
+inline constexpr std::array<std::string_view, 3> kRoleNames = {"forward", "backward", "optimize"};
+inline constexpr std::array<std::string_view, 4> kStateKindNames = {"constant", "parameter",
+                                                                    "optimizer", "gradient"};
+
+struct Value {
+  TensorType type;
+  Source source = Source::kResult;
+  std::string name;                       // Of an input or state.
+  StateKind kind = StateKind::kConstant;  // Of state.
+};
+
+// A result is written once. State changes only as an input that the op's record says it writes.
+struct Instruction {
+  const OpDef* op = nullptr;
+  std::vector<ValueId> inputs;
+  std::vector<ValueId> outputs;
+  Attrs attrs;
+  Role role = Role::kForward;
+  Frequency frequency = Frequency::kMicroBatch;
+  int stage = 0;
+  std::string module;
+  ValueId recomputed_from = kAbsent;  // The first output of the instruction that this repeats.
+};
+
+struct Program {
+  ValueId Add(Value value) {
+    values.push_back(std::move(value));
+    return static_cast<ValueId>(values.size()) - 1;
+  }
+
+  Operands OperandsOf(const Instruction& instruction) const {
+    Operands operands;
+    for (const ValueId id : instruction.inputs) {
+      operands.types.push_back(id == kAbsent ? nullptr : &values[id].type);
+    }
+    return operands;
+  }
+
+  std::vector<Value> values;
+  std::vector<Instruction> instructions;  // In the order that they run.
+  std::map<std::string, ValueId> outputs;
+  int64_t micro_batches = 1;  // In a step.
+};
+
+}  // namespace lockstep::ir

@@ -1,0 +1,33 @@
+load("//tools:rules.bzl", "lockstep_library", "lockstep_test")
+
+lockstep_test(
+    name = "ops_test",
+    deps = [
+        "//:lockstep",
+        "//core:testing",
+    ],
+)
+
+lockstep_library(
+    name = "run",
+    testonly = True,
+    hdrs = ["run.h"],
+    data = ["//tests/reference:data"],
+    deps = [
+        "//core:testing",
+        "//trainer",
+    ],
+)
+
+[
+    lockstep_test(
+        name = name,
+        size = "medium",
+        deps = [":run"],
+    )
+    for name in [
+        "command_line_test",
+        "reference_test",
+        "same_bits_test",
+    ]
+]

@@ -1,0 +1,79 @@
+// Ten steps against PyTorch and Transformers, with dropout off, for each committed reference.
+#include "models/weight_files.h"
+#include "ops/storage.h"
+#include "tests/run.h"
+
+namespace lockstep {
+namespace {
+
+void ExpectClose(const std::vector<double>& actual, const Json& expected, double tolerance) {
+  ASSERT_EQ(actual.size(), expected.AsArray().size());
+  for (size_t i = 0; i < actual.size(); ++i) {
+    const double value = expected.AsArray()[i].AsDouble();
+    EXPECT_NEAR(actual[i], value, tolerance * value) << "step " << i + 1;
+  }
+}
+
+std::vector<float> Values(const models::WeightFiles& file, const std::string& name) {
+  const Tensor tensor = NewTensor({DType::kF32, file.ShapeOf(name)});
+  file.Load(name, tensor);
+  return tensor.ToFloats();
+}
+
+class PyTorch : public testing::TestWithParam<std::string> {
+ protected:
+  const std::string folder_ = Reference("models/" + GetParam());
+  const Json expected_ = Json::ParseFile(folder_ + "/expected.json");
+};
+INSTANTIATE_TEST_SUITE_P(All, PyTorch, testing::ValuesIn(ListFolder(Reference("models"))),
+                         [](const auto& info) { return info.param; });
+
+TEST_P(PyTorch, TenStepsMatch) {
+  const std::string out = ScratchPath("out");
+  Lockstep("train --model_name_or_path=", folder_, " --train_file=", folder_,
+           "/rows.jsonl --output_dir=", out, " --max_steps=10 --logging_steps=1 --shuffle=false ",
+           expected_["flags"].AsString());
+  ExpectClose(Logged(out, "loss"), expected_["loss"], 1e-4);
+  ExpectClose(Logged(out, "grad_norm"), expected_["grad_norm"], 1e-4);
+  ExpectClose(Logged(out, "learning_rate"), expected_["learning_rate"], 1e-6);
+  const models::WeightFiles ours(out + "/model.safetensors");
+  const models::WeightFiles theirs(folder_ + "/trained.safetensors");
+  ASSERT_EQ(ours.Names(), theirs.Names());
+  for (const std::string& name : ours.Names()) {
+    // Ten steps move a weight by about 1e-2.
+    EXPECT_THAT(Values(ours, name),
+                testing::Pointwise(testing::FloatNear(1e-5), Values(theirs, name)))
+        << name;
+  }
+}
+
+TEST_P(PyTorch, EvaluationMatchesAtAnyBatchSize) {
+  for (const char* flags :
+       {"--per_device_eval_batch_size=1 --mode=eager", "--per_device_eval_batch_size=5"}) {
+    const Json metrics =
+        Json::Parse(Lockstep("eval --model_name_or_path=", folder_, " --validation_file=", folder_,
+                             "/rows.jsonl ", flags));
+    EXPECT_NEAR(metrics["eval_loss"].AsDouble() / expected_["eval_loss"].AsDouble(), 1, 1e-5);
+    EXPECT_EQ(metrics["eval_samples"].AsInt(), JsonLines(folder_ + "/rows.jsonl").size());
+  }
+}
+
+TEST(Generation, GreedyTextMatchesTransformersInBothModes) {
+  int models = 0;
+  for (const std::string& name : ListFolder(Reference("models"))) {
+    const Json expected = Json::ParseFile(Reference("models/" + name + "/expected.json"));
+    if (!expected.Has("generated")) continue;
+    ++models;
+    for (const char* mode : {"eager", "static"}) {
+      EXPECT_EQ(Lockstep("generate --model_name_or_path=", Reference("models/" + name),
+                         " --tokenizer_name=", Reference("letters.json"),
+                         " --prompt=hello --max_new_tokens=12 --mode=", mode),
+                expected["generated"].AsString() + "\n")
+          << name;
+    }
+  }
+  EXPECT_GT(models, 0);
+}
+
+}  // namespace
+}  // namespace lockstep

@@ -1,0 +1,27 @@
+// Runs a model over a dataset, with no dropout and no gradients.
+#pragma once
+
+#include "trainer/generator.h"
+#include "trainer/job.h"
+
+namespace lockstep::trainer {
+
+class Evaluator {
+ public:
+  Evaluator(const Job& job, const models::LoadedModel& loaded);
+
+  // "eval_loss", "eval_samples" and the task's own metrics.
+  Json Evaluate(const Dataset& dataset);
+
+ private:
+  // Calls `visit` on each batch, in order.
+  void ForEachBatch(
+      const Dataset& dataset, const std::string& label,
+      const std::function<void(const std::vector<Example>&, const Batch&)>& visit) const;
+
+  const Job& job_;
+  Generator generator_;
+  std::unique_ptr<Runner> runner_;
+};
+
+}  // namespace lockstep::trainer

@@ -1,0 +1,76 @@
+// Which flags need each other, and which exclude each other.
+#include "core/error.h"
+#include "data/rows.h"
+#include "trainer/flags.h"
+
+namespace lockstep::trainer {
+namespace {
+
+void CheckOptimizer(const Options& o) {
+  if (o.optim == "sgd")
+    RefuseFlags(o, {"adam_beta1", "adam_beta2", "adam_epsilon"}, "with --optim=sgd");
+  Require(o.adam_beta1 < 1 && o.adam_beta2 < 1, "--adam_beta1 and --adam_beta2 must be below 1");
+  if (o.lr_scheduler_type == "constant") {
+    RefuseFlags(o, {"warmup_steps", "warmup_ratio"},
+                "with --lr_scheduler_type=constant; use constant_with_warmup");
+  }
+  if (o.warmup_steps > 0)
+    RefuseFlags(o, {"warmup_ratio"}, "beside --warmup_steps; give one of them");
+}
+
+void CheckEvaluation(const Options& o) {
+  if (o.validation_file.empty()) {
+    Require(o.command != kEval && !(o.Given("do_eval") && o.do_eval),
+            "evaluation needs --validation_file");
+    RefuseFlags(o, {"eval_steps", "max_eval_samples", "per_device_eval_batch_size"},
+                "without --validation_file");
+    if (o.eval_strategy != "no") RefuseFlags(o, {"eval_strategy"}, "without --validation_file");
+  } else {
+    Require(o.do_eval, "--validation_file has no effect with --do_eval=false");
+  }
+  if (o.eval_strategy == "no" || o.eval_strategy == "epoch") {
+    RefuseFlags(o, {"eval_steps"}, "with --eval_strategy=" + o.eval_strategy);
+  }
+}
+
+void CheckTraining(const Options& o) {
+  Require(o.do_train, "--do_train=false contradicts the command; use `lockstep eval`");
+  Require(!o.train_file.empty(), "training needs --train_file");
+  Require(!o.output_dir.empty(), "training needs --output_dir");
+  Require(o.max_steps != 0, "--max_steps must be at least 1");
+  Require(o.max_steps < 0 || !o.Given("num_train_epochs"),
+          "--num_train_epochs has no effect beside --max_steps; give one of them");
+  if (o.global_batch_size > 0) {
+    Require(o.global_batch_size % o.per_device_train_batch_size == 0,
+            "--global_batch_size=", o.global_batch_size,
+            " is not a multiple of --per_device_train_batch_size=", o.per_device_train_batch_size);
+    Require(
+        !o.Given("gradient_accumulation_steps") ||
+            o.global_batch_size == o.gradient_accumulation_steps * o.per_device_train_batch_size,
+        "--global_batch_size contradicts --gradient_accumulation_steps; give one of them");
+  }
+  CheckOptimizer(o);
+}
+
+}  // namespace
+
+void CheckFlags(const Options& o) {
+  Require(!o.model_name_or_path.empty() || !o.config_name.empty(), "give --model_name_or_path",
+          o.command == kTrain ? ", or --config_name for fresh weights" : "");
+  Require(o.model_name_or_path.empty() || o.config_name.empty(),
+          "give --model_name_or_path or --config_name, not both");
+  if (o.mode == "eager") RefuseFlags(o, {"dump_passes"}, "with --mode=eager, which has no passes");
+  if ((o.train_file.empty() || IsTextFile(o.train_file)) &&
+      (o.validation_file.empty() || IsTextFile(o.validation_file))) {
+    RefuseFlags(o, {"text_column"}, "on plain text, which has no columns");
+  }
+  if (o.command == kTrain) CheckTraining(o);
+  if (o.command == kTrain || o.command == kEval) CheckEvaluation(o);
+  if (o.command == kGenerate) {
+    Require(o.Given("prompt"), "generation needs --prompt");
+    if (o.Given("temperature") && o.temperature == 0)
+      RefuseFlags(o, {"top_k", "top_p"}, "with --temperature=0, which is greedy");
+  }
+}
+
+}  // namespace lockstep::trainer

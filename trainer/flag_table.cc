@@ -1,0 +1,128 @@
+#include "trainer/flag_table.h"
+
+#include <algorithm>
+
+namespace lockstep::trainer {
+namespace {
+
+constexpr int kWithLabels = kTrain | kEval;
+constexpr int kWithData = kWithLabels | kPredict;
+constexpr int kAll = kWithData | kGenerate;
+
+Flag Choice(Flag flag, std::vector<std::string_view> choices) {
+  flag.choices = std::move(choices);
+  return flag;
+}
+
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
+#define FIELD(name) #name, &Options::name
+
+std::vector<FlagGroup> MakeGroups() {
+  return {
+      {"model",
+       {{FIELD(model_name_or_path), kAll, "A folder or hub name, with weights"},
+        {FIELD(config_name), kTrain, "A folder, hub name or config.json, for fresh weights"},
+        {FIELD(tokenizer_name), kAll, "A folder, hub name or `bytes`; the model's own if unset"}}},
+      {"task",
+       {Choice({FIELD(task), kWithData, "What to train for; follows the model if unset"},
+               {"causal_lm"})}},
+      {"data",
+       {{FIELD(train_file), kTrain, "A file or a glob"},
+        {FIELD(validation_file), kWithLabels, "A file or a glob"},
+        {FIELD(text_column), kWithData, "The column that holds the text"},
+        {FIELD(max_seq_length), kWithData, "In tokens; 512 or the model's limit if unset", 2},
+        {FIELD(cache_dir), kWithData, "For tokenized data; ~/.cache/lockstep/data if unset"},
+        {FIELD(shuffle), kTrain, "A new order each epoch"},
+        {FIELD(dataloader_drop_last), kTrain, "Leave out an epoch's last step if it is short"},
+        {FIELD(max_train_samples), kTrain, "Use only the first so many", 1},
+        {FIELD(max_eval_samples), kWithLabels, "Use only the first so many", 1}}},
+      {"batch",
+       {{FIELD(per_device_train_batch_size), kTrain, "The micro-batch", 1},
+        {FIELD(per_device_eval_batch_size), kWithData, "The batch outside training", 1},
+        {FIELD(gradient_accumulation_steps), kTrain, "Micro-batches in a step", 1},
+        {FIELD(global_batch_size), kTrain, "Samples in a step, in place of the above", 1}}},
+      {"length",
+       {{FIELD(num_train_epochs), kTrain, "May have a fraction", 1e-9},
+        {FIELD(max_steps), kTrain, "In place of the epochs", -1},
+        {FIELD(seed), kAll, "For weights, order, dropout and sampling", 0, 0x1p63}}},
+      {"optimizer",
+       {Choice({FIELD(optim), kTrain, "The optimizer"},
+               {"adamw", "sgd", "adamw_torch", "adamw_torch_fused"}),
+        {FIELD(learning_rate), kTrain, "At its peak"},
+        {FIELD(weight_decay), kTrain, "Not on biases or norm weights"},
+        {FIELD(adam_beta1), kTrain, "Decay of the mean gradient", 0, 1},
+        {FIELD(adam_beta2), kTrain, "Decay of the mean square", 0, 1},
+        {FIELD(adam_epsilon), kTrain, "Added to the divisor", 1e-37},
+        {FIELD(max_grad_norm), kTrain, "Clip to this global norm; 0 is off"},
+        Choice({FIELD(lr_scheduler_type), kTrain, "How the learning rate changes"},
+               {"linear", "cosine", "polynomial", "constant", "constant_with_warmup"}),
+        {FIELD(warmup_steps), kTrain, "Steps over which the learning rate rises"},
+        {FIELD(warmup_ratio), kTrain, "The same, as a share of all steps", 0, 1}}},
+      {"runtime",
+       {Choice({FIELD(mode), kAll, "Both give the same bits"}, {"static", "eager"}),
+        Choice({FIELD(device), kAll, "This release has only the CPU back end"}, {"cpu"}),
+        {FIELD(threads), kAll, "All cores if unset", 1, 1024},
+        {FIELD(isa), kAll, "avx512, avx2 or sse2; the machine's best if unset"},
+        Choice({FIELD(gradient_sum), kTrain, "In integers, or in fp32"}, {"exact", "fast"}),
+        {FIELD(dump_passes), kAll, "A folder for each program's text after each pass"}}},
+      {"output",
+       {{FIELD(output_dir), kTrain, "For the model and the metrics"},
+        {FIELD(overwrite_output_dir), kTrain, "Replace what an earlier run left there"},
+        {FIELD(logging_steps), kTrain, "Log every so many steps", 1},
+        {FIELD(eval_steps), kTrain, "Evaluate every so many steps; each epoch if unset", 1},
+        Choice({FIELD(eval_strategy), kTrain, "`no` evaluates only at the end"},
+               {"no", "steps", "epoch"}),
+        {FIELD(do_train), kTrain, "For other trainers' scripts; must be true"},
+        {FIELD(do_eval), kWithLabels, "For other trainers' scripts; needs a validation file"}}},
+      {"generation",
+       {{FIELD(prompt), kGenerate, "The text to continue"},
+        {FIELD(max_new_tokens), kGenerate, "Stop after so many", 1},
+        {FIELD(temperature), kGenerate, "Sample at this temperature; 0 is greedy"},
+        {FIELD(top_k), kGenerate, "Sample among the likeliest so many; 0 is all"},
+        {FIELD(top_p), kGenerate, "Sample among the likeliest that have this share", 1e-9, 1}}},
+  };
+}
+
+#undef FIELD
+
+}  // namespace
+
+const std::vector<FlagGroup>& FlagGroups() {
+  static const auto* const groups = new std::vector(MakeGroups());
+  return *groups;
+}
+
+std::string_view CanonicalFlagName(std::string_view name) {
+  constexpr std::pair<std::string_view, std::string_view> kAliases[] = {
+      {"evaluation_strategy", "eval_strategy"},
+      {"block_size", "max_seq_length"},
+      {"tokenizer_name_or_path", "tokenizer_name"},
+      {"gradient_checkpointing", "recompute"},
+      {"use_recompute", "recompute"}};
+  for (const auto& [alias, canonical] : kAliases) {
+    if (name == alias) return canonical;
+  }
+  return name;
+}
+
+std::string_view WhyUnsupported(std::string_view name) {
+  const auto among = [&](std::initializer_list<std::string_view> names) {
+    return std::ranges::find(names, name) != names.end();
+  };
+  if (among({"fp16", "bf16", "fp16_opt_level", "scale_loss", "amp_custom_white_list",
+             "amp_custom_black_list", "optimize_cast"})) {
+    return "this release trains in fp32 only";
+  }
+  if (among({"recompute", "optimize_offload", "offload_dir"}))
+    return "this release has no recompute or offload";
+  if (among({"nproc", "sharding", "sharding_parallel_degree", "tensor_parallel_degree",
+             "pipeline_parallel_degree", "pipeline_schedule", "virtual_pp_degree",
+             "ddp_timeout"})) {
+    return "this release runs in one process";
+  }
+  if (among({"trace_file"})) return "this release writes no timeline";
+  if (among({"program"})) return "this release does not store compiled programs";
+  return "";
+}
+
+}  // namespace lockstep::trainer

@@ -1,0 +1,25 @@
+// The command line. Failures throw an Error that names the flag.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "trainer/options.h"
+
+namespace lockstep::trainer {
+
+// Reads --name=value, --name value and --flagfile. A later flag overrides an earlier one.
+Options ParseFlags(Command command, const std::vector<std::string>& arguments);
+
+// The command's flags, by group.
+std::string FlagHelp(Command command);
+
+// Refuses each of `flags` that was given a value other than its default: it cannot take effect.
+void RefuseFlags(const Options& options, const std::vector<std::string_view>& flags,
+                 std::string_view reason);
+
+// Refuses missing flags, and combinations that contradict each other.
+void CheckFlags(const Options& options);
+
+}  // namespace lockstep::trainer

@@ -1,0 +1,109 @@
+#include "trainer/generator.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "core/buffer.h"
+#include "core/random.h"
+#include "ops/scopes.h"
+
+namespace lockstep::trainer {
+
+using models::KvCache;
+
+int32_t ChooseToken(std::span<const float> logits, const Sampling& sampling, double draw) {
+  Require(std::ranges::all_of(logits, [](float logit) { return std::isfinite(logit); }),
+          "the model's logits are not finite; its weights may be damaged");
+  if (sampling.temperature == 0)
+    return static_cast<int32_t>(std::ranges::max_element(logits) - logits.begin());
+  std::vector<int32_t> order(logits.size());
+  std::iota(order.begin(), order.end(), 0);
+  const int64_t kept =
+      sampling.top_k > 0 ? std::min(sampling.top_k, std::ssize(order)) : std::ssize(order);
+  std::ranges::partial_sort(order, order.begin() + kept, {},
+                            [&](int32_t id) { return std::pair(-logits[id], id); });
+  std::vector<double> cumulative(kept);
+  double total = 0;
+  for (int64_t i = 0; i < kept; ++i) {
+    cumulative[i] = total += std::exp((logits[order[i]] - logits[order[0]]) / sampling.temperature);
+  }
+  const auto last = std::ranges::lower_bound(cumulative, sampling.top_p * total);
+  return order[std::upper_bound(cumulative.begin(), last, draw * *last) - cumulative.begin()];
+}
+
+Generator::Generator(const Options& options, const models::LoadedModel& loaded,
+                     const models::Limits& limits)
+    : loaded_(loaded), limits_(limits), key_(FoldKey(options.seed, "sampling")) {
+  const auto step = [&model = *loaded.model](const TensorMap& inputs) {
+    const NoGradScope no_grad;
+    model.SetTraining(false);
+    KvCache cache(inputs);
+    const Tensor logits = model.NextLogits(inputs, cache);
+    TensorMap outputs = cache.outputs();
+    outputs["logits"] = logits;
+    return outputs;
+  };
+  runner_ = MakeRunner(options, {"generate", step});
+}
+
+std::vector<int32_t> Generator::ConfiguredIds(const char* key) const {
+  const Json& value =
+      (loaded_.generation_config[key].is_null() ? loaded_.config : loaded_.generation_config)[key];
+  Ids ids;
+  if (value.is_null()) return ids;
+  for (const Json& item : value.Is<Json::Array>() ? value.AsArray() : Json::Array{value}) {
+    const int64_t id = WithContext(key, [&] { return item.AsInt(); });
+    if (id >= 0 && id < limits_.vocabulary) ids.push_back(static_cast<int32_t>(id));
+  }
+  return ids;
+}
+
+bool Generator::Ends(int32_t token) const {
+  return std::ranges::count(ConfiguredIds("eos_token_id"), token) != 0;
+}
+
+Generator::Ids Generator::Step(Feed& feed, const std::vector<Ids>& tokens,
+                               const Sampling& sampling) {
+  feed.AddPadded("decoder_input_ids", tokens, WidthOf(tokens), 0, "fresh");
+  const TensorMap outputs = runner_->Run(feed);
+  for (const auto& [name, tensor] : outputs) {
+    if (name.starts_with(KvCache::kGrowing)) feed.Add(name, tensor, {"batch", "past"});
+    if (name.starts_with(KvCache::kFixed)) feed.Add(name, tensor, {"batch", "seq"});
+  }
+  const std::vector<float> logits = outputs.at("logits").ToFloats();
+  const size_t width = logits.size() / tokens.size();
+  Ids chosen;
+  for (size_t row = 0; row < tokens.size(); ++row) {
+    chosen.push_back(ChooseToken(std::span(logits).subspan(row * width, width), sampling,
+                                 UniformAt(key_, draws_++)));
+  }
+  return chosen;
+}
+
+Generator::Ids Generator::Continue(Ids prompt, const Request& request) {
+  if (prompt.empty()) prompt = ConfiguredIds("bos_token_id");
+  Require(!prompt.empty(), "the prompt is empty, and the model has no token to begin with");
+  Require(std::ssize(prompt) <= limits_.positions, "the prompt has ", prompt.size(),
+          " tokens, and the model takes at most ", limits_.positions);
+  Ids generated;
+  Feed feed;
+  Ids unseen = prompt;
+  for (int64_t seen = 0; std::ssize(generated) < request.max_new_tokens;) {
+    if (seen == limits_.positions) {
+      // Cached keys depend on their positions, so the cache restarts, with room to grow.
+      unseen.assign(prompt.end() - CeilDiv(seen * 3, 4), prompt.end());
+      feed = {};
+      seen = 0;
+    }
+    seen += std::ssize(unseen);
+    unseen = Step(feed, {unseen}, request.sampling);
+    if (Ends(unseen[0])) break;
+    prompt.push_back(unseen[0]);
+    generated.push_back(unseen[0]);
+    if (request.on_token) request.on_token(generated);
+  }
+  return generated;
+}
+
+}  // namespace lockstep::trainer

@@ -1,0 +1,55 @@
+// Generates tokens one at a time, with a key-value cache.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "models/pretrained.h"
+#include "trainer/runner.h"
+
+namespace lockstep::trainer {
+
+struct Sampling {
+  double temperature = 0;  // Zero is greedy.
+  int64_t top_k = 0;
+  double top_p = 1;
+};
+
+// `draw` is uniform in [0, 1).
+int32_t ChooseToken(std::span<const float> logits, const Sampling& sampling, double draw);
+
+class Generator {
+ public:
+  using Ids = std::vector<int32_t>;
+
+  struct Request {
+    int64_t max_new_tokens;
+    Sampling sampling;
+    std::function<void(const Ids& so_far)> on_token;  // May be null.
+  };
+
+  Generator(const Options& options, const models::LoadedModel& loaded,
+            const models::Limits& limits);
+
+  // The tokens that continue `prompt`, without the end-of-text token. Once the model has no more
+  // positions, it sees only the latest tokens.
+  Ids Continue(Ids prompt, const Request& request);
+
+  // A special token's id from generation_config.json, or else config.json.
+  std::vector<int32_t> ConfiguredIds(const char* key) const;
+
+ private:
+  // Runs one step on `tokens`, keeps the cache in `feed`, and chooses the next token of each row.
+  Ids Step(Feed& feed, const std::vector<Ids>& tokens, const Sampling& sampling);
+  bool Ends(int32_t token) const;
+
+  const models::LoadedModel& loaded_;
+  models::Limits limits_;
+  uint64_t key_;
+  int64_t draws_ = 0;
+  std::unique_ptr<Runner> runner_;
+};
+
+}  // namespace lockstep::trainer

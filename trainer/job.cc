@@ -1,0 +1,111 @@
+#include "trainer/job.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <filesystem>
+
+#include "absl/strings/str_join.h"
+#include "core/status.h"
+#include "core/threads.h"
+#include "io/progress.h"
+#include "io/sha256.h"
+#include "kernels/cpu/isa.h"
+#include "trainer/tasks/tasks.h"
+
+namespace lockstep::trainer {
+namespace {
+
+constexpr int64_t kDefaultLength = 512;
+
+// Change this with anything that changes what a task reads from a file, so that caches are rebuilt.
+constexpr int kReadingVersion = 1;
+
+models::ModelSource OpenSource(const Options& options) {
+  if (options.threads > 0) SetThreadCount(static_cast<int>(options.threads));
+  if (!options.isa.empty())
+    WithContext("--isa", [&] { OrThrow(kernels::cpu::SetIsa(options.isa)); });
+  const bool weights = options.config_name.empty();
+  return {weights ? options.model_name_or_path : options.config_name, weights};
+}
+
+int64_t MaxLength(const Options& options, const models::Limits& limits) {
+  Require(options.max_seq_length <= limits.positions, "--max_seq_length=", options.max_seq_length,
+          " is more than the model's ", limits.positions, " positions");
+  return options.max_seq_length > 0 ? options.max_seq_length
+                                    : std::min(kDefaultLength, limits.positions);
+}
+
+std::string CacheFolder(const Options& options) {
+  if (!options.cache_dir.empty()) return options.cache_dir;
+  const std::string root = Environment("LOCKSTEP_CACHE");
+  std::string folder =
+      JoinPath(root.empty() ? JoinPath(UserCacheFolder(), "lockstep") : root, "data");
+  if (CatchErrors([&] { MakeFolders(folder); }).ok() && access(folder.c_str(), W_OK) == 0)
+    return folder;
+  // A container's user often has no home to write to.
+  return std::filesystem::temp_directory_path() / absl::StrCat("lockstep-", getuid());
+}
+
+std::string Listed(const std::vector<std::string>& names) {
+  constexpr int64_t kShown = 8;
+  if (names.size() <= kShown) return absl::StrJoin(names, ", ");
+  return absl::StrCat(absl::StrJoin(names.begin(), names.begin() + kShown, ", "), " and ",
+                      names.size() - kShown, " more");
+}
+
+}  // namespace
+
+Job::Job(const Options& options)
+    : source_(OpenSource(options)),
+      context_{options, source_.limits(), source_.config(),
+               options.tokenizer_name.empty() ? source_.LoadTokenizer()
+                                              : models::LoadTokenizer(options.tokenizer_name),
+               MaxLength(options, source_.limits())},
+      task_(MakeCausalLm(context_)) {}
+
+Dataset Job::Prepare(const std::string& files, Split split, int64_t limit) const {
+  const std::vector<std::string> paths = MatchFiles(files);
+  const models::Limits& limits = context_.limits;
+  Json key = Json::Array{kReadingVersion,         static_cast<int>(task_->head()),
+                         static_cast<int>(split), task_->ReadingKey(),
+                         context_.max_length,     limits.vocabulary,
+                         limits.token_types};
+  if (context_.tokenizer) {
+    for (const auto& [name, contents] : context_.tokenizer->files())
+      key.Append(name + Sha256::Of(contents));
+  }
+  for (const std::string& path : paths) {
+    key.Append(std::filesystem::path(path).extension().string() + Sha256::Of(File(path)));
+  }
+  Dataset dataset =
+      Dataset::Cached(CacheFolder(options()), key.ToString(), [&](const ExampleSink& add) {
+        Progress progress("Tokenizing " + files + ":", 0);
+        int64_t count = 0;
+        int64_t truncated = 0;
+        for (const std::string& path : paths) {
+          truncated += task_->Read(path, split, [&](const Example& example) {
+            add(example);
+            progress.Update(++count, "examples");
+          });
+        }
+        Require(count > 0, files, " holds no examples");
+        return Json::Object{{"truncated", truncated}};
+      });
+  if (const int64_t truncated = dataset.notes()["truncated"].AsInt()) {
+    Note(absl::StrCat(files, ": ", truncated, " of ", dataset.size(),
+                      " rows were too long, and were truncated"));
+  }
+  if (limit > 0) dataset.Limit(limit);
+  return dataset;
+}
+
+models::LoadedModel Job::LoadModel() {
+  models::LoadedModel loaded = source_.Build(task_->head(), context_.config, options().seed);
+  if (!loaded.unused.empty()) Note("Not used from the model's files: " + Listed(loaded.unused));
+  if (!loaded.fresh.empty())
+    Note("Newly initialized, and in need of training: " + Listed(loaded.fresh));
+  return loaded;
+}
+
+}  // namespace lockstep::trainer

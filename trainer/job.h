@@ -1,0 +1,33 @@
+// What every command starts from: the model's source, the tokenizer and the task.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "trainer/task.h"
+
+namespace lockstep::trainer {
+
+class Job {
+ public:
+  // Also sets the process's threads and instruction set. Reads no weights yet.
+  explicit Job(const Options& options);
+  Job(const Job&) = delete;
+  Job& operator=(const Job&) = delete;
+
+  const Options& options() const { return context_.options; }
+  const TaskContext& context() const { return context_; }
+  const Task& task() const { return *task_; }
+
+  // `files` is a file or a glob. Keeps the first `limit` examples, unless that is zero.
+  Dataset Prepare(const std::string& files, Split split, int64_t limit) const;
+
+  models::LoadedModel LoadModel();
+
+ private:
+  models::ModelSource source_;
+  TaskContext context_;
+  std::unique_ptr<Task> task_;
+};
+
+}  // namespace lockstep::trainer

@@ -1,0 +1,79 @@
+// The settings of one run of the `lockstep` program. Each field is a flag of the same name;
+// flag_table.cc describes them.
+#pragma once
+
+#include <cstdint>
+#include <set>
+#include <string>
+#include <string_view>
+
+namespace lockstep::trainer {
+
+enum Command : uint8_t { kTrain = 1, kEval = 2, kPredict = 4, kGenerate = 8 };
+
+// Zero or an empty string stands for a flag that has no default and was not given.
+struct Options {
+  Command command = kTrain;
+  std::set<std::string, std::less<>> given;
+
+  bool Given(std::string_view flag) const { return given.contains(flag); }
+
+  std::string model_name_or_path;
+  std::string config_name;
+  std::string tokenizer_name;
+
+  std::string task;
+
+  std::string train_file;
+  std::string validation_file;
+  std::string text_column = "text";
+  int64_t max_seq_length = 0;
+  std::string cache_dir;
+  bool shuffle = true;
+  bool dataloader_drop_last = false;
+  int64_t max_train_samples = 0;
+  int64_t max_eval_samples = 0;
+
+  int64_t per_device_train_batch_size = 8;
+  int64_t per_device_eval_batch_size = 8;
+  int64_t gradient_accumulation_steps = 1;
+  int64_t global_batch_size = 0;
+
+  double num_train_epochs = 3;
+  int64_t max_steps = -1;
+  int64_t seed = 42;
+
+  std::string optim = "adamw";
+  double learning_rate = 5e-5;
+  double weight_decay = 0;
+  double adam_beta1 = 0.9;
+  double adam_beta2 = 0.999;
+  double adam_epsilon = 1e-8;
+  double max_grad_norm = 1;
+  std::string lr_scheduler_type = "linear";
+  int64_t warmup_steps = 0;
+  double warmup_ratio = 0;
+
+  std::string mode = "static";
+  std::string device = "cpu";
+  int64_t threads = 0;
+  std::string isa;
+  std::string gradient_sum = "exact";
+  std::string dump_passes;
+
+  std::string output_dir;
+  bool overwrite_output_dir = false;
+  int64_t logging_steps = 10;
+  int64_t eval_steps = 0;
+  std::string eval_strategy;
+  bool do_train = true;
+  bool do_eval = true;
+
+  std::string prompt;
+  int64_t max_new_tokens = 50;
+  double temperature = 0;
+  int64_t top_k = 0;
+  double top_p = 1;
+};
+
+}  // namespace lockstep::trainer

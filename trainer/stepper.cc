@@ -1,0 +1,140 @@
+#include "trainer/stepper.h"
+
+#include <cmath>
+
+#include "core/exact_sum.h"
+#include "core/random.h"
+#include "ops/autodiff/autodiff.h"
+#include "ops/ops.h"
+
+namespace lockstep::trainer {
+namespace {
+
+// The inputs that give each loss term's count of labels in the whole step.
+constexpr std::string_view kCountPrefix = "count/";
+
+int64_t CeilOf(double value) { return static_cast<int64_t>(std::ceil(value)); }
+
+nn::Schedule ScheduleOf(const Options& o, const TrainingPlan& plan) {
+  constexpr double kPolynomialEnd = 1e-7;  // Transformers' final learning rate.
+  if (o.lr_scheduler_type == "linear") return nn::LinearSchedule(plan.warmup_steps, plan.steps);
+  if (o.lr_scheduler_type == "cosine") return nn::CosineSchedule(plan.warmup_steps, plan.steps);
+  if (o.lr_scheduler_type != "polynomial") return nn::ConstantSchedule(plan.warmup_steps);
+  Require(o.learning_rate > kPolynomialEnd, "--lr_scheduler_type=polynomial ends at ",
+          kPolynomialEnd, ", so --learning_rate must be above that");
+  return nn::PolynomialSchedule(plan.warmup_steps, plan.steps, 1, kPolynomialEnd / o.learning_rate);
+}
+
+std::unique_ptr<nn::Optimizer> MakeOptimizer(const Options& o, const TrainingPlan& plan,
+                                             const Tensors& weights) {
+  // Biases and norm weights are the vectors, and T5's table of position biases.
+  const auto decays = [](const Tensor& weight) {
+    return weight.rank() > 1 && !weight.name().ends_with("bias.weight");
+  };
+  const nn::OptimizerOptions common{.learning_rate = o.learning_rate,
+                                    .schedule = ScheduleOf(o, plan),
+                                    .weight_decay = o.weight_decay,
+                                    .decays = decays,
+                                    .max_grad_norm = o.max_grad_norm};
+  if (o.optim == "sgd") return std::make_unique<nn::Sgd>(weights, common);
+  return std::make_unique<nn::AdamW>(weights, common,
+                                     nn::AdamWOptions{o.adam_beta1, o.adam_beta2, o.adam_epsilon});
+}
+
+// A micro-batch's share of the step's loss. Each term is divided by the whole step's count, so
+// averages are never averaged.
+Tensor ShareOfLoss(const TensorMap& outputs, const TensorMap& inputs) {
+  Tensor loss;
+  for (const auto& [name, losses] : outputs) {
+    if (!name.starts_with(kLossPrefix)) continue;
+    const Tensor term =
+        Sum(losses) / inputs.at(absl::StrCat(kCountPrefix, name.substr(kLossPrefix.size())));
+    loss = loss.defined() ? loss + term : term;
+  }
+  return loss;
+}
+
+}  // namespace
+
+TrainingPlan::TrainingPlan(const Options& o, int64_t examples)
+    : sampler{.examples = examples,
+              .micro_batch_size = o.per_device_train_batch_size,
+              .micro_batches = o.global_batch_size > 0
+                                   ? o.global_batch_size / o.per_device_train_batch_size
+                                   : o.gradient_accumulation_steps,
+              .seed = static_cast<uint64_t>(o.seed),
+              .shuffle = o.shuffle,
+              .drop_last = o.dataloader_drop_last},
+      steps(o.max_steps > 0
+                ? o.max_steps
+                : CeilOf(o.num_train_epochs * static_cast<double>(sampler.StepsPerEpoch()))),
+      warmup_steps(o.warmup_steps > 0 ? o.warmup_steps
+                                      : CeilOf(o.warmup_ratio * static_cast<double>(steps))) {
+  Require(sampler.StepsPerEpoch() > 0, "--dataloader_drop_last leaves nothing: there are ",
+          examples, " examples, and a step takes ",
+          sampler.micro_batch_size * sampler.micro_batches);
+}
+
+Stepper::Stepper(const Job& job, const models::Model& model, const Dataset& data,
+                 const TrainingPlan& plan)
+    : job_(job),
+      data_(data),
+      sampler_(plan.sampler),
+      optimizer_(MakeOptimizer(job.options(), plan, model.Parameters())) {
+  const GradientSum sum =
+      job.options().gradient_sum == "fast" ? GradientSum::kFast : GradientSum::kExact;
+  const auto micro_batch = [&job, &model, sum](const TensorMap& inputs) {
+    model.SetTraining(true);
+    const Tensor loss = ShareOfLoss(job.task().Forward(model, inputs), inputs);
+    Backward(loss, sum);
+    return TensorMap{{"loss", loss.Detach()}};
+  };
+  const auto update = [this] {
+    const nn::StepReport report = optimizer_->Step();
+    return TensorMap{{"grad_norm", report.grad_norm}, {"learning_rate", report.learning_rate}};
+  };
+  runner_ = MakeRunner(job.options(), {"train", micro_batch, update, sampler_.micro_batches});
+}
+
+Batch Stepper::Collate(int64_t step, int64_t micro_batch) const {
+  const uint64_t epoch_key = FoldKey(FoldKey(sampler_.seed, "examples"), sampler_.EpochOf(step));
+  std::vector<Example> examples;
+  std::vector<uint64_t> keys;
+  for (const int64_t index : sampler_.MicroBatch(step, micro_batch)) {
+    examples.push_back(data_[index]);
+    keys.push_back(FoldKey(epoch_key, index));
+  }
+  // An empty micro-batch still runs, on one empty row, and adds zero.
+  examples.resize(std::max<size_t>(1, examples.size()));
+  keys.resize(examples.size());
+  return job_.task().Collate(examples, keys);
+}
+
+StepResult Stepper::Step(StepCounter& counter) {
+  StepResult result{};
+  std::vector<Batch> batches;
+  std::map<std::string, int64_t> counts;
+  for (int64_t i = 0; i < sampler_.micro_batches; ++i) {
+    batches.push_back(Collate(counter.done(), i));
+    for (const auto& [term, count] : batches.back().counts) counts[term] += count;
+    result.tokens += batches.back().tokens;
+  }
+  StepScope scope(counter, sampler_.micro_batches);
+  ExactSum loss;
+  TensorMap outputs;
+  for (int64_t i = 0; i < sampler_.micro_batches; ++i) {
+    scope.BeginMicroBatch(i);
+    for (const auto& [term, count] : counts) {
+      const auto divisor = static_cast<float>(std::max<int64_t>(1, count));
+      batches[i].feed.Add(absl::StrCat(kCountPrefix, term), Tensor::FromFloats({}, {divisor}), {});
+    }
+    outputs = runner_->Run(batches[i].feed);
+    loss.Add(outputs.at("loss").item());
+  }
+  result.loss = loss.Value();
+  result.grad_norm = outputs.at("grad_norm").item();
+  result.learning_rate = outputs.at("learning_rate").item();
+  return result;
+}
+
+}  // namespace lockstep::trainer

@@ -1,0 +1,48 @@
+// One training step: batches, forward, backward and the update.
+#pragma once
+
+#include "data/sampler.h"
+#include "nn/optimizer.h"
+#include "ops/step.h"
+#include "trainer/job.h"
+#include "trainer/runner.h"
+
+namespace lockstep::trainer {
+
+// The numbers that follow from the flags and the size of the data.
+struct TrainingPlan {
+  TrainingPlan(const Options& options, int64_t examples);
+
+  Sampler sampler;
+  int64_t steps;
+  int64_t warmup_steps;
+};
+
+struct StepResult {
+  double loss;
+  float grad_norm;
+  float learning_rate;
+  int64_t tokens;
+};
+
+class Stepper {
+ public:
+  Stepper(const Job& job, const models::Model& model, const Dataset& data,
+          const TrainingPlan& plan);
+
+  const nn::Optimizer& optimizer() const { return *optimizer_; }
+
+  // Takes the counter's next step.
+  StepResult Step(StepCounter& counter);
+
+ private:
+  Batch Collate(int64_t step, int64_t micro_batch) const;
+
+  const Job& job_;
+  const Dataset& data_;
+  Sampler sampler_;
+  std::unique_ptr<nn::Optimizer> optimizer_;
+  std::unique_ptr<Runner> runner_;
+};
+
+}  // namespace lockstep::trainer

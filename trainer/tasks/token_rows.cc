@@ -1,0 +1,144 @@
+#include "trainer/tasks/token_rows.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "absl/strings/ascii.h"
+#include "data/line_reader.h"
+#include "ops/ops.h"
+
+namespace lockstep::trainer {
+namespace {
+
+constexpr size_t kPieceBytes = 64 << 10;
+
+// Tokenizers do not join a lone line end with what follows, nor a letter with the space that begins
+// the next word. So a text that is cut there gives the ids of the whole.
+bool CutsCleanly(std::string_view text, size_t at) {
+  const auto visible = [&](size_t i) {
+    return absl::ascii_isgraph(text[i]) || (text[i] & 0x80) != 0;
+  };
+  if (text[at - 1] == '\n') return visible(at - 2) && visible(at);
+  return text[at] == ' ' && absl::ascii_isalnum(text[at - 1]) && absl::ascii_isalnum(text[at + 1]);
+}
+
+class LanguageModelScorer final : public AccuracyScorer {
+  void Finish(Json& metrics) const override {
+    AccuracyScorer::Finish(metrics);
+    metrics.Set("eval_perplexity", std::exp(metrics["eval_loss"].AsDouble()));
+  }
+};
+
+void RemovePadding(const Json::Array& mask, Example& example, bool labels_align) {
+  Require(mask.size() == example.ids.size(), "attention_mask has ", mask.size(), " values for ",
+          example.ids.size(), " input_ids");
+  for (Ids* field : {&example.ids, &example.type_ids, &example.labels}) {
+    if (field->empty() || (field == &example.labels && !labels_align)) continue;
+    Ids kept;
+    for (size_t i = 0; i < mask.size(); ++i) {
+      if (mask[i].AsInt() != 0) kept.push_back((*field)[i]);
+    }
+    *field = std::move(kept);
+  }
+}
+
+}  // namespace
+
+void TokenizeFile(const TaskContext& context, const std::string& path,
+                  const std::function<void(const Ids&)>& add) {
+  const Tokenizer& tokenizer = context.RequireTokenizer();
+  LineReader reader(path);
+  bool continues = false;
+  const auto encode = [&](std::string_view piece) {
+    const Ids ids = tokenizer.Encode(piece, std::exchange(continues, true));
+    WithContext(path, [&] { context.CheckIds(ids); });
+    add(ids);
+  };
+  std::string text;
+  size_t at = kPieceBytes;
+  for (std::string line; reader.Next(line);) {
+    absl::StrAppend(&text, line, reader.line_ended() ? "\n" : "");
+    size_t done = 0;
+    for (; at + 1 < text.size(); ++at) {
+      // Text with no clean cut at all is still cut, at a line end, so that memory stays bounded.
+      if (!CutsCleanly(text, at) && (at - done < 64 * kPieceBytes || text[at] != '\n')) continue;
+      encode(std::string_view(text).substr(done, at - done));
+      done = std::exchange(at, at + kPieceBytes);
+    }
+    text.erase(0, done);
+    at -= done;
+  }
+  encode(text);
+}
+
+void BlockCutter::Add(std::span<const int32_t> ids) {
+  for (const int32_t id : ids) {
+    block_.push_back(id);
+    if (std::ssize(block_) == length_) Finish();
+  }
+}
+
+void BlockCutter::Finish() {
+  if (!block_.empty()) emit_(std::exchange(block_, {}));
+}
+
+std::optional<Example> ReadTokenizedRow(const TaskContext& context, const Row& row,
+                                        bool labels_align) {
+  if (row.Find("input_ids").is_null()) return std::nullopt;
+  Example example{.ids = context.ReadIds(row, "input_ids")};
+  const auto check_length = [&](std::string_view name, const Ids& values) {
+    Require(values.size() == example.ids.size(), name, " has ", values.size(), " values for ",
+            example.ids.size(), " input_ids");
+  };
+  if (row.Find("labels").Is<Json::Array>()) {
+    example.labels = context.ReadIds(row, "labels", true);
+    if (labels_align) check_length("labels", example.labels);
+  }
+  if (const Json& types = row.Find("token_type_ids"); !types.is_null()) {
+    const int64_t count = std::max<int64_t>(1, context.limits.token_types);
+    for (const Json& type : types.AsArray()) {
+      Require(type.AsInt() >= 0 && type.AsInt() < count, "the token type ", type.AsInt(),
+              " is out of range: the model has ", count);
+      example.type_ids.push_back(static_cast<int32_t>(type.AsInt()));
+    }
+    check_length("token_type_ids", example.type_ids);
+  }
+  if (const Json& mask = row.Find("attention_mask"); !mask.is_null())
+    RemovePadding(mask.AsArray(), example, labels_align);
+  Require(!example.ids.empty(), "input_ids is empty");
+  return example;
+}
+
+int64_t CountLabels(const std::vector<Ids>& rows) {
+  int64_t count = 0;
+  for (const Ids& row : rows) count += std::ssize(row) - std::ranges::count(row, kIgnoreLabel);
+  return count;
+}
+
+TensorMap TokenOutputs(const models::Model& model, std::string_view term, const Tensor& logits,
+                       const Tensor& labels) {
+  TensorMap outputs = {{absl::StrCat(kLossPrefix, term), CrossEntropy(logits, labels)}};
+  if (!model.training()) outputs["predictions"] = ArgMax(logits);
+  return outputs;
+}
+
+void AccuracyScorer::Add(const std::vector<Example>& /*examples*/, const Batch& batch,
+                         const TensorMap& outputs) {
+  const std::vector<int64_t> labels = batch.feed.tensors.at(labels_).ToInts();
+  const std::vector<int64_t> predictions = outputs.at(predictions_).ToInts();
+  for (size_t i = 0; i < labels.size(); ++i) {
+    counted_ += labels[i] != kIgnoreLabel;
+    right_ += labels[i] == predictions[i];
+  }
+}
+
+void AccuracyScorer::Finish(Json& metrics) const {
+  if (counted_ > 0)
+    metrics.Set(metric_, static_cast<double>(right_) / static_cast<double>(counted_));
+}
+
+std::unique_ptr<Scorer> MakeLanguageModelScorer() {
+  return std::make_unique<LanguageModelScorer>();
+}
+
+}  // namespace lockstep::trainer

@@ -1,0 +1,64 @@
+// What the tasks that predict tokens share: reading running text, and scoring.
+#pragma once
+
+#include "trainer/task.h"
+
+namespace lockstep::trainer {
+
+using Ids = std::vector<int32_t>;
+
+// Sends the ids of a whole text file, with no special tokens, in consecutive pieces.
+void TokenizeFile(const TaskContext& context, const std::string& path,
+                  const std::function<void(const Ids&)>& add);
+
+// Cuts a stream of ids into blocks of one length. The last may be shorter.
+class BlockCutter {
+ public:
+  BlockCutter(int64_t length, std::function<void(Ids)> emit)
+      : length_(length), emit_(std::move(emit)) {}
+
+  void Add(std::span<const int32_t> ids);
+  void Finish();
+
+ private:
+  int64_t length_;
+  std::function<void(Ids)> emit_;
+  Ids block_;
+};
+
+// A row that has "input_ids", with its "labels" if it has them. Padding that an "attention_mask"
+// marks is removed. Unset for any other row.
+std::optional<Example> ReadTokenizedRow(const TaskContext& context, const Row& row,
+                                        bool labels_align);
+
+int64_t CountLabels(const std::vector<Ids>& rows);
+
+// The loss term `term`, and outside training the likeliest tokens as "predictions".
+TensorMap TokenOutputs(const models::Model& model, std::string_view term, const Tensor& logits,
+                       const Tensor& labels);
+
+// The share of `labels` that `predictions` get right, as `metric`.
+class AccuracyScorer : public Scorer {
+ public:
+  explicit AccuracyScorer(std::string metric = "eval_accuracy", std::string labels = "labels",
+                          std::string predictions = "predictions")
+      : metric_(std::move(metric)),
+        labels_(std::move(labels)),
+        predictions_(std::move(predictions)) {}
+
+  void Add(const std::vector<Example>& examples, const Batch& batch,
+           const TensorMap& outputs) override;
+  void Finish(Json& metrics) const override;
+
+ private:
+  std::string metric_;
+  std::string labels_;
+  std::string predictions_;
+  int64_t right_ = 0;
+  int64_t counted_ = 0;
+};
+
+// Also "eval_perplexity".
+std::unique_ptr<Scorer> MakeLanguageModelScorer();
+
+}  // namespace lockstep::trainer
