@@ -1,9 +1,8 @@
-// The file holds, in order: the examples, each field as a count and its int32 values; an int64
+// The file holds, in order: the examples, each field as a count and its 32-bit values; an int64
 // offset for each example; a JSON description; that description's offset; and the SHA-256 of all
 // the rest. It is a cache, so another layout needs only another kLayout.
 #include "data/dataset.h"
 
-#include <array>
 #include <cstring>
 
 #include "core/status.h"
@@ -12,9 +11,14 @@
 namespace lockstep {
 namespace {
 
-constexpr std::string_view kLayout = "1";
-constexpr std::array kFields = {&Example::ids, &Example::type_ids, &Example::labels,
-                                &Example::word_starts};
+constexpr std::string_view kLayout = "2";
+
+template <typename AnExample, typename Visit>
+void ForEachField(AnExample& example, const Visit& visit) {
+  for (auto* ids : {&example.ids, &example.type_ids, &example.labels, &example.word_starts})
+    visit(*ids);
+  visit(example.value);
+}
 
 template <typename T>
 void WriteValue(T value, AtomicFile& file) {
@@ -33,10 +37,10 @@ void Build(const std::string& path, const Dataset::Builder& build) {
   AtomicFile offsets(path + ".offsets");  // On disk too, so the heap does not grow.
   const Json notes = build([&](const Example& example) {
     WriteValue(file.size(), offsets);
-    for (const auto field : kFields) {
-      WriteValue(static_cast<int32_t>((example.*field).size()), file);
-      file.Write(BytesOf(std::span(example.*field)));
-    }
+    ForEachField(example, [&](const auto& field) {
+      WriteValue(static_cast<int32_t>(field.size()), file);
+      file.Write(BytesOf(std::span(field)));
+    });
   });
   const Json description = Json::Object{{"index", file.size()},
                                         {"size", offsets.size() / sizeof(int64_t)},
@@ -88,14 +92,13 @@ Dataset Dataset::Cached(const std::string& folder, const std::string& key, const
 Example Dataset::operator[](int64_t index) const {
   Require(index >= 0 && index < size_, "there is no example ", index);
   const std::string_view bytes = file_->bytes();
-  const auto* values = reinterpret_cast<const int32_t*>(
-      bytes.data() + ValueAt<int64_t>(bytes, index_ + index * int64_t{sizeof(int64_t)}));
+  auto at = ValueAt<int64_t>(bytes, index_ + index * int64_t{sizeof(int64_t)});
   Example example;
-  for (const auto field : kFields) {
-    const int32_t count = *values++;
-    (example.*field).assign(values, values + count);
-    values += count;
-  }
+  ForEachField(example, [&]<typename T>(std::vector<T>& field) {
+    field.resize(ValueAt<int32_t>(bytes, at));
+    at += sizeof(int32_t);
+    for (T& value : field) value = ValueAt<T>(bytes, std::exchange(at, at + sizeof(T)));
+  });
   return example;
 }
 

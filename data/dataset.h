@@ -18,6 +18,7 @@ struct Example {
   std::vector<int32_t> type_ids;
   std::vector<int32_t> labels;
   std::vector<int32_t> word_starts;  // Positions in `ids`.
+  std::vector<float> value;          // A class or a score, if there is one.
 
   bool operator==(const Example&) const = default;
 };

@@ -10,6 +10,7 @@ lockstep_library(
         "progress.cc",
         "safetensors.cc",
         "sha256.cc",
+        "tensorboard.cc",
     ],
     hdrs = [
         "file.h",
@@ -17,6 +18,7 @@ lockstep_library(
         "progress.h",
         "safetensors.h",
         "sha256.h",
+        "tensorboard.h",
     ],
     deps = [
         "//core",

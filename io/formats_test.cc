@@ -1,7 +1,9 @@
 // JSON, safetensors and atomic files.
+#include "absl/strings/escaping.h"
 #include "core/testing.h"
 #include "io/json.h"
 #include "io/safetensors.h"
+#include "io/tensorboard.h"
 
 namespace lockstep {
 namespace {
@@ -25,6 +27,20 @@ TEST(AtomicFile, LeavesTheOldFileUntilItIsCommitted) {
   AtomicFile(path).Write("new");
   EXPECT_EQ(ReadFile(path), "old");
   EXPECT_THAT(ListFolder(ScratchPath("")), testing::ElementsAre("file"));
+}
+
+TEST(TensorBoard, WritesChecksummedRecordsAndKeepsEarlierFilesOnAResume) {
+  const std::string folder = ScratchPath("runs");
+  EventWriter(folder, 0).Write(300, {{"a", 0.5}});
+  const std::string bytes = ReadFile(JoinPath(folder, ListFolder(folder)[0]));
+  // Every TensorBoard file starts with a record of 24 bytes, whose length has this checksum.
+  EXPECT_EQ(absl::BytesToHexString(bytes.substr(0, 12)), "1800000000000000a37f4b22");
+  EXPECT_EQ(absl::BytesToHexString(bytes.substr(bytes.size() - 19, 15)),
+            "10ac022a0a0a080a0161150000003f");
+  EventWriter(folder, 300).Write(301, {});
+  EXPECT_EQ(ListFolder(folder).size(), 2);
+  EventWriter(folder, 0).Write(1, {});
+  EXPECT_EQ(ListFolder(folder).size(), 1);
 }
 
 TEST(Safetensors, RoundTripsAndRefusesEveryTruncation) {

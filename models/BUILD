@@ -37,6 +37,9 @@ lockstep_library(
         ":model",
         "//data/tokenizer",
         "//io:hub",
+        "//models/ernie",
         "//models/gpt2",
+        "//models/llama",
+        "//models/t5",
     ],
 )

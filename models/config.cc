@@ -23,6 +23,12 @@ double Config::Rate(std::string_view key, double fallback) const {
   return rate;
 }
 
+int64_t Config::Labels() const {
+  const Json& names = json_[json_["id2label"].is_null() ? "label2id" : "id2label"];
+  if (names.is_null() || names.AsObject().empty()) return Size("num_labels", 2, 1 << 20);
+  return std::ssize(names.AsObject());
+}
+
 void Config::Only(std::string_view key, const Json& supported) const {
   const Json& value = json_[key];
   if (value.is_null() || value == supported) return;

@@ -28,6 +28,9 @@ class Config {
   double NonNegative(std::string_view key, double fallback) const;
   bool Flag(std::string_view key, bool fallback) const { return json_.Bool(key, fallback); }
 
+  // How many outputs a classifier has.
+  int64_t Labels() const;
+
   // Refuses any value but null and `supported`.
   void Only(std::string_view key, const Json& supported) const;
 

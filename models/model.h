@@ -40,7 +40,7 @@ struct Limits {
 struct Family {
   std::string type;  // "model_type" in config.json.
 
-  // The class in Transformers for each head that the family has. The first is the default.
+  // The class in Transformers for each head that the family has.
   std::vector<std::pair<Head, std::string>> architectures;
 
   // Leads the names of all weights but the head's. A file may leave it out.

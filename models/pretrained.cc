@@ -5,7 +5,10 @@
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
+#include "models/ernie/ernie.h"
 #include "models/gpt2/gpt2.h"
+#include "models/llama/llama.h"
+#include "models/t5/t5.h"
 
 namespace lockstep::models {
 namespace {
@@ -16,7 +19,8 @@ constexpr char kGenerationFile[] = "generation_config.json";
 Family FamilyOf(const Json& config) {
   const std::string type = config.String("model_type", "");
   std::vector<std::string> known;
-  for (Family& family : std::vector{Gpt2Family()}) {
+  for (Family& family :
+       std::vector{BertFamily(), ErnieFamily(), Gpt2Family(), LlamaFamily(), T5Family()}) {
     if (family.type == type) return std::move(family);
     known.push_back(family.type);
   }
@@ -42,7 +46,10 @@ ModelSource::ModelSource(const std::string& name, bool weights) : has_weights_(w
   if (!weights && (IsFile(name) || name.ends_with(".json"))) {
     config_path_ = name;
   } else {
-    config_path_ = files_.emplace(name).Get(kConfigFile);
+    files_.emplace(name);
+    // An older PaddleNLP folder has its configuration under another name too.
+    if (IsFolder(name) && !files_->Find(kConfigFile)) RefuseUnconverted(*files_);
+    config_path_ = files_->Get(kConfigFile);
   }
   config_ = Json::ParseFile(config_path_);
   WithContext(config_path_, [&] {
@@ -53,11 +60,16 @@ ModelSource::ModelSource(const std::string& name, bool weights) : has_weights_(w
   });
 }
 
-Head ModelSource::DefaultHead() const {
+bool ModelSource::HasHead(Head head) const {
+  return std::ranges::count(family_.architectures, head, &std::pair<Head, std::string>::first) != 0;
+}
+
+std::optional<Head> ModelSource::DefaultHead() const {
   for (const auto& [head, architecture] : family_.architectures) {
-    if (config_["architectures"] == Json::Array{architecture}) return head;
+    if (family_.architectures.size() == 1 || config_["architectures"] == Json::Array{architecture})
+      return head;
   }
-  return family_.architectures[0].first;
+  return std::nullopt;
 }
 
 std::optional<Tokenizer> ModelSource::LoadTokenizer() {

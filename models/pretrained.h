@@ -31,8 +31,10 @@ class ModelSource {
   const Limits& limits() const { return limits_; }
   const Json& config() const { return config_; }
 
-  // The head that "architectures" names, or else the family's first.
-  Head DefaultHead() const;
+  bool HasHead(Head head) const;
+
+  // The head that "architectures" names, or the family's only one.
+  std::optional<Head> DefaultHead() const;
 
   // Unset if the model has none.
   std::optional<Tokenizer> LoadTokenizer();

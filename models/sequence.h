@@ -1,9 +1,12 @@
 // Small operations on [batch, length, ...] tensors that the families share.
 #pragma once
 
-#include "ops/tensor.h"
+#include "nn/layers.h"
 
 namespace lockstep::models {
+
+// As in PyTorch, the row of the `padding` token takes no gradient here. Negative means none.
+Tensor EmbedTokens(const nn::Embedding& table, const Tensor& ids, int64_t padding);
 
 // The positions of `count` tokens that follow `past` others.
 Tensor PositionsAfter(const Dim& past, const Dim& count);

@@ -1,12 +1,24 @@
 #include "models/weight_files.h"
 
 #include <algorithm>
+#include <filesystem>
 #include <set>
 
 #include "io/json.h"
 #include "ops/storage.h"
 
 namespace lockstep::models {
+
+void RefuseUnconverted(ModelFiles& files) {
+  for (const char* name : {"pytorch_model.bin", "pytorch_model.bin.index.json",
+                           "model_state.pdparams", "model_state.pdparams.index.json"}) {
+    const std::optional<std::string> path = files.Find(name);
+    if (!path) continue;
+    Fail(files.name(), " has ", name, " and no ", kWeightsFile,
+         "; convert it, from Lockstep's checkout, with: python3 tools/convert/convert.py ",
+         std::filesystem::absolute(*path).parent_path().string());
+  }
+}
 
 WeightFiles::WeightFiles(ModelFiles& files) {
   if (const auto path = files.Find(kWeightsFile)) {
@@ -15,6 +27,7 @@ WeightFiles::WeightFiles(ModelFiles& files) {
   }
   const std::optional<std::string> index_path = files.Find(kWeightsIndexFile);
   if (!index_path) {
+    RefuseUnconverted(files);
     Fail(files.name(), " has no ", kWeightsFile, files.WhyUnknown(),
          "; for fresh weights, use --config_name");
   }

@@ -19,7 +19,6 @@ class WeightFiles {
  public:
   explicit WeightFiles(const std::string& path) { Add(path); }
 
-  // Throws, saying how to convert them, if the model has weights only in another format.
   explicit WeightFiles(ModelFiles& files);
 
   bool Has(const std::string& name) const { return readers_.contains(name); }
@@ -37,6 +36,9 @@ class WeightFiles {
 
   std::map<std::string, std::shared_ptr<SafetensorsReader>> readers_;  // By tensor.
 };
+
+// Throws, giving the command that converts them, if the model has PyTorch's or Paddle's pickles.
+void RefuseUnconverted(ModelFiles& files);
 
 // Under the tensors' own names.
 void SaveTensors(const std::string& path, const Tensors& tensors);

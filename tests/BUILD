@@ -27,7 +27,25 @@ lockstep_library(
     )
     for name in [
         "command_line_test",
+        "loading_test",
         "reference_test",
+        "tasks_test",
         "same_bits_test",
     ]
 ]
+
+lockstep_test(
+    name = "resume_test",
+    size = "medium",
+    data = ["//trainer:lockstep"] + glob(["testdata/**"]),
+    deps = [":run"],
+)
+
+lockstep_test(
+    name = "convert_test",
+    data = [
+        "//tools/convert",
+        "@python",
+    ] + glob(["testdata/**"]),
+    deps = [":run"],
+)

@@ -1,6 +1,5 @@
 // Ten steps against PyTorch and Transformers, with dropout off, for each committed reference.
-#include "models/weight_files.h"
-#include "ops/storage.h"
+
 #include "tests/run.h"
 
 namespace lockstep {
@@ -12,12 +11,6 @@ void ExpectClose(const std::vector<double>& actual, const Json& expected, double
     const double value = expected.AsArray()[i].AsDouble();
     EXPECT_NEAR(actual[i], value, tolerance * value) << "step " << i + 1;
   }
-}
-
-std::vector<float> Values(const models::WeightFiles& file, const std::string& name) {
-  const Tensor tensor = NewTensor({DType::kF32, file.ShapeOf(name)});
-  file.Load(name, tensor);
-  return tensor.ToFloats();
 }
 
 class PyTorch : public testing::TestWithParam<std::string> {
@@ -41,8 +34,8 @@ TEST_P(PyTorch, TenStepsMatch) {
   ASSERT_EQ(ours.Names(), theirs.Names());
   for (const std::string& name : ours.Names()) {
     // Ten steps move a weight by about 1e-2.
-    EXPECT_THAT(Values(ours, name),
-                testing::Pointwise(testing::FloatNear(1e-5), Values(theirs, name)))
+    EXPECT_THAT(StoredValues(ours, name),
+                testing::Pointwise(testing::FloatNear(1e-5), StoredValues(theirs, name)))
         << name;
   }
 }

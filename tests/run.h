@@ -9,6 +9,8 @@
 #include "core/testing.h"
 #include "io/file.h"
 #include "io/json.h"
+#include "models/weight_files.h"
+#include "ops/storage.h"
 #include "trainer/commands.h"
 
 namespace lockstep {
@@ -21,6 +23,15 @@ std::string Lockstep(const Parts&... parts) {
   std::ostringstream out;
   OrThrow(trainer::RunCommand(absl::StrSplit(absl::StrCat(parts...), ' ', absl::SkipEmpty()), out));
   return out.str();
+}
+
+// Runs a shell command in a process of its own. Throws its output if it fails.
+template <typename... Parts>
+void Shell(const Parts&... parts) {
+  const std::string log = ScratchPath("shell.log");
+  const std::string command =
+      absl::StrCat("LOCKSTEP_CACHE=", ScratchPath("cache"), " ", parts..., " >", log, " 2>&1");
+  if (std::system(command.c_str()) != 0) Fail(ReadFile(log));  // NOLINT(bugprone-command-processor)
 }
 
 // A file or folder that tests/reference/make_references.py wrote.
@@ -51,6 +62,13 @@ inline Json::Array JsonLines(const std::string& path) {
   for (const std::string_view line : absl::StrSplit(ReadFile(path), '\n', absl::SkipEmpty()))
     lines.push_back(Json::Parse(line));
   return lines;
+}
+
+// The values of a stored tensor, as f32.
+inline std::vector<float> StoredValues(const models::WeightFiles& file, const std::string& name) {
+  const Tensor tensor = NewTensor({DType::kF32, file.ShapeOf(name)});
+  file.Load(name, tensor);
+  return tensor.ToFloats();
 }
 
 // The values of `key` in a run's metrics.jsonl.

@@ -14,7 +14,21 @@ struct Recipe {
 };
 
 // Wide enough that every kernel splits its work among the threads.
+constexpr char kEncoder[] =
+    R"("vocab_size": 301, "hidden_size": 132, "num_attention_heads": 4, "num_hidden_layers": 2, "intermediate_size": 140)";
+constexpr char kT5[] =
+    R"({"model_type": "t5", "vocab_size": 301, "d_model": 132, "d_kv": 20, "num_heads": 3, "num_layers": 2, "d_ff": 140)";
 const Recipe kRecipes[] = {
+    {"ernie", absl::StrCat(R"({"model_type": "ernie", "use_task_id": true, )", kEncoder, "}"),
+     "--task=ernie_pretrain"},
+    {"bert", absl::StrCat(R"({"model_type": "bert", )", kEncoder, "}"), "--task=classification"},
+    {"t5", absl::StrCat(kT5, "}"), "--task=seq2seq"},
+    {"t5_v1_1",
+     absl::StrCat(kT5, R"(, "feed_forward_proj": "gated-gelu", "tie_word_embeddings": false})"),
+     "--task=seq2seq"},
+    {"llama",
+     R"({"model_type": "llama", "vocab_size": 301, "hidden_size": 132, "num_attention_heads": 6, "num_key_value_heads": 2, "num_hidden_layers": 2, "intermediate_size": 140, "attention_dropout": 0.1})",
+     "--task=causal_lm"},
     {"gpt2",
      R"({"model_type": "gpt2", "vocab_size": 301, "n_positions": 64, "n_embd": 132, "n_head": 4, "n_layer": 2})",
      "--task=causal_lm"},
@@ -25,7 +39,8 @@ std::string RaggedRows() {
   for (int row = 0; row < 23; ++row) {
     Json ids;
     for (uint64_t i = 0; i < 2 + FoldKey(1, row) % 60; ++i) ids.Append(5 + FoldKey(row, i) % 290);
-    rows += Json(Json::Object{{"input_ids", ids}}).ToString() + "\n";
+    rows += Json(Json::Object{{"input_ids", ids}, {"labels", ids}, {"label", row % 2}}).ToString() +
+            "\n";
   }
   return Scratch("rows.jsonl", rows);
 }

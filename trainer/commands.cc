@@ -1,6 +1,7 @@
 #include "trainer/commands.h"
 
 #include <algorithm>
+#include <filesystem>
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
@@ -8,6 +9,7 @@
 #include "core/text.h"
 #include "trainer/evaluator.h"
 #include "trainer/flags.h"
+#include "trainer/tasks/encoder_inputs.h"
 #include "trainer/train.h"
 
 namespace lockstep::trainer {
@@ -15,10 +17,33 @@ namespace {
 
 void Eval(const Options& options, std::ostream& out) {
   Job job(options);
-  const Dataset data =
-      job.Prepare(options.validation_file, Split::kValidation, options.max_eval_samples);
+  const std::vector<Dataset> data = job.PrepareValidation();
   const models::LoadedModel loaded = job.LoadModel();
   out << Evaluator(job, loaded).Evaluate(data).ToString() << '\n';
+}
+
+void Predict(const Options& options, std::ostream& out) {
+  std::error_code ignored;
+  for (const std::string& input : MatchFiles(options.test_file)) {
+    Require(!std::filesystem::equivalent(input, options.output_file, ignored),
+            "--output_file would replace the test file");
+  }
+  Require(!IsFolder(options.output_file), "--output_file=", options.output_file, " is a folder");
+  Job job(options);
+  const Dataset data = job.Prepare(options.test_file, Split::kTest, 0);
+  const models::LoadedModel loaded = job.LoadModel();
+  std::optional<AtomicFile> file;
+  if (!options.output_file.empty() && options.output_file != "/dev/stdout") {
+    Require(IsFile(options.output_file) || !std::filesystem::exists(options.output_file, ignored),
+            "--output_file must be a regular file");
+    MakeFolders(std::filesystem::absolute(options.output_file).parent_path());
+    file.emplace(options.output_file);
+  }
+  Evaluator(job, loaded).Predict(data, [&](const Json& line) {
+    if (file) return file->Write(line.ToString() + "\n");
+    out << line.ToString() << '\n';
+  });
+  if (file) file->Commit();
 }
 
 Sampling SamplingOf(const Options& options) {
@@ -30,26 +55,32 @@ Sampling SamplingOf(const Options& options) {
 void Generate(const Options& options, std::ostream& out) {
   Job job(options);
   const Tokenizer& tokenizer = job.context().RequireTokenizer();
-  const Generator::Ids prompt = WithContext(
-      "--prompt", [&] { return tokenizer.Assemble(tokenizer.Encode(options.prompt), {}).ids; });
+  // An encoder-decoder model answers the prompt, and any other continues it.
+  const bool answers = job.task().head() == models::Head::kSeq2Seq;
+  Require(answers || job.task().head() == models::Head::kCausalLm,
+          "this model does not generate text");
+  if (!answers) RefuseFlags(options, {"source_prefix"}, "on a model that has no encoder");
+  const Generator::Ids prompt = WithContext("--prompt", [&] {
+    return tokenizer.Assemble(tokenizer.Encode(options.source_prefix + options.prompt), {}).ids;
+  });
   job.context().CheckIds(prompt);
   const models::LoadedModel loaded = job.LoadModel();
-  // A token's text depends on its neighbours, and may end inside a character. So each time, all is
-  // decoded, and what has become certain is printed.
-  const size_t prompt_size = tokenizer.Decode(prompt).size();
+  // A token may end inside a character. So each time all is decoded, and what is certain is
+  // printed.
   size_t printed = 0;
   const auto print = [&](const Generator::Ids& generated, bool finished) {
-    Generator::Ids all = prompt;
-    all.insert(all.end(), generated.begin(), generated.end());
-    const std::string decoded = tokenizer.Decode(all);
-    const std::string text = options.prompt + decoded.substr(std::min(prompt_size, decoded.size()));
+    const std::string text = answers ? tokenizer.Decode(generated)
+                                     : options.prompt + TextAfter(tokenizer, prompt, generated);
     const std::string_view certain = finished ? text : absl::StripSuffix(text, "\xef\xbf\xbd");
     if (certain.size() > printed)
       out << certain.substr(std::exchange(printed, certain.size())) << std::flush;
   };
+  const Generator::Request request{options.max_new_tokens, SamplingOf(options),
+                                   [&](const Generator::Ids& so_far) { print(so_far, false); }};
   Generator generator(options, loaded, job.context().limits);
-  print(generator.Continue(prompt, {options.max_new_tokens, SamplingOf(options),
-                                    [&](const Generator::Ids& so_far) { print(so_far, false); }}),
+  print(answers
+            ? generator.Translate(CollateEncoderInputs(job.context(), {{prompt}}).feed, request)[0]
+            : generator.Continue(prompt, request),
         true);
   out << '\n';
 }
@@ -65,6 +96,7 @@ constexpr CommandInfo kCommands[] = {
     {"train", kTrain, [](const Options& options, std::ostream&) { Train(options); },
      "Trains or fine-tunes a model, and evaluates it if given a validation file"},
     {"eval", kEval, Eval, "Prints the metrics for --validation_file as one JSON line"},
+    {"predict", kPredict, Predict, "Writes one JSON line for each row of --test_file"},
     {"generate", kGenerate, Generate, "Continues --prompt"},
 };
 
@@ -94,8 +126,8 @@ void Run(const std::vector<std::string>& arguments, std::ostream& out) {
     out << "lockstep " << info->name << ": " << info->summary << ".\n" << FlagHelp(info->command);
     return;
   }
-  const Options options = ParseFlags(info->command, {arguments.begin() + 1, arguments.end()});
-  CheckFlags(options);
+  Options options = ParseFlags(info->command, {arguments.begin() + 1, arguments.end()});
+  SettleFlags(options);
   info->run(options, out);
 }
 

@@ -36,7 +36,24 @@ void Evaluator::ForEachBatch(
   }
 }
 
-Json Evaluator::Evaluate(const Dataset& dataset) {
+void Evaluator::Predict(const Dataset& dataset, const std::function<void(const Json&)>& emit) {
+  ForEachBatch(dataset, "predicting",
+               [&](const std::vector<Example>& examples, const Batch& batch) {
+                 for (const Json& line : job_.task().Predict(examples, batch, *runner_, generator_))
+                   emit(line);
+               });
+}
+
+Json Evaluator::Evaluate(const std::vector<Dataset>& sets) {
+  Json metrics = EvaluateOne(sets.at(0));
+  if (sets.size() > 1) {
+    const Json mismatched = EvaluateOne(sets[1]);
+    for (const auto& [name, value] : mismatched.AsObject()) metrics.Set(name + "_mm", value);
+  }
+  return metrics;
+}
+
+Json Evaluator::EvaluateOne(const Dataset& dataset) {
   const std::unique_ptr<Scorer> scorer = job_.task().MakeScorer(generator_);
   std::map<std::string, std::pair<ExactSum, int64_t>> terms;
   ForEachBatch(dataset, "evaluating",

@@ -10,10 +10,17 @@ class Evaluator {
  public:
   Evaluator(const Job& job, const models::LoadedModel& loaded);
 
-  // "eval_loss", "eval_samples" and the task's own metrics.
-  Json Evaluate(const Dataset& dataset);
+  // "eval_loss", "eval_samples" and the task's own metrics. Those of a second set, which only MNLI
+  // has,
+  // end in "_mm".
+  Json Evaluate(const std::vector<Dataset>& sets);
+
+  // Gives a JSON object for each example, in order.
+  void Predict(const Dataset& dataset, const std::function<void(const Json&)>& emit);
 
  private:
+  Json EvaluateOne(const Dataset& dataset);
+
   // Calls `visit` on each batch, in order.
   void ForEachBatch(
       const Dataset& dataset, const std::string& label,

@@ -1,7 +1,12 @@
 // Which flags need each other, and which exclude each other.
+#include <algorithm>
+#include <array>
+
+#include "absl/strings/match.h"
 #include "core/error.h"
 #include "data/rows.h"
 #include "trainer/flags.h"
+#include "trainer/glue.h"
 
 namespace lockstep::trainer {
 namespace {
@@ -22,8 +27,10 @@ void CheckEvaluation(const Options& o) {
   if (o.validation_file.empty()) {
     Require(o.command != kEval && !(o.Given("do_eval") && o.do_eval),
             "evaluation needs --validation_file");
-    RefuseFlags(o, {"eval_steps", "max_eval_samples", "per_device_eval_batch_size"},
-                "without --validation_file");
+    RefuseFlags(
+        o,
+        {"eval_steps", "max_eval_samples", "per_device_eval_batch_size", "predict_with_generate"},
+        "without --validation_file");
     if (o.eval_strategy != "no") RefuseFlags(o, {"eval_strategy"}, "without --validation_file");
   } else {
     Require(o.do_eval, "--validation_file has no effect with --do_eval=false");
@@ -31,6 +38,26 @@ void CheckEvaluation(const Options& o) {
   if (o.eval_strategy == "no" || o.eval_strategy == "epoch") {
     RefuseFlags(o, {"eval_steps"}, "with --eval_strategy=" + o.eval_strategy);
   }
+}
+
+void SettleCheckpoints(Options& o) {
+  if (o.save_strategy != "steps")
+    RefuseFlags(o, {"save_steps"}, "with --save_strategy=" + o.save_strategy);
+  if (o.save_strategy == "no")
+    RefuseFlags(o, {"save_total_limit", "load_best_model_at_end", "metric_for_best_model"},
+                "with --save_strategy=no");
+  if (o.validation_file.empty())
+    RefuseFlags(o, {"load_best_model_at_end", "metric_for_best_model"},
+                "without --validation_file");
+  std::string& metric = o.metric_for_best_model;
+  if (metric.empty() && o.load_best_model_at_end) metric = "loss";
+  if (metric.empty())
+    return RefuseFlags(o, {"greater_is_better"}, "without --metric_for_best_model");
+  if (!metric.starts_with("eval_")) metric = "eval_" + metric;
+  if (o.Given("greater_is_better")) return;
+  o.greater_is_better =
+      std::ranges::none_of(std::array{"loss", "perplexity", "mse", "invalid"},
+                           [&](const char* word) { return absl::StrContains(metric, word); });
 }
 
 void CheckTraining(const Options& o) {
@@ -54,17 +81,32 @@ void CheckTraining(const Options& o) {
 
 }  // namespace
 
-void CheckFlags(const Options& o) {
+void SettleFlags(Options& o) {
+  Require(o.data_dir.empty() || !o.task_name.empty(),
+          "--data_dir needs --task_name, which says what files it holds");
+  Require(
+      o.task_name.empty() || !(o.data_dir + o.train_file + o.validation_file + o.test_file).empty(),
+      "--task_name needs --data_dir");
+  ApplyGluePreset(o);
+  Require(o.command != kPredict || !o.test_file.empty(), "prediction needs --test_file");
   Require(!o.model_name_or_path.empty() || !o.config_name.empty(), "give --model_name_or_path",
           o.command == kTrain ? ", or --config_name for fresh weights" : "");
   Require(o.model_name_or_path.empty() || o.config_name.empty(),
           "give --model_name_or_path or --config_name, not both");
   if (o.mode == "eager") RefuseFlags(o, {"dump_passes"}, "with --mode=eager, which has no passes");
-  if ((o.train_file.empty() || IsTextFile(o.train_file)) &&
-      (o.validation_file.empty() || IsTextFile(o.validation_file))) {
+  const auto has_no_columns = [](const std::string& file) {
+    return file.empty() || IsTextFile(file);
+  };
+  const bool reads_table =
+      o.task == "classification" || o.task == "regression" || o.task == "seq2seq";
+  if (!reads_table && std::ranges::all_of(std::array{o.train_file, o.validation_file, o.test_file},
+                                          has_no_columns)) {
     RefuseFlags(o, {"text_column"}, "on plain text, which has no columns");
   }
-  if (o.command == kTrain) CheckTraining(o);
+  if (o.command == kTrain) {
+    CheckTraining(o);
+    SettleCheckpoints(o);
+  }
   if (o.command == kTrain || o.command == kEval) CheckEvaluation(o);
   if (o.command == kGenerate) {
     Require(o.Given("prompt"), "generation needs --prompt");

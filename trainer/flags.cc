@@ -105,6 +105,7 @@ bool IsDefault(const Options& options, const Flag& flag) {
 }
 
 std::string DefaultText(const Flag& flag) {
+  if (flag.help.find("unset") != std::string_view::npos) return "";
   const Options defaults;
   if (const auto* field = std::get_if<bool Options::*>(&flag.field))
     return defaults.**field ? "true" : "false";

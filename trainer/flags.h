@@ -19,7 +19,7 @@ std::string FlagHelp(Command command);
 void RefuseFlags(const Options& options, const std::vector<std::string_view>& flags,
                  std::string_view reason);
 
-// Refuses missing flags, and combinations that contradict each other.
-void CheckFlags(const Options& options);
+// Fills in what some flags imply. Refuses missing flags, and those that contradict each other.
+void SettleFlags(Options& options);
 
 }  // namespace lockstep::trainer

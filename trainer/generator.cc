@@ -32,6 +32,14 @@ int32_t ChooseToken(std::span<const float> logits, const Sampling& sampling, dou
   return order[std::upper_bound(cumulative.begin(), last, draw * *last) - cumulative.begin()];
 }
 
+std::string TextAfter(const Tokenizer& tokenizer, std::vector<int32_t> prompt,
+                      const std::vector<int32_t>& generated) {
+  const size_t before = tokenizer.Decode(prompt).size();
+  prompt.insert(prompt.end(), generated.begin(), generated.end());
+  const std::string text = tokenizer.Decode(prompt);
+  return text.substr(std::min(before, text.size()));
+}
+
 Generator::Generator(const Options& options, const models::LoadedModel& loaded,
                      const models::Limits& limits)
     : loaded_(loaded), limits_(limits), key_(FoldKey(options.seed, "sampling")) {
@@ -79,6 +87,26 @@ Generator::Ids Generator::Step(Feed& feed, const std::vector<Ids>& tokens,
                                  UniformAt(key_, draws_++)));
   }
   return chosen;
+}
+
+std::vector<Generator::Ids> Generator::Translate(Feed source, const Request& request) {
+  const int64_t rows = source.tensors.at("input_ids").dim(0).value();
+  const Ids start = ConfiguredIds("decoder_start_token_id");
+  Require(start.size() == 1, "the model has no decoder_start_token_id in its vocabulary");
+  std::vector<Ids> latest(rows, start);
+  std::vector<Ids> generated(rows);
+  std::vector<bool> ended(rows);
+  for (int64_t step = 0; step < request.max_new_tokens && std::ranges::count(ended, false) > 0;
+       ++step) {
+    const Ids chosen = Step(source, latest, request.sampling);
+    for (int64_t row = 0; row < rows; ++row) {
+      latest[row] = {chosen[row]};
+      ended[row] = ended[row] || Ends(chosen[row]);
+      if (!ended[row]) generated[row].push_back(chosen[row]);
+    }
+    if (request.on_token) request.on_token(generated[0]);
+  }
+  return generated;
 }
 
 Generator::Ids Generator::Continue(Ids prompt, const Request& request) {

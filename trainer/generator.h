@@ -20,6 +20,10 @@ struct Sampling {
 // `draw` is uniform in [0, 1).
 int32_t ChooseToken(std::span<const float> logits, const Sampling& sampling, double draw);
 
+// The text that `generated` adds to `prompt`. A token's text may depend on what comes before it.
+std::string TextAfter(const Tokenizer& tokenizer, std::vector<int32_t> prompt,
+                      const std::vector<int32_t>& generated);
+
 class Generator {
  public:
   using Ids = std::vector<int32_t>;
@@ -37,13 +41,18 @@ class Generator {
   // positions, it sees only the latest tokens.
   Ids Continue(Ids prompt, const Request& request);
 
+  // For an encoder-decoder model: the output for each row of "input_ids" and "attention_mask".
+  // `on_token` follows the first row.
+  std::vector<Ids> Translate(Feed source, const Request& request);
+
+  bool Ends(int32_t token) const;
+
+ private:
   // A special token's id from generation_config.json, or else config.json.
   std::vector<int32_t> ConfiguredIds(const char* key) const;
 
- private:
   // Runs one step on `tokens`, keeps the cache in `feed`, and chooses the next token of each row.
   Ids Step(Feed& feed, const std::vector<Ids>& tokens, const Sampling& sampling);
-  bool Ends(int32_t token) const;
 
   const models::LoadedModel& loaded_;
   models::Limits limits_;

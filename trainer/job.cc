@@ -62,15 +62,24 @@ Job::Job(const Options& options)
                options.tokenizer_name.empty() ? source_.LoadTokenizer()
                                               : models::LoadTokenizer(options.tokenizer_name),
                MaxLength(options, source_.limits())},
-      task_(MakeCausalLm(context_)) {}
+      task_(ChooseTask(context_, source_)) {}
 
 Dataset Job::Prepare(const std::string& files, Split split, int64_t limit) const {
   const std::vector<std::string> paths = MatchFiles(files);
-  const models::Limits& limits = context_.limits;
-  Json key = Json::Array{kReadingVersion,         static_cast<int>(task_->head()),
-                         static_cast<int>(split), task_->ReadingKey(),
-                         context_.max_length,     limits.vocabulary,
-                         limits.token_types};
+  const Options& o = options();
+  Json key = Json::Array{kReadingVersion,
+                         static_cast<int>(task_->head()),
+                         static_cast<int>(split),
+                         task_->ReadingKey(),
+                         context_.max_length,
+                         context_.config,
+                         o.task_name,
+                         o.text_column,
+                         o.text_pair_column,
+                         o.label_column,
+                         o.target_column,
+                         o.source_prefix,
+                         o.max_target_length};
   if (context_.tokenizer) {
     for (const auto& [name, contents] : context_.tokenizer->files())
       key.Append(name + Sha256::Of(contents));
@@ -100,8 +109,19 @@ Dataset Job::Prepare(const std::string& files, Split split, int64_t limit) const
   return dataset;
 }
 
+std::vector<Dataset> Job::PrepareValidation() const {
+  std::vector<Dataset> sets;
+  for (const std::string& files : {options().validation_file, options().mismatched_file}) {
+    if (!files.empty())
+      sets.push_back(Prepare(files, Split::kValidation, options().max_eval_samples));
+  }
+  return sets;
+}
+
 models::LoadedModel Job::LoadModel() {
-  models::LoadedModel loaded = source_.Build(task_->head(), context_.config, options().seed);
+  Json config = context_.config;
+  task_->Configure(config);
+  models::LoadedModel loaded = source_.Build(task_->head(), std::move(config), options().seed);
   if (!loaded.unused.empty()) Note("Not used from the model's files: " + Listed(loaded.unused));
   if (!loaded.fresh.empty())
     Note("Newly initialized, and in need of training: " + Listed(loaded.fresh));

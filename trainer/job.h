@@ -22,6 +22,9 @@ class Job {
   // `files` is a file or a glob. Keeps the first `limit` examples, unless that is zero.
   Dataset Prepare(const std::string& files, Split split, int64_t limit) const;
 
+  // None without a validation file, and two for MNLI.
+  std::vector<Dataset> PrepareValidation() const;
+
   models::LoadedModel LoadModel();
 
  private:

@@ -1,14 +1,42 @@
 #include "trainer/metrics_log.h"
 
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "core/status.h"
 
 namespace lockstep::trainer {
+namespace {
 
-MetricsLog::MetricsLog(const std::string& folder)
-    : file_(JoinPath(folder, "metrics.jsonl"), File::Mode::kReplace) {}
+// A killed run may have left half a line, which goes too.
+std::string Trimmed(const std::string& path, int64_t kept) {
+  std::string lines;
+  for (const std::string_view line :
+       absl::StrSplit(kept > 0 && IsFile(path) ? ReadFile(path) : "", '\n')) {
+    const absl::StatusOr<int64_t> step =
+        CatchErrors([&] { return Json::Parse(line)["step"].AsInt(); });
+    if (step.ok() && *step <= kept) absl::StrAppend(&lines, line, "\n");
+  }
+  WriteFile(path, lines);
+  return path;
+}
+
+}  // namespace
+
+MetricsLog::MetricsLog(const std::string& folder, int64_t kept)
+    : file_(Trimmed(JoinPath(folder, "metrics.jsonl"), kept), File::Mode::kAppend),
+      events_(JoinPath(folder, "runs"), kept) {}
 
 void MetricsLog::Write(int64_t step, const Json& metrics) {
   Json::Object line = metrics.AsObject();
+  std::vector<std::pair<std::string, double>> scalars;
+  for (const auto& [name, value] : line) {
+    // Transformers' tags.
+    scalars.emplace_back(absl::StrCat(name.starts_with("eval_") ? "eval/" : "train/",
+                                      absl::StripPrefix(name, "eval_")),
+                         value.AsDouble());
+  }
+  events_.Write(step, scalars);
   line.emplace(line.begin(), "step", step);
   file_.Write(Json(line).ToString() + "\n");
 }

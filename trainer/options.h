@@ -17,16 +17,26 @@ struct Options {
   std::set<std::string, std::less<>> given;
 
   bool Given(std::string_view flag) const { return given.contains(flag); }
+  bool TracksBest() const { return !metric_for_best_model.empty(); }
 
   std::string model_name_or_path;
   std::string config_name;
   std::string tokenizer_name;
 
   std::string task;
+  std::string task_name;
+  std::string data_dir;
 
   std::string train_file;
   std::string validation_file;
+  std::string mismatched_file;  // MNLI's second dev set. Not a flag.
+  std::string test_file;
   std::string text_column = "text";
+  std::string text_pair_column;
+  std::string label_column = "label";
+  std::string target_column = "target";
+  std::string source_prefix;
+  int64_t max_target_length = 0;
   int64_t max_seq_length = 0;
   std::string cache_dir;
   bool shuffle = true;
@@ -66,6 +76,15 @@ struct Options {
   int64_t logging_steps = 10;
   int64_t eval_steps = 0;
   std::string eval_strategy;
+  bool predict_with_generate = false;
+  int64_t save_steps = 500;
+  std::string save_strategy = "steps";
+  int64_t save_total_limit = 0;
+  bool load_best_model_at_end = false;
+  std::string metric_for_best_model;
+  bool greater_is_better = false;
+  std::string resume_from_checkpoint;
+  std::string output_file;
   bool do_train = true;
   bool do_eval = true;
 

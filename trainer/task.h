@@ -17,6 +17,7 @@
 namespace lockstep::trainer {
 
 class Generator;
+class Runner;
 
 enum class Split : uint8_t { kTraining, kValidation, kTest };
 
@@ -65,8 +66,11 @@ class Task {
 
   virtual models::Head head() const = 0;
 
-  // All that Read depends on besides the file, the tokenizer and the model's limits.
-  virtual Json ReadingKey() const = 0;
+  // Describes the head in the model's configuration.
+  virtual void Configure(Json& /*config*/) const {}
+
+  // All that Read depends on besides the file, the data flags, the tokenizer and the model.
+  virtual Json ReadingKey() const { return {}; }
 
   // Returns how many rows it truncated.
   virtual int64_t Read(const std::string& path, Split split, const ExampleSink& add) const = 0;
@@ -81,6 +85,10 @@ class Task {
   virtual TensorMap Forward(const models::Model& model, const TensorMap& inputs) const = 0;
 
   virtual std::unique_ptr<Scorer> MakeScorer(Generator& generator) const = 0;
+
+  // A JSON object for each example. `forward` runs Forward.
+  virtual Json::Array Predict(const std::vector<Example>& examples, const Batch& batch,
+                              Runner& forward, Generator& generator) const = 0;
 
  protected:
   const TaskContext& context() const { return context_; }

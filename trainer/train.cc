@@ -1,91 +1,197 @@
 #include "trainer/train.h"
 
 #include <chrono>
+#include <filesystem>
 
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "core/status.h"
 #include "core/threads.h"
 #include "io/progress.h"
 #include "kernels/cpu/isa.h"
 #include "trainer/evaluator.h"
 #include "trainer/metrics_log.h"
-#include "trainer/stepper.h"
+#include "trainer/output_folder.h"
+#include "trainer/resume.h"
 
 namespace lockstep::trainer {
 namespace {
 
-void CheckOutputFolder(const Options& options) {
-  Require(!IsFile(options.output_dir), "--output_dir=", options.output_dir, " is a file");
-  Require(options.overwrite_output_dir || !models::HoldsModel(options.output_dir),
-          options.output_dir,
-          " already holds a model; choose another --output_dir, or pass --overwrite_output_dir");
+// In steps, for a strategy of "no", "epoch" or "steps". Zero is never.
+int64_t Interval(const std::string& strategy, int64_t steps, const TrainingPlan& plan) {
+  if (strategy == "no") return 0;
+  return strategy == "epoch" ? plan.sampler.StepsPerEpoch() : steps;
 }
 
-// The steps between evaluations, or zero for none before the end.
-int64_t EvalInterval(const Options& o, const TrainingPlan& plan) {
-  if (o.eval_steps > 0) return o.eval_steps;
-  if (o.eval_strategy == "steps") return o.logging_steps;
-  return o.eval_strategy == "no" ? 0 : plan.sampler.StepsPerEpoch();
-}
+bool Due(int64_t step, int64_t interval) { return interval > 0 && step % interval == 0; }
 
-void Announce(const Options& options, const models::Model& model, const TrainingPlan& plan) {
-  int64_t parameters = 0;
-  for (const Tensor& parameter : model.Parameters())
-    parameters += NumElements(parameter.shape()).value();
-  Note(absl::StrFormat(
-      "Training %d parameters on %d examples for %d steps of %d (%s mode, %d threads, %s)",
-      parameters, plan.sampler.examples, plan.steps,
-      plan.sampler.micro_batch_size * plan.sampler.micro_batches, options.mode, ThreadCount(),
-      kernels::cpu::CurrentIsa()));
-}
-
-}  // namespace
-
-void Train(const Options& options) {
-  CheckOutputFolder(options);
-  Job job(options);
-  const Dataset data = job.Prepare(options.train_file, Split::kTraining, options.max_train_samples);
-  std::optional<Dataset> validation;
-  if (!options.validation_file.empty()) {
-    validation = job.Prepare(options.validation_file, Split::kValidation, options.max_eval_samples);
+class Trainer {
+ public:
+  // Reads and checks everything, and writes nothing to the output folder.
+  Trainer(const Options& options, const std::optional<Checkpoint>& resume)
+      : options_(options),
+        job_(options),
+        data_(job_.Prepare(options.train_file, Split::kTraining, options.max_train_samples)),
+        validation_(job_.PrepareValidation()),
+        plan_(options, data_.size()),
+        loaded_(job_.LoadModel()),
+        stepper_(job_, *loaded_.model, data_, plan_),
+        evaluator_(job_, loaded_),
+        settings_(RunSettings(job_, loaded_, data_, plan_, validation_)),
+        counter_(options.seed, resume ? resume->state()["step"].AsInt() : 0) {
+    if (resume) Restore(*resume);
+    if (options.TracksBest()) CheckMetricName();
   }
-  const TrainingPlan plan(options, data.size());
-  const models::LoadedModel loaded = job.LoadModel();
-  Stepper stepper(job, *loaded.model, data, plan);
-  Evaluator evaluator(job, loaded);
-  const int64_t eval_interval = EvalInterval(options, plan);
 
-  MakeFolders(options.output_dir);
-  MetricsLog log(options.output_dir);
-  Announce(options, *loaded.model, plan);
-  StepCounter counter(options.seed);
-  Progress progress("step", plan.steps);
-  while (counter.done() < plan.steps) {
-    const int64_t step = counter.done() + 1;
+  void Run(int64_t logged) {
+    MetricsLog log(options_.output_dir, logged);
+    Announce();
+    const Options& o = options_;
+    const int64_t eval_interval =
+        Interval(o.eval_strategy.empty() && o.eval_steps == 0 ? "epoch" : o.eval_strategy,
+                 o.eval_steps > 0 ? o.eval_steps : o.logging_steps, plan_);
+    const int64_t save_interval = Interval(o.save_strategy, o.save_steps, plan_);
+    Progress progress("step", plan_.steps, counter_.done());
+    while (counter_.done() < plan_.steps) {
+      Step(log, progress);
+      const int64_t step = counter_.done();
+      if (!validation_.empty() && (step == plan_.steps || Due(step, eval_interval))) Evaluate(log);
+      if (Due(step, save_interval) || step == best_step_) Save(log);
+    }
+    if (o.load_best_model_at_end && best_step_ != counter_.done()) {
+      Note(absl::StrCat("Loading the best model, from step ", best_step_));
+      Checkpoint(best_folder_).Load(loaded_.model->Parameters());
+    }
+    models::SaveModel(o.output_dir, loaded_, job_.context().tokenizer);
+    Note("Saved the model in " + o.output_dir);
+  }
+
+ private:
+  void Restore(const Checkpoint& checkpoint) {
+    CheckSettings(checkpoint, settings_);
+    Require(counter_.done() <= plan_.steps, checkpoint.folder(), " is already past this run's ",
+            plan_.steps, " steps");
+    checkpoint.Load(loaded_.model->Parameters());
+    checkpoint.Load(stepper_.optimizer().State());
+    best_step_ = checkpoint.state().Int("best_step", 0);
+    best_value_ = checkpoint.state().Double("best_value", 0);
+    best_folder_ = best_step_ == counter_.done()
+                       ? checkpoint.folder()
+                       : absl::StrCat(checkpoint.folder(), "/../checkpoint-", best_step_);
+    Require(!options_.load_best_model_at_end || best_step_ == 0 || IsFolder(best_folder_),
+            "the best model so far is in checkpoint-", best_step_, ", which is not beside ",
+            checkpoint.folder());
+    best_folder_ =
+        std::filesystem::weakly_canonical(best_folder_);  // The one resumed from may be pruned.
+    Note("Resuming from " + checkpoint.folder());
+  }
+
+  // A misspelt name would otherwise show only after an epoch of training.
+  void CheckMetricName() {
+    std::vector<Dataset> samples = validation_;
+    for (Dataset& sample : samples) sample.Limit(2);
+    if (const auto metrics = CatchErrors([&] { return evaluator_.Evaluate(samples); });
+        metrics.ok())
+      MetricIn(*metrics);
+  }
+
+  double MetricIn(const Json& metrics) const {
+    const auto name = [](std::string* out, const auto& metric) { *out += metric.first; };
+    Require(metrics.Has(options_.metric_for_best_model), "--metric_for_best_model: there is no ",
+            options_.metric_for_best_model, "; this task has ",
+            absl::StrJoin(metrics.AsObject(), ", ", name));
+    return metrics[options_.metric_for_best_model].AsDouble();
+  }
+
+  void Announce() const {
+    int64_t parameters = 0;
+    for (const Tensor& parameter : loaded_.model->Parameters())
+      parameters += NumElements(parameter.shape()).value();
+    Note(absl::StrFormat(
+        "Training %s (%d parameters) on %d examples for %d steps of %d, in %s mode on %d %s "
+        "threads",
+        loaded_.config["architectures"].AsArray()[0].AsString(), parameters, data_.size(),
+        plan_.steps, plan_.sampler.micro_batch_size * plan_.sampler.micro_batches, options_.mode,
+        ThreadCount(), kernels::cpu::CurrentIsa()));
+  }
+
+  void Step(MetricsLog& log, Progress& progress) {
+    const int64_t step = counter_.done() + 1;
     const auto start = std::chrono::steady_clock::now();
     const StepResult result =
-        WithContext(absl::StrCat("step ", step), [&] { return stepper.Step(counter); });
+        WithContext(absl::StrCat("step ", step), [&] { return stepper_.Step(counter_); });
     const double seconds =
         std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     const double speed = static_cast<double>(result.tokens) / seconds;
-    const bool last = step == plan.steps;
-    const bool logs = step % options.logging_steps == 0;
+    const bool logs = Due(step, options_.logging_steps);
     if (logs) {
       log.Write(step, Json::Object{{"loss", result.loss},
-                                   {"grad_norm", double{result.grad_norm}},
-                                   {"learning_rate", double{result.learning_rate}},
+                                   {"grad_norm", result.grad_norm},
+                                   {"learning_rate", result.learning_rate},
                                    {"step_s", seconds},
                                    {"tokens_per_s", speed}});
     }
     progress.Update(step, absl::StrFormat("loss %.4f  %.0f tokens/s", result.loss, speed),
-                    logs || last);
-    if (validation && (last || (eval_interval > 0 && step % eval_interval == 0))) {
-      const Json metrics = evaluator.Evaluate(*validation);
-      log.Write(step, metrics);
-      Note(absl::StrCat("step ", step, "  ", Summary(metrics)));
+                    logs || step == plan_.steps);
+  }
+
+  void Evaluate(MetricsLog& log) {
+    const Json metrics = evaluator_.Evaluate(validation_);
+    log.Write(counter_.done(), metrics);
+    Note(absl::StrCat("step ", counter_.done(), "  ", Summary(metrics)));
+    if (!options_.TracksBest()) return;
+    const double value = MetricIn(metrics);
+    if (best_step_ == 0 ||
+        (options_.greater_is_better ? value > best_value_ : value < best_value_)) {
+      best_step_ = counter_.done();
+      best_value_ = value;
+      best_folder_ = output_.CheckpointPath(best_step_);
     }
   }
-  models::SaveModel(options.output_dir, loaded, job.context().tokenizer);
-  Note("Saved the model in " + options.output_dir);
+
+  void Save(const MetricsLog& log) const {
+    const std::string folder = output_.CheckpointPath(counter_.done());
+    const Json state = Json::Object{{"step", counter_.done()},
+                                    {"best_step", best_step_},
+                                    {"best_value", best_value_},
+                                    {"settings", settings_}};
+    const auto save_model = [&](const std::string& into) {
+      models::SaveModel(into, loaded_, job_.context().tokenizer);
+    };
+    WithContext("saving " + folder + " failed, and earlier checkpoints are kept", [&] {
+      log.Sync();
+      WriteCheckpoint(
+          folder, {state, save_model, loaded_.model->Parameters(), stepper_.optimizer().State()});
+    });
+    output_.Prune(counter_.done(), best_step_);
+  }
+
+  const Options& options_;
+  OutputFolder output_{options_};
+  Job job_;
+  Dataset data_;
+  std::vector<Dataset> validation_;
+  TrainingPlan plan_;
+  models::LoadedModel loaded_;
+  Stepper stepper_;
+  Evaluator evaluator_;
+  Json settings_;
+  StepCounter counter_;
+
+  int64_t best_step_ = 0;  // Zero before the first evaluation, or if nothing tracks it.
+  double best_value_ = 0;
+  std::string best_folder_;
+};
+
+}  // namespace
+
+void Train(Options options) {
+  const OutputFolder output(options);
+  const std::optional<Checkpoint> resume = output.FindResume();
+  output.CheckMayWrite(resume);
+  if (resume) AdoptSettings(*resume, options);
+  Trainer trainer(options, resume);
+  trainer.Run(output.Begin(resume));
 }
 
 }  // namespace lockstep::trainer

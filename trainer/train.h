@@ -5,6 +5,6 @@
 
 namespace lockstep::trainer {
 
-void Train(const Options& options);
+void Train(Options options);
 
 }  // namespace lockstep::trainer

@@ -2,6 +2,7 @@
 #include "data/tokenizer/pipeline.h"
 
 #include "data/tokenizer/plain_files.h"
+#include "data/tokenizer/sentencepiece.h"
 
 namespace lockstep {
 namespace {
@@ -68,12 +69,24 @@ Json Overridden(Json stage, const Json& config) {
   return stage;
 }
 
-tokenizer::WordEncoder ReadModel(const Json& model, tokenizer::Vocabulary& vocabulary) {
+// Transformers splits T5's text this way, whatever the file says.
+Json PreTokenizerOf(const Json& stage, const Json& config) {
+  if (!config.String("tokenizer_class", "").starts_with("T5Tokenizer"))
+    return Overridden(stage, config);
+  return Json::Parse(
+      R"({"type": "Sequence", "pretokenizers": [{"type": "WhitespaceSplit"}, {"type": "Metaspace", "replacement": "▁"}]})");
+}
+
+tokenizer::WordEncoder ReadModel(const Json& model, Pipeline& pipeline) {
+  tokenizer::Vocabulary& vocabulary = pipeline.vocabulary;
   // Older files leave the type out.
   const std::string type = model.String(
       "type", model.Has("merges") ? "BPE" : (model.Has("unk_id") ? "Unigram" : "WordPiece"));
   if (type == "BPE") return tokenizer::MakeBpe(model, vocabulary);
-  if (type == "WordPiece") return tokenizer::MakeWordPiece(model, vocabulary);
+  if (type == "WordPiece") {
+    pipeline.subword_prefix = model.String("continuing_subword_prefix", "##");
+    return tokenizer::MakeWordPiece(model, vocabulary);
+  }
   if (type == "Unigram") return tokenizer::MakeUnigram(model, vocabulary);
   Fail("the model '", type, "' is not supported");
 }
@@ -98,11 +111,15 @@ void ReadTokenizerJson(const Json& json, Pipeline& pipeline) {
   pipeline.normalize = read("normalizer", [&](const Json& part) {
     return tokenizer::MakeNormalizer(Overridden(part, config));
   });
-  pipeline.split = read("pre_tokenizer", [&](const Json& part) {
-    return tokenizer::MakePreTokenizer(Overridden(part, config));
+  const tokenizer::PreTokenizer split = read("pre_tokenizer", [&](const Json& part) {
+    return tokenizer::MakePreTokenizer(PreTokenizerOf(part, config));
   });
-  pipeline.encode =
-      read("model", [&](const Json& part) { return ReadModel(part, pipeline.vocabulary); });
+  const tokenizer::WordEncoder encode =
+      read("model", [&](const Json& part) { return ReadModel(part, pipeline); });
+  pipeline.encode = [split, encode](std::string_view text, tokenizer::After after,
+                                    tokenizer::Ids& ids) {
+    for (const std::string& word : split({std::string(text)}, after)) encode(word, ids);
+  };
   pipeline.decode = read("decoder", tokenizer::MakeDecoder);
   read("post_processor", [&](const Json& part) { ReadPostProcessor(part, pipeline); });
   read("added_tokens", [&](const Json& tokens) {
@@ -147,6 +164,9 @@ Pipeline::Pipeline(Files from)
   if (files.contains("tokenizer.json")) {
     const Json json = ParseNamed(files, "tokenizer.json");
     WithContext("tokenizer.json", [&] { ReadTokenizerJson(json, *this); });
+  } else if (const char* name = files.contains("spiece.model") ? "spiece.model" : "tokenizer.model";
+             files.contains(name)) {
+    WithContext(name, [&] { tokenizer::ReadSentencePiece(name, *this); });
   } else {
     ReadTokenizerJson(tokenizer::DescribePlainFiles(files, config), *this);
   }

@@ -35,9 +35,9 @@ struct Tokenizer::Pipeline {
   tokenizer::AddedTokens normalized_tokens;
 
   tokenizer::Normalizer normalize;
-  tokenizer::PreTokenizer split;
-  tokenizer::WordEncoder encode;
+  std::function<void(std::string_view normalized, tokenizer::After, Ids&)> encode;
   tokenizer::Decoder decode;
+  std::optional<std::string> subword_prefix;  // Of WordPiece.
 
   std::vector<Slot> single = {{Slot::kFirst, 0}};
   std::vector<Slot> pair = {{Slot::kFirst, 0}, {Slot::kSecond, 1}};

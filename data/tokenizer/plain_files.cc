@@ -68,7 +68,7 @@ Json DescribeByteLevel(Json vocabulary, Json::Array merges) {
 
 Json DescribePlainFiles(const Tokenizer::Files& files, Json& config) {
   if (files.contains("vocab.txt")) return DescribeWordPiece(LinesOf(files, "vocab.txt"), config);
-  Require(files.contains("vocab.json"), "there is no tokenizer.json, vocab.txt or vocab.json");
+  Require(files.contains("vocab.json"), "no file defines the tokenizer");
   SetDefaults(config, {{"eos_token", "<|endoftext|>"}});
   Json::Array merges;
   for (const std::string& line : LinesOf(files, "merges.txt")) {

@@ -15,7 +15,7 @@ using tokenizer::After;
 using Slot = Tokenizer::Pipeline::Slot;
 
 // FileNames starts with this many that each can define a tokenizer, in order of preference.
-constexpr int kDefiningFiles = 3;
+constexpr int kDefiningFiles = 5;
 
 // Transformers' "longest_first": the shorter sequence keeps up to half of the room.
 void CutToFit(Tokenizer::Ids& first, Tokenizer::Ids& second, size_t room) {
@@ -29,14 +29,10 @@ void CutToFit(Tokenizer::Ids& first, Tokenizer::Ids& second, size_t room) {
 }  // namespace
 
 const std::vector<std::string>& Tokenizer::FileNames() {
-  static const auto* const names = new std::vector<std::string>{"tokenizer.json",
-                                                                "vocab.txt",
-                                                                "vocab.json",
-                                                                "merges.txt",
-                                                                "tokenizer_config.json",
-                                                                "special_tokens_map.json",
-                                                                "added_tokens.json",
-                                                                "chat_template.jinja"};
+  static const auto* const names = new std::vector<std::string>{
+      "tokenizer.json",    "vocab.txt",          "spiece.model",          "tokenizer.model",
+      "vocab.json",        "merges.txt",         "tokenizer_config.json", "special_tokens_map.json",
+      "added_tokens.json", "chat_template.jinja"};
   return *names;
 }
 
@@ -79,7 +75,7 @@ Tokenizer::Ids Tokenizer::Encode(std::string_view text, bool continues) const {
   const Pipeline& p = *pipeline_;
   Ids ids;
   const auto encode_words = [&](std::string_view normalized, After after) {
-    for (const std::string& word : p.split({std::string(normalized)}, after)) p.encode(word, ids);
+    p.encode(normalized, after, ids);
   };
   p.raw_tokens.Split(text, continues ? After::kMoreText : After::kNothing, ids,
                      [&](std::string_view part, After after) {
@@ -123,6 +119,10 @@ int64_t Tokenizer::size() const {
 std::string_view Tokenizer::Token(int32_t id) const {
   const std::string_view added = pipeline_->added.Token(id);
   return added.empty() ? pipeline_->vocabulary.Token(id) : added;
+}
+
+bool Tokenizer::StartsWord(int32_t id) const {
+  return pipeline_->subword_prefix && !Token(id).starts_with(*pipeline_->subword_prefix);
 }
 
 bool Tokenizer::IsSpecial(int32_t id) const { return pipeline_->special.contains(id); }

@@ -50,6 +50,9 @@ class Tokenizer {
   std::string_view Token(int32_t id) const;
   bool IsSpecial(int32_t id) const;
 
+  // True for a WordPiece token that continues no word. Other kinds of token do not tell.
+  bool StartsWord(int32_t id) const;
+
   // `role` is a key of tokenizer_config.json, such as "mask_token".
   std::optional<int32_t> SpecialId(std::string_view role) const;
 

@@ -18,6 +18,14 @@ Ids IdsOf(const Json& list) {
   return ids;
 }
 
+Tokenizer Named(const std::string& name) {
+  return Tokenizer::Load([&](const std::string& file) {
+           const std::string path = kFolder + name + "/" + file;
+           return IsFile(path) ? std::optional(path) : std::nullopt;
+         })
+      .value();
+}
+
 void ExpectCases(const Tokenizer& tokenizer, const std::string& name) {
   const Json cases = Json::ParseFile(kFolder + name + "/cases.json");
   for (const Json& test : cases.AsArray()) {
@@ -40,12 +48,7 @@ class Reference : public testing::TestWithParam<std::string> {};
 INSTANTIATE_TEST_SUITE_P(All, Reference, testing::ValuesIn(ListFolder(kFolder)),
                          [](const auto& info) { return info.param; });
 
-TEST_P(Reference, GivesTheSameIds) {
-  Tokenizer::Files files;
-  for (const std::string& name : ListFolder(kFolder + GetParam()))
-    files[name] = ReadFile(kFolder + GetParam() + "/" + name);
-  ExpectCases(Tokenizer::FromFiles(files), GetParam());
-}
+TEST_P(Reference, GivesTheSameIds) { ExpectCases(Named(GetParam()), GetParam()); }
 
 TEST(PlainFiles, GiveWhatTokenizerJsonGives) {
   const Json wordpiece = Json::ParseFile(kFolder + "wordpiece/tokenizer.json");
@@ -60,6 +63,17 @@ TEST(PlainFiles, GiveWhatTokenizerJsonGives) {
   ExpectCases(Tokenizer::FromFiles(
                   {{"vocab.json", bpe["model"]["vocab"].ToString()}, {"merges.txt", lines}}),
               "gpt2");
+}
+
+TEST(Tokenizer, PartsOfATextGiveTheIdsOfTheWhole) {
+  for (const char* name :
+       {"gpt2", "llama2", "llama2_legacy", "llama3", "spiece_llama", "wordpiece"}) {
+    const Tokenizer tokenizer = Named(name);
+    Ids parts = tokenizer.Encode("the model\n");
+    for (const char* part : {"trains in", " lockstep"})
+      std::ranges::copy(tokenizer.Encode(part, true), std::back_inserter(parts));
+    EXPECT_EQ(parts, tokenizer.Encode("the model\ntrains in lockstep")) << name;
+  }
 }
 
 TEST(Bytes, IdsAreTheUtf8) {

@@ -11,7 +11,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::kernels::cpu::HWY_NAMESPACE {
 
-inline constexpr float kGridUnits = int64_t{1} << kGridBits;
+inline constexpr float kGridUnits = static_cast<float>(int64_t{1} << kGridBits);
 
 // Half as many lanes, for work in 64 bits.
 using HalfD = hn::Half<D>;

@@ -96,9 +96,11 @@ class KernelTest : public testing::TestWithParam<std::string> {
   static const Backend& cpu() { return cpu::CurrentBackend(); }
 };
 
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define ON_EACH_ISA(Suite)                                                      \
   using Suite = KernelTest;                                                     \
   INSTANTIATE_TEST_SUITE_P(Isa, Suite, testing::ValuesIn(cpu::SupportedIsas()), \
                            [](const auto& info) { return info.param; })
+// NOLINTEND(bugprone-macro-parentheses)
 
 }  // namespace lockstep::kernels

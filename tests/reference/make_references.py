@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Rewrites data/ with PyTorch and Transformers, which the tests themselves do not need.
 
-pip install torch transformers sentencepiece && tests/reference/make_references.py
+pip install torch transformers sentencepiece protobuf && tests/reference/make_references.py
 """
 
 import shutil

@@ -27,7 +27,85 @@ def gpt2_config(**changes):
     return hf.GPT2Config(bos_token_id=1, eos_token_id=1, **sizes, **rates, **changes)
 
 
+def encoder_config(kind, **changes):
+    return kind(
+        vocab_size=VOCABULARY,
+        hidden_size=12,
+        num_attention_heads=2,
+        intermediate_size=10,
+        max_position_embeddings=24,
+        hidden_dropout_prob=0,
+        attention_probs_dropout_prob=0,
+        **{"num_hidden_layers": 1, **changes},
+    )
+
+
+def t5_config(**changes):
+    sizes = {"d_model": 8, "d_kv": 3, "num_heads": 2, "d_ff": 10, "num_layers": 2}
+    buckets = {"relative_attention_num_buckets": 8, "relative_attention_max_distance": 12}
+    return hf.T5Config(
+        vocab_size=VOCABULARY,
+        dropout_rate=0,
+        decoder_start_token_id=0,
+        **sizes,
+        **buckets,
+        **changes,
+    )
+
+
+def llama(rope, **changes):
+    sizes = {
+        "hidden_size": 8,
+        "intermediate_size": 6,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+        "head_dim": 8,
+        "num_hidden_layers": 1,
+        "max_position_embeddings": 32,
+    }
+    config = hf.LlamaConfig(
+        vocab_size=VOCABULARY,
+        eos_token_id=1,
+        rope_parameters={"rope_theta": 50.0, **rope},
+        **{**sizes, **changes},
+    )
+    return Case(hf.LlamaForCausalLM, config, "causal_lm")
+
+
+EXTENDED = {"factor": 2.0, "original_max_position_embeddings": 16}
+
 CASES = {
+    "ernie_pretraining": Case(
+        hf.ErnieForPreTraining,
+        encoder_config(hf.ErnieConfig, use_task_id=True, num_hidden_layers=2),
+        "ernie_pretrain",
+    ),
+    # As ERNIE 1.0.
+    "ernie_regression": Case(
+        hf.ErnieForSequenceClassification,
+        encoder_config(hf.ErnieConfig, hidden_act="relu", layer_norm_eps=1e-2, num_labels=1),
+        "regression",
+    ),
+    "bert_masked_lm": Case(
+        hf.BertForMaskedLM, encoder_config(hf.BertConfig, pad_token_id=5), "masked_lm"
+    ),
+    "bert_classification": Case(
+        hf.BertForSequenceClassification,
+        encoder_config(hf.BertConfig, num_labels=3),
+        "classification",
+    ),
+    "t5": Case(hf.T5ForConditionalGeneration, t5_config(), "seq2seq"),
+    "t5_v1_1": Case(
+        hf.T5ForConditionalGeneration,
+        t5_config(feed_forward_proj="gated-gelu", tie_word_embeddings=False, num_decoder_layers=1),
+        "seq2seq",
+    ),
+    "llama": llama({"rope_type": "default"}, num_hidden_layers=2, pad_token_id=5),
+    "llama_linear": llama({"rope_type": "linear", "factor": 2.0}, tie_word_embeddings=True),
+    "llama_yarn": llama({"rope_type": "yarn", **EXTENDED}, attention_bias=True, mlp_bias=True),
+    "llama_3": llama(
+        {"rope_type": "llama3", "low_freq_factor": 0.5, "high_freq_factor": 2.0, **EXTENDED}
+    ),
     "gpt2": Case(hf.GPT2LMHeadModel, gpt2_config(), "causal_lm"),
     "gpt2_untied_sgd": Case(
         hf.GPT2LMHeadModel,
@@ -46,15 +124,30 @@ CASES = {
 
 def make_row(task, rng):
     ids = [rng.randrange(2, VOCABULARY) for _ in range(rng.randrange(3, 22))]
-    return {"input_ids": ids, "labels": [token if rng.random() < 0.8 else -100 for token in ids]}
+    row = {"input_ids": ids}
+    if task in ("ernie_pretrain", "classification"):
+        row["token_type_ids"] = [int(i > len(ids) / 2) for i in range(len(ids))]
+        row["label"] = rng.randrange(3 if task == "classification" else 2)
+    if task == "regression":
+        row["label"] = round(rng.uniform(0, 5), 2)
+    elif task != "classification":
+        targets = ids if task == "causal_lm" else rng.choices(range(2, VOCABULARY), k=len(ids))
+        targets = targets[: rng.randrange(1, 16)] if task == "seq2seq" else targets
+        row["labels"] = [token if rng.random() < 0.8 else -100 for token in targets]
+    return row
 
 
 def collate(rows):
-    def padded(key, padding):
-        width = max(len(row[key]) for row in rows)
-        return torch.tensor([row[key] + [padding] * (width - len(row[key])) for row in rows])
-
-    batch = {"input_ids": padded("input_ids", 0), "labels": padded("labels", -100)}
+    batch = {}
+    for key, padding in {"input_ids": 0, "token_type_ids": 0, "labels": -100}.items():
+        if key in rows[0]:
+            width = max(len(row[key]) for row in rows)
+            batch[key] = torch.tensor(
+                [row[key] + [padding] * (width - len(row[key])) for row in rows]
+            )
+    if "label" in rows[0]:
+        key = "next_sentence_label" if "labels" in batch else "labels"
+        batch[key] = torch.tensor([row["label"] for row in rows])
     batch["attention_mask"] = (batch["input_ids"] != 0).long()
     return batch
 
@@ -104,6 +197,9 @@ def generated_text(model, letters):
 def write_case(folder, case, letters):
     torch.manual_seed(0)
     model = case.model(case.config).eval()
+    if not getattr(case.config, "scale_decoder_outputs", True):
+        # Transformers unties T5 v1.1's output layer only when it loads one.
+        model.lm_head.weight = torch.nn.Parameter(model.shared.weight.detach().clone())
     with torch.no_grad():
         # Far from the defaults, under which attention is flat and every bias is zero.
         for parameter in model.parameters():

@@ -44,7 +44,8 @@ void PrintFile(const Tokenizer& tokenizer, const std::string& path) {
 
 void PrintLogits(const std::string& name) {
   models::ModelSource source(name, true);
-  const models::LoadedModel loaded = source.Build(source.DefaultHead(), source.config(), 0);
+  const models::LoadedModel loaded =
+      source.Build(source.DefaultHead().value_or(models::Head::kMaskedLm), source.config(), 0);
   loaded.model->SetTraining(false);
   std::string line;
   std::getline(std::cin, line);

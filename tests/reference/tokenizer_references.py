@@ -1,8 +1,12 @@
 """Small tokenizers, trained here, with the ids that the `tokenizers` library gives."""
 
+import io
 import json
+import tempfile
 
+import sentencepiece as spm
 import tokenizers as tk
+from sentencepiece import sentencepiece_model_pb2
 from texts import HARD_TEXTS
 from tokenizers import decoders, models, normalizers, pre_tokenizers, processors, trainers
 
@@ -89,7 +93,79 @@ def wordpiece():
     return tokenizer
 
 
+def sentencepiece_model(**options):
+    model = io.BytesIO()
+    spm.SentencePieceTrainer.train(
+        sentence_iterator=iter(CORPUS),
+        model_writer=model,
+        hard_vocab_limit=False,
+        minloglevel=2,
+        **options,
+    )
+    return model.getvalue()
+
+
+def t5_model():
+    with tempfile.NamedTemporaryFile("w") as rules:
+        rules.write("FB01\t66 69\n65 301\tE9\nA0\t20\n9\t20\nA\t20\nD\t20\nFF21\t61\n1\t\n")
+        rules.flush()
+        model = sentencepiece_model(
+            vocab_size=80,
+            normalization_rule_tsv=rules.name,
+            pad_id=0,
+            eos_id=1,
+            unk_id=2,
+            bos_id=-1,
+        )
+    proto = sentencepiece_model_pb2.ModelProto.FromString(model)
+    proto.normalizer_spec.ClearField("normalization_rule_tsv")
+    return proto
+
+
+def unigram():
+    proto = t5_model()
+    tokenizer = tk.Tokenizer(models.Unigram([(p.piece, p.score) for p in proto.pieces], unk_id=2))
+    tokenizer.normalizer = normalizers.Precompiled(proto.normalizer_spec.precompiled_charsmap)
+    stages = [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()]
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(stages)
+    tokenizer.decoder = decoders.Metaspace()
+    tokenizer.add_special_tokens(["<pad>", "</s>", "<unk>"])
+    tokenizer.post_processor = processors.TemplateProcessing(
+        single="$A </s>", pair="$A </s> $B </s>", special_tokens=[("</s>", 1)]
+    )
+    return tokenizer
+
+
+def write_sentencepiece(folder):
+    """Folders with only a SentencePiece model, against that library."""
+    llama = sentencepiece_model(
+        vocab_size=340,
+        model_type="bpe",
+        byte_fallback=True,
+        normalization_rule_name="identity",
+        remove_extra_whitespaces=False,
+    )
+    for name, file, model, before, after in [
+        ("spiece_t5", "spiece.model", t5_model().SerializeToString(), [], [1]),
+        ("spiece_llama", "tokenizer.model", llama, [1], []),
+    ]:
+        (folder / name).mkdir(parents=True)
+        (folder / name / file).write_bytes(model)
+        processor = spm.SentencePieceProcessor(model_proto=model)
+        cases = [
+            {"text": text, "ids": before + processor.encode(text) + after}
+            for text in HARD_TEXTS
+            if "<" not in text
+        ]
+        if name == "spiece_t5":
+            cases.append({"text": "<extra_id_0>", "ids": [len(processor) + 99, 1], "decoded": ""})
+        else:
+            cases[2]["decoded"] = cases[2]["text"]
+        (folder / name / "cases.json").write_text(json.dumps(cases) + "\n")
+
+
 TOKENIZERS = {
+    "unigram": unigram,
     "gpt2": gpt2,
     "digits": digits,
     "llama3": llama3,
@@ -100,6 +176,7 @@ TOKENIZERS = {
 
 
 def write(folder):
+    write_sentencepiece(folder)
     for name, make in TOKENIZERS.items():
         tokenizer = make()
         (folder / name).mkdir(parents=True)

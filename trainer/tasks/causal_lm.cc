@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ops/ops.h"
+#include "trainer/generator.h"
 #include "trainer/tasks/tasks.h"
 #include "trainer/tasks/token_rows.h"
 
@@ -15,9 +16,8 @@ class CausalLm final : public Task {
 
   models::Head head() const override { return models::Head::kCausalLm; }
 
-  Json ReadingKey() const override { return options().text_column; }
-
-  int64_t Read(const std::string& path, Split /*split*/, const ExampleSink& add) const override {
+  int64_t Read(const std::string& path, Split split, const ExampleSink& add) const override {
+    if (split == Split::kTest) return ReadPrompts(path, add);
     // A block of one token has nothing to predict.
     BlockCutter blocks(context().max_length, [&](Ids ids) {
       if (ids.size() > 1) add({.ids = std::move(ids)});
@@ -31,12 +31,10 @@ class CausalLm final : public Task {
       return 0;
     }
     ReadRows(path, {{options().text_column}}, [&](const Row& row) {
-      if (const auto example = ReadTokenizedRow(context(), row, true))
-        return AddInBlocks(*example, add);
-      const Tokenizer& tokenizer = context().RequireTokenizer();
-      const Ids ids = tokenizer.Assemble(tokenizer.Encode(row.Text(options().text_column)), {}).ids;
-      context().CheckIds(ids);
-      blocks.Add(ids);
+      if (const auto example = ReadTokenizedRow(context(), row, true)) {
+        return AddInBlocks(*example, context().max_length, add);
+      }
+      blocks.Add(EncodeRow(row));
       blocks.Finish();
     });
     return 0;
@@ -67,6 +65,18 @@ class CausalLm final : public Task {
     return MakeLanguageModelScorer();
   }
 
+  Json::Array Predict(const std::vector<Example>& examples, const Batch& /*batch*/,
+                      Runner& /*forward*/, Generator& generator) const override {
+    Json::Array lines;
+    for (const Example& prompt : examples) {
+      const Ids generated = generator.Continue(prompt.ids, {options().max_new_tokens});
+      Json& line = lines.emplace_back(TextLine(context(), generated));
+      if (context().tokenizer)
+        line.Set("text", TextAfter(*context().tokenizer, prompt.ids, generated));
+    }
+    return lines;
+  }
+
  private:
   // The special tokens that the tokenizer puts before and after a text.
   std::pair<Ids, Ids> Markers() const {
@@ -76,14 +86,23 @@ class CausalLm final : public Task {
     return {{ids.begin(), text}, {text + 1, ids.end()}};
   }
 
-  void AddInBlocks(const Example& whole, const ExampleSink& add) const {
-    for (int64_t start = 0; start < std::ssize(whole.ids); start += context().max_length) {
-      const auto part = [&](const Ids& ids) {
-        return Ids(ids.begin() + std::min(start, std::ssize(ids)),
-                   ids.begin() + std::min(start + context().max_length, std::ssize(ids)));
-      };
-      add({.ids = part(whole.ids), .labels = part(whole.labels)});
-    }
+  Ids EncodeRow(const Row& row) const {
+    const Tokenizer& tokenizer = context().RequireTokenizer();
+    Ids ids = tokenizer.Assemble(tokenizer.Encode(row.Text(options().text_column)), {}).ids;
+    context().CheckIds(ids);
+    return ids;
+  }
+
+  // A prompt that is too long keeps its end.
+  int64_t ReadPrompts(const std::string& path, const ExampleSink& add) const {
+    int64_t truncated = 0;
+    ReadRows(path, {{options().text_column}}, [&](const Row& row) {
+      const std::optional<Example> tokenized = ReadTokenizedRow(context(), row, true);
+      const Ids ids = tokenized ? tokenized->ids : EncodeRow(row);
+      truncated += std::ssize(ids) > context().max_length;
+      add({.ids = {ids.end() - std::min(std::ssize(ids), context().max_length), ids.end()}});
+    });
+    return truncated;
   }
 };
 

@@ -109,6 +109,21 @@ std::optional<Example> ReadTokenizedRow(const TaskContext& context, const Row& r
   return example;
 }
 
+void AddInBlocks(const Example& whole, int64_t length, const ExampleSink& add) {
+  for (int64_t start = 0; start < std::ssize(whole.ids); start += length) {
+    const auto part = [&](const Ids& ids) {
+      return Ids(ids.begin() + std::min(start, std::ssize(ids)),
+                 ids.begin() + std::min(start + length, std::ssize(ids)));
+    };
+    add({part(whole.ids), part(whole.type_ids), part(whole.labels)});
+  }
+}
+
+Json TextLine(const TaskContext& context, const Ids& ids) {
+  if (context.tokenizer) return Json::Object{{"text", context.tokenizer->Decode(ids)}};
+  return Json::Object{{"output_ids", Json::Array(ids.begin(), ids.end())}};
+}
+
 int64_t CountLabels(const std::vector<Ids>& rows) {
   int64_t count = 0;
   for (const Ids& row : rows) count += std::ssize(row) - std::ranges::count(row, kIgnoreLabel);

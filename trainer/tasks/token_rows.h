@@ -31,6 +31,12 @@ class BlockCutter {
 std::optional<Example> ReadTokenizedRow(const TaskContext& context, const Row& row,
                                         bool labels_align);
 
+// Sends a tokenized row in parts of at most `length`.
+void AddInBlocks(const Example& whole, int64_t length, const ExampleSink& add);
+
+// A prediction: {"text": ...}, or {"output_ids": ...} if there is no tokenizer.
+Json TextLine(const TaskContext& context, const Ids& ids);
+
 int64_t CountLabels(const std::vector<Ids>& rows);
 
 // The loss term `term`, and outside training the likeliest tokens as "predictions".

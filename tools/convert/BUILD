@@ -1,0 +1,5 @@
+filegroup(
+    name = "convert",
+    srcs = glob(["*.py"]),
+    visibility = ["//tests:__pkg__"],
+)

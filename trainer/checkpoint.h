@@ -1,0 +1,52 @@
+// One checkpoint folder: writing it atomically, and reading it back checked. docs/checkpoints.md
+// describes the format. Failures throw Error.
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "io/json.h"
+#include "ops/tensor.h"
+
+namespace lockstep::trainer {
+
+inline constexpr int kCheckpointFormatVersion = 1;
+
+struct CheckpointContents {
+  Json state;  // The step, the settings and the best result so far.
+
+  // Writes the model's files, with `weights` in model.safetensors, into a folder.
+  std::function<void(const std::string& folder)> save_model;
+  Tensors weights;
+  Tensors optimizer;
+};
+
+// The folder appears whole or not at all, and replaces one of the same name.
+void WriteCheckpoint(const std::string& folder, const CheckpointContents& contents);
+
+// Renames it first, so that no part of it is left under its name.
+void RemoveCheckpoint(const std::string& folder);
+
+class Checkpoint {
+ public:
+  // Verifies every file's checksum.
+  explicit Checkpoint(std::string folder);
+
+  const std::string& folder() const { return folder_; }
+  const Json& state() const { return manifest_["state"]; }
+
+  // Overwrites each tensor with the stored one of its name, from whatever slices that was saved in.
+  void Load(const Tensors& tensors) const;
+
+ private:
+  std::string folder_;
+  Json manifest_;
+};
+
+// Thrown for a checkpoint that a later release wrote, which is not damage.
+class NewerCheckpoint : public Error {
+ public:
+  using Error::Error;
+};
+
+}  // namespace lockstep::trainer

@@ -1,0 +1,101 @@
+#include "trainer/output_folder.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <ranges>
+
+#include "absl/strings/numbers.h"
+#include "io/progress.h"
+#include "models/pretrained.h"
+
+namespace lockstep::trainer {
+namespace {
+
+constexpr std::string_view kPrefix = "checkpoint-";
+
+}  // namespace
+
+std::string OutputFolder::CheckpointPath(int64_t step) const {
+  return JoinPath(options_.output_dir, absl::StrCat(kPrefix, step));
+}
+
+std::vector<int64_t> OutputFolder::Steps() const {
+  std::vector<int64_t> steps;
+  for (const std::string& name : ListFolder(options_.output_dir)) {
+    int64_t step = 0;
+    if (name.starts_with(kPrefix) && absl::SimpleAtoi(name.substr(kPrefix.size()), &step) &&
+        IsFolder(CheckpointPath(step)))
+      steps.push_back(step);
+  }
+  std::ranges::sort(steps);
+  return steps;
+}
+
+// True if `path` is one of this folder's checkpoints.
+bool OutputFolder::Holds(const std::string& path) const {
+  return std::ranges::any_of(Steps(), [&](int64_t step) {
+    std::error_code ignored;
+    return std::filesystem::equivalent(path, CheckpointPath(step), ignored);
+  });
+}
+
+std::optional<Checkpoint> OutputFolder::FindResume() const {
+  const std::string& wanted = options_.resume_from_checkpoint;
+  if (wanted.empty()) return std::nullopt;
+  if (wanted != "latest") return Checkpoint(wanted);
+  const std::vector<int64_t> steps = Steps();
+  for (const int64_t step : std::views::reverse(steps)) {
+    try {
+      return Checkpoint(CheckpointPath(step));
+    } catch (const NewerCheckpoint&) {
+      throw;
+    } catch (const Error& error) {
+      Require(step != steps.front(), "no checkpoint is whole: ", error.what(),
+              "; remove them to start afresh");
+      Note(absl::StrCat("Passing over a damaged checkpoint: ", error.what()));
+    }
+  }
+  return std::nullopt;
+}
+
+void OutputFolder::CheckMayWrite(const std::optional<Checkpoint>& resume) const {
+  const std::string& folder = options_.output_dir;
+  Require(!IsFile(folder), "--output_dir=", folder, " is a file");
+  if (resume && Holds(resume->folder())) return;
+  Require(options_.overwrite_output_dir || !models::HoldsModel(folder), folder,
+          " already holds a model; choose another --output_dir, or pass --overwrite_output_dir");
+  Require(options_.overwrite_output_dir || Steps().empty(), folder,
+          " already holds checkpoints; pass --resume_from_checkpoint=latest to go on, or "
+          "--overwrite_output_dir to remove them");
+  for (const std::string& source :
+       {options_.model_name_or_path, options_.config_name, options_.tokenizer_name}) {
+    Require(!Holds(source), "--overwrite_output_dir would remove ", source,
+            ", which this run starts from; choose another --output_dir");
+  }
+}
+
+int64_t OutputFolder::Begin(const std::optional<Checkpoint>& resume) const {
+  MakeFolders(options_.output_dir);
+  // What a killed save left behind.
+  for (const std::string& name : ListFolder(options_.output_dir)) {
+    if (name.ends_with(".incomplete") &&
+        (name.starts_with(kPrefix) || name.starts_with(models::kWeightsFile)))
+      RemoveAll(JoinPath(options_.output_dir, name));
+  }
+  if (resume && Holds(resume->folder())) return resume->state()["step"].AsInt();
+  for (const int64_t step : Steps()) RemoveCheckpoint(CheckpointPath(step));
+  return 0;
+}
+
+void OutputFolder::Prune(int64_t newest, int64_t best) const {
+  if (options_.save_total_limit == 0) return;
+  std::vector<int64_t> steps = Steps();
+  // Later ones are from before a resume, and this run will reach them.
+  std::erase_if(steps, [&](int64_t step) { return step > newest; });
+  int64_t excess = std::ssize(steps) - options_.save_total_limit;
+  for (const int64_t step : steps) {
+    if (step != newest && step != best && excess-- > 0) RemoveCheckpoint(CheckpointPath(step));
+  }
+}
+
+}  // namespace lockstep::trainer

@@ -1,0 +1,40 @@
+// A run's output folder: who may write there, and which checkpoints it keeps.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "trainer/checkpoint.h"
+#include "trainer/options.h"
+
+namespace lockstep::trainer {
+
+class OutputFolder {
+ public:
+  // Changes nothing yet.
+  explicit OutputFolder(const Options& options) : options_(options) {}
+
+  std::string CheckpointPath(int64_t step) const;
+
+  // What --resume_from_checkpoint names, if anything. `latest` passes over damaged checkpoints.
+  std::optional<Checkpoint> FindResume() const;
+
+  // Throws if the run would replace another's model or checkpoints without being asked to.
+  void CheckMayWrite(const std::optional<Checkpoint>& resume) const;
+
+  // Creates the folder, and removes the checkpoints of another run. Returns the step up to which
+  // the folder's logs are this run's own.
+  int64_t Begin(const std::optional<Checkpoint>& resume) const;
+
+  // Applies --save_total_limit. The newest checkpoint and the best always stay.
+  void Prune(int64_t newest, int64_t best) const;
+
+ private:
+  std::vector<int64_t> Steps() const;  // Ascending.
+  bool Holds(const std::string& path) const;
+
+  const Options& options_;
+};
+
+}  // namespace lockstep::trainer

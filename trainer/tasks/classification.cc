@@ -1,0 +1,134 @@
+// A class or a score for each sentence or sentence pair. Example::value holds it.
+#include <algorithm>
+
+#include "ops/ops.h"
+#include "trainer/runner.h"
+#include "trainer/tasks/encoder_inputs.h"
+#include "trainer/tasks/labels.h"
+#include "trainer/tasks/tasks.h"
+
+namespace lockstep::trainer {
+namespace {
+
+// Each row's likeliest class, or its score.
+metrics::Values Predictions(const Labels& labels, const TensorMap& outputs) {
+  const std::vector<float> values =
+      outputs.at(labels.are_scores() ? "logits" : "predictions").ToFloats();
+  return {values.begin(), values.end()};
+}
+
+class LabelScorer final : public Scorer {
+ public:
+  LabelScorer(const Labels& labels, const GlueTask* glue) : labels_(labels), glue_(glue) {}
+
+  void Add(const std::vector<Example>& examples, const Batch& /*batch*/,
+           const TensorMap& outputs) override {
+    std::ranges::copy(Predictions(labels_, outputs), std::back_inserter(predicted_));
+    for (const Example& example : examples) gold_.push_back(example.value.at(0));
+  }
+
+  void Finish(Json& metrics) const override { labels_.Score(predicted_, gold_, glue_, metrics); }
+
+ private:
+  const Labels& labels_;
+  const GlueTask* glue_;
+  metrics::Values predicted_;
+  metrics::Values gold_;
+};
+
+class Classification final : public Task {
+ public:
+  Classification(const TaskContext& context, Labels labels)
+      : Task(context), labels_(std::move(labels)) {}
+
+  models::Head head() const override { return models::Head::kClassifier; }
+
+  void Configure(Json& config) const override {
+    Require(options().command == kTrain ||
+                config.String("problem_type", "") != "multi_label_classification",
+            "a multi-label model is not supported");
+    labels_.Configure(config);
+  }
+
+  Json ReadingKey() const override { return labels_.Key(); }
+
+  int64_t Read(const std::string& path, Split split, const ExampleSink& add) const override {
+    int64_t truncated = 0;
+    ReadRows(path, SentenceFormat(options(), split), [&](const Row& row) {
+      std::optional<Example> example = ReadTokenizedRow(context(), row, false);
+      if (example) {
+        truncated += Truncate(context(), *example, false);
+      } else {
+        const std::string& pair = options().text_pair_column;
+        const std::string text = row.Text(options().text_column);
+        example =
+            EncodeText(context(), text, pair.empty() ? std::nullopt : std::optional(row.Text(pair)),
+                       truncated);
+      }
+      if (split != Split::kTest) example->value = {labels_.Read(row, options().label_column)};
+      add(*example);
+    });
+    return truncated;
+  }
+
+  Batch Collate(const std::vector<Example>& examples,
+                std::span<const uint64_t> /*keys*/) const override {
+    Batch batch = CollateEncoderInputs(context(), examples);
+    std::vector<float> values;
+    std::vector<float> counted;
+    for (const Example& example : examples) {
+      values.push_back(example.value.empty() ? 0 : example.value[0]);
+      counted.push_back(example.value.empty() ? 0 : 1);
+      batch.counts["label"] += std::ssize(example.value);
+    }
+    batch.feed.Add("labels", Tensor::FromFloats({std::ssize(values)}, values), {"batch"});
+    batch.feed.Add("counted", Tensor::FromFloats({std::ssize(values)}, counted), {"batch"});
+    return batch;
+  }
+
+  TensorMap Forward(const models::Model& model, const TensorMap& inputs) const override {
+    const Tensor logits = model.Forward(inputs).at("logits");
+    const Tensor& labels = inputs.at("labels");
+    const Tensor losses = labels_.are_scores()
+                              ? SquaredError(Reshape(logits, labels.shape()), labels)
+                              : CrossEntropy(logits, Cast(labels, DType::kI64));
+    TensorMap outputs = {{absl::StrCat(kLossPrefix, "label"), losses * inputs.at("counted")}};
+    if (!model.training()) outputs.insert({{"logits", logits}, {"predictions", ArgMax(logits)}});
+    return outputs;
+  }
+
+  std::unique_ptr<Scorer> MakeScorer(Generator& /*generator*/) const override {
+    return std::make_unique<LabelScorer>(labels_, FindGlueTask(options().task_name));
+  }
+
+  Json::Array Predict(const std::vector<Example>& /*examples*/, const Batch& batch, Runner& forward,
+                      Generator& /*generator*/) const override {
+    const TensorMap outputs = forward.Run(batch.feed);
+    const std::vector<float> logits = outputs.at("logits").ToFloats();
+    const int64_t width = outputs.at("logits").dim(1).value();
+    Json::Array lines;
+    for (const double value : Predictions(labels_, outputs)) {
+      const auto first = logits.begin() + std::ssize(lines) * width;
+      const Json label =
+          labels_.are_scores() ? Json(value) : Json(labels_.names()[static_cast<size_t>(value)]);
+      lines.emplace_back(
+          Json::Object{{"label", label}, {"logits", Json::Array(first, first + width)}});
+    }
+    return lines;
+  }
+
+ private:
+  Labels labels_;
+};
+
+}  // namespace
+
+std::unique_ptr<Task> MakeClassification(const TaskContext& context) {
+  return std::make_unique<Classification>(context, Labels::Classes(context));
+}
+
+std::unique_ptr<Task> MakeRegression(const TaskContext& context) {
+  return std::make_unique<Classification>(context, Labels::Scores());
+}
+
+}  // namespace lockstep::trainer

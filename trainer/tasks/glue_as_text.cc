@@ -1,0 +1,133 @@
+// A GLUE task as text to text, with T5's prompts and label words. Example::value holds the label.
+#include <algorithm>
+#include <cmath>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_format.h"
+#include "data/unicode.h"
+#include "trainer/tasks/labels.h"
+#include "trainer/tasks/seq2seq.h"
+#include "trainer/tasks/tasks.h"
+
+namespace lockstep::trainer {
+namespace {
+
+class GlueAsText final : public Seq2Seq {
+ public:
+  explicit GlueAsText(const TaskContext& context)
+      : Seq2Seq(context),
+        glue_(*FindGlueTask(options().task_name)),
+        labels_(glue_.labels.empty() ? Labels::Scores() : Labels::Classes(context)) {
+    // Enough for each label, and one token more to tell a longer text from it.
+    for (const std::string& word :
+         labels_.are_scores() ? std::vector<std::string>{"-0.00"} : labels_.names()) {
+      longest_ = std::max(longest_, std::ssize(context.RequireTokenizer().Encode(word)) + 2);
+    }
+  }
+
+  Json ReadingKey() const override { return labels_.Key(); }
+
+  int64_t Read(const std::string& path, Split split, const ExampleSink& add) const override {
+    int64_t truncated = 0;
+    ReadRows(path, SentenceFormat(options(), split), [&](const Row& row) {
+      if (split == Split::kTest) return add(Encode(Prompt(row), std::nullopt, truncated));
+      const float value = labels_.Read(row, options().label_column);
+      Example example = Encode(Prompt(row), Word(value), truncated);
+      example.value = {value};
+      add(example);
+    });
+    return truncated;
+  }
+
+  std::unique_ptr<Scorer> MakeScorer(Generator& generator) const override {
+    return std::make_unique<WordScorer>(*this, generator);
+  }
+
+  Json::Array Predict(const std::vector<Example>& examples, const Batch& batch, Runner& forward,
+                      Generator& generator) const override {
+    Json::Array lines = Seq2Seq::Predict(examples, batch, forward, generator);
+    for (Json& line : lines) {
+      const std::optional<double> value = ValueOf(line["text"].AsString());
+      line.Set("label", !value ? Json()
+                               : (labels_.are_scores() ? Json(*value)
+                                                       : Json(Word(static_cast<float>(*value)))));
+    }
+    return lines;
+  }
+
+ private:
+  class WordScorer final : public Scorer {
+   public:
+    WordScorer(const GlueAsText& task, Generator& generator) : task_(task), generator_(generator) {}
+
+    void Add(const std::vector<Example>& examples, const Batch& /*batch*/,
+             const TensorMap& /*outputs*/) override {
+      const std::vector<Ids> generated = task_.Generate(examples, generator_);
+      for (size_t i = 0; i < examples.size(); ++i) {
+        const std::optional<double> value =
+            task_.ValueOf(task_.context().RequireTokenizer().Decode(generated[i]));
+        gold_.push_back(examples[i].value.at(0));
+        // Text that is no label counts as a wrong class, or as a score of zero.
+        predicted_.push_back(
+            value.value_or(task_.labels_.are_scores() || gold_.back() != 0 ? 0 : 1));
+        invalid_ += !value;
+      }
+    }
+
+    void Finish(Json& metrics) const override {
+      task_.labels_.Score(predicted_, gold_, &task_.glue_, metrics);
+      metrics.Set("eval_invalid", invalid_);
+    }
+
+   private:
+    const GlueAsText& task_;
+    Generator& generator_;
+    metrics::Values predicted_;
+    metrics::Values gold_;
+    int64_t invalid_ = 0;
+  };
+
+  int64_t TargetLength() const override {
+    return options().max_target_length > 0 ? options().max_target_length : longest_;
+  }
+
+  // As in "rte sentence1: ... sentence2: ...".
+  std::string Prompt(const Row& row) const {
+    std::vector<std::string> parts;
+    for (const GlueTask::Field& field : glue_.fields) {
+      parts.push_back(absl::StrCat(
+          " ", field.t5_name, ": ",
+          row.Text(parts.empty() ? options().text_column : options().text_pair_column)));
+    }
+    if (glue_.t5_reverses) std::ranges::reverse(parts);
+    return absl::StrCat(glue_.name, parts[0], parts.size() > 1 ? parts[1] : "");
+  }
+
+  // A score is rounded to a multiple of 0.2.
+  std::string Word(float value) const {
+    return labels_.are_scores() ? absl::StrFormat("%.1f", std::nearbyint(value * 5) / 5)
+                                : labels_.names()[static_cast<size_t>(value)];
+  }
+
+  std::optional<double> ValueOf(std::string_view text) const {
+    if (double score = 0; labels_.are_scores()) {
+      return absl::SimpleAtod(text, &score) && std::isfinite(score) ? std::optional(score)
+                                                                    : std::nullopt;
+    }
+    const auto found = std::ranges::find(labels_.names(), StripWhitespace(text));
+    if (found == labels_.names().end()) return std::nullopt;
+    return found - labels_.names().begin();
+  }
+
+  const GlueTask& glue_;
+  Labels labels_;
+  int64_t longest_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Task> MakeGlueAsText(const TaskContext& context) {
+  return std::make_unique<GlueAsText>(context);
+}
+
+}  // namespace lockstep::trainer

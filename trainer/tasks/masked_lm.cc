@@ -1,0 +1,102 @@
+// Predicting hidden tokens. Text is cut into blocks, as for a causal model, and each is masked anew
+// every epoch. A tokenized row with labels is taken as already masked.
+#include <algorithm>
+
+#include "ops/ops.h"
+#include "trainer/runner.h"
+#include "trainer/tasks/masking.h"
+#include "trainer/tasks/tasks.h"
+
+namespace lockstep::trainer {
+namespace {
+
+class MaskedLm final : public Task {
+ public:
+  using Task::Task;
+
+  models::Head head() const override { return models::Head::kMaskedLm; }
+
+  int64_t Read(const std::string& path, Split split, const ExampleSink& add) const override {
+    if (split == Split::kTest) return ReadCloze(path, add);
+    const int64_t markers =
+        context().tokenizer
+            ? std::ssize(context().tokenizer->Assemble({}, {}, context().max_length).ids)
+            : 0;
+    BlockCutter blocks(context().max_length - markers, [&](Ids ids) {
+      MaskToken(context());
+      ids = context().RequireTokenizer().Assemble(std::move(ids), {}).ids;
+      context().CheckIds(ids);
+      add({.ids = std::move(ids)});
+    });
+    if (IsTextFile(path)) {
+      TokenizeFile(context(), path, std::bind_front(&BlockCutter::Add, &blocks));
+      blocks.Finish();
+      return 0;
+    }
+    ReadRows(path, {{options().text_column}}, [&](const Row& row) {
+      if (const auto example = ReadTokenizedRow(context(), row, true)) {
+        if (example->labels.empty()) MaskToken(context());
+        return AddInBlocks(*example, context().max_length, add);
+      }
+      blocks.Add(context().RequireTokenizer().Encode(row.Text(options().text_column)));
+      blocks.Finish();
+    });
+    return 0;
+  }
+
+  Batch Collate(const std::vector<Example>& examples,
+                std::span<const uint64_t> keys) const override {
+    std::vector<Example> masked;
+    for (const Example& example : examples)
+      masked.push_back(MaskedTokens(context(), example, 1, keys[masked.size()]));
+    return CollateMasked(context(), masked);
+  }
+
+  TensorMap Forward(const models::Model& model, const TensorMap& inputs) const override {
+    return TokenOutputs(model, "tokens", model.Forward(inputs).at("logits"), inputs.at("labels"));
+  }
+
+  std::unique_ptr<Scorer> MakeScorer(Generator& /*generator*/) const override {
+    return MakeLanguageModelScorer();
+  }
+
+  Json::Array Predict(const std::vector<Example>& examples, const Batch& batch, Runner& forward,
+                      Generator& /*generator*/) const override {
+    const std::vector<int64_t> predictions = forward.Run(batch.feed).at("predictions").ToInts();
+    auto next = predictions.begin();
+    Json::Array lines;
+    for (Example example : examples) {
+      for (size_t at = 0; at < example.ids.size(); ++at) {
+        if (example.labels[at] != kIgnoreLabel) example.ids[at] = static_cast<int32_t>(*next++);
+      }
+      lines.push_back(TextLine(context(), example.ids));
+    }
+    return lines;
+  }
+
+ private:
+  // Rows whose mask tokens are to be filled in. Those positions get a label.
+  int64_t ReadCloze(const std::string& path, const ExampleSink& add) const {
+    const int32_t mask = MaskToken(context());
+    int64_t truncated = 0;
+    ReadRows(path, {{options().text_column}}, [&](const Row& row) {
+      std::optional<Example> example = ReadTokenizedRow(context(), row, true);
+      if (!example)
+        example = EncodeText(context(), row.Text(options().text_column), std::nullopt, truncated);
+      truncated += Truncate(context(), *example, true);
+      example->labels = example->ids;
+      std::ranges::replace_if(
+          example->labels, [&](int32_t id) { return id != mask; }, kIgnoreLabel);
+      add(*example);
+    });
+    return truncated;
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Task> MakeMaskedLm(const TaskContext& context) {
+  return std::make_unique<MaskedLm>(context);
+}
+
+}  // namespace lockstep::trainer

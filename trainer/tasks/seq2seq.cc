@@ -1,0 +1,141 @@
+#include "trainer/tasks/seq2seq.h"
+
+#include <algorithm>
+
+#include "ops/ops.h"
+#include "trainer/generator.h"
+#include "trainer/tasks/tasks.h"
+
+namespace lockstep::trainer {
+namespace {
+
+constexpr int64_t kDefaultTargetLength = 128;
+
+// The share of targets that generation gets exactly right, beside the share of their tokens that
+// the model predicts from the right tokens before.
+class ExactMatchScorer final : public AccuracyScorer {
+ public:
+  ExactMatchScorer(const Seq2Seq& task, Generator& generator)
+      : AccuracyScorer("eval_token_accuracy"), task_(task), generator_(generator) {}
+
+  void Add(const std::vector<Example>& examples, const Batch& batch,
+           const TensorMap& outputs) override {
+    AccuracyScorer::Add(examples, batch, outputs);
+    const std::vector<Ids> generated = task_.Generate(examples, generator_);
+    for (size_t i = 0; i < examples.size(); ++i) {
+      Ids target = examples[i].labels;
+      std::erase_if(target, [&](int32_t id) { return id == kIgnoreLabel || generator_.Ends(id); });
+      right_ += generated[i] == target;
+    }
+  }
+
+  void Finish(Json& metrics) const override {
+    AccuracyScorer::Finish(metrics);
+    metrics.Set("eval_exact_match",
+                static_cast<double>(right_) / metrics["eval_samples"].AsDouble());
+  }
+
+ private:
+  const Seq2Seq& task_;
+  Generator& generator_;
+  int64_t right_ = 0;
+};
+
+}  // namespace
+
+int64_t Seq2Seq::TargetLength() const {
+  return options().max_target_length > 0 ? options().max_target_length : kDefaultTargetLength;
+}
+
+Example Seq2Seq::Encode(const std::string& source, const std::optional<std::string>& target,
+                        int64_t& truncated) const {
+  int64_t cuts = 0;
+  Example example = EncodeText(context(), options().source_prefix + source, std::nullopt, cuts);
+  if (target) {
+    const Tokenizer& tokenizer = context().RequireTokenizer();
+    // Without an end token in its targets, a model never learns to stop.
+    const int64_t end = context().config["eos_token_id"].is_number()
+                            ? context().config["eos_token_id"].AsInt()
+                            : -1;
+    const bool lacks_end = end >= 0 && tokenizer.Assemble({}, {}).ids.empty();
+    Encoding encoding =
+        tokenizer.Assemble(tokenizer.Encode(*target), {}, TargetLength() - lacks_end);
+    if (lacks_end) encoding.ids.push_back(static_cast<int32_t>(end));
+    context().CheckIds(encoding.ids);
+    example.labels = std::move(encoding.ids);
+    cuts += encoding.truncated;
+  }
+  truncated += cuts > 0;
+  return example;
+}
+
+int64_t Seq2Seq::Read(const std::string& path, Split split, const ExampleSink& add) const {
+  const bool labelled = split != Split::kTest;
+  RowFormat format{{options().text_column}};
+  if (labelled) format.columns.push_back(options().target_column);
+  int64_t truncated = 0;
+  ReadRows(path, format, [&](const Row& row) {
+    std::optional<Example> example = ReadTokenizedRow(context(), row, false);
+    if (!example) {
+      const std::string source = row.Text(options().text_column);
+      return add(Encode(source,
+                        labelled ? std::optional(row.Text(options().target_column)) : std::nullopt,
+                        truncated));
+    }
+    Require(options().source_prefix.empty(),
+            "--source_prefix has no effect on a row that is already tokenized");
+    if (example->labels.empty() && labelled) example->labels = example->ids;
+    const bool long_target = std::ssize(example->labels) > TargetLength();
+    if (long_target) example->labels.resize(TargetLength());
+    truncated += Truncate(context(), *example, false) || long_target;
+    add(*example);
+  });
+  return truncated;
+}
+
+Batch Seq2Seq::Collate(const std::vector<Example>& examples,
+                       std::span<const uint64_t> /*keys*/) const {
+  Batch batch = CollateEncoderInputs(context(), examples);
+  const auto start = static_cast<int32_t>(context().config.Int("decoder_start_token_id", 0));
+  const auto padding = static_cast<int32_t>(context().config.Int("pad_token_id", 0));
+  std::vector<Ids> labels;
+  std::vector<Ids> before;  // The token before each label.
+  for (const Example& example : examples) {
+    labels.push_back(example.labels);
+    Ids& shifted = before.emplace_back(Ids{start});
+    std::ranges::replace_copy(example.labels, std::back_inserter(shifted), kIgnoreLabel, padding);
+    shifted.pop_back();
+    batch.tokens += std::ssize(example.labels);
+  }
+  batch.feed.AddPadded("decoder_input_ids", before, WidthOf(labels), 0, "target");
+  batch.feed.AddPadded("labels", labels, WidthOf(labels), kIgnoreLabel, "target");
+  batch.counts["tokens"] = CountLabels(labels);
+  return batch;
+}
+
+TensorMap Seq2Seq::Forward(const models::Model& model, const TensorMap& inputs) const {
+  return TokenOutputs(model, "tokens", model.Forward(inputs).at("logits"), inputs.at("labels"));
+}
+
+std::vector<Ids> Seq2Seq::Generate(const std::vector<Example>& examples,
+                                   Generator& generator) const {
+  return generator.Translate(CollateEncoderInputs(context(), examples).feed, {TargetLength()});
+}
+
+std::unique_ptr<Scorer> Seq2Seq::MakeScorer(Generator& generator) const {
+  if (options().predict_with_generate) return std::make_unique<ExactMatchScorer>(*this, generator);
+  return std::make_unique<AccuracyScorer>("eval_token_accuracy");
+}
+
+Json::Array Seq2Seq::Predict(const std::vector<Example>& examples, const Batch& /*batch*/,
+                             Runner& /*forward*/, Generator& generator) const {
+  Json::Array lines;
+  for (const Ids& ids : Generate(examples, generator)) lines.push_back(TextLine(context(), ids));
+  return lines;
+}
+
+std::unique_ptr<Task> MakeSeq2Seq(const TaskContext& context) {
+  return std::make_unique<Seq2Seq>(context);
+}
+
+}  // namespace lockstep::trainer

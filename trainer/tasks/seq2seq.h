@@ -1,0 +1,32 @@
+// Text to text. Example::labels holds the target.
+#pragma once
+
+#include "trainer/tasks/encoder_inputs.h"
+
+namespace lockstep::trainer {
+
+class Seq2Seq : public Task {
+ public:
+  using Task::Task;
+
+  models::Head head() const final { return models::Head::kSeq2Seq; }
+  int64_t Read(const std::string& path, Split split, const ExampleSink& add) const override;
+  Batch Collate(const std::vector<Example>& examples, std::span<const uint64_t> keys) const final;
+  TensorMap Forward(const models::Model& model, const TensorMap& inputs) const final;
+  std::unique_ptr<Scorer> MakeScorer(Generator& generator) const override;
+  Json::Array Predict(const std::vector<Example>& examples, const Batch& batch, Runner& forward,
+                      Generator& generator) const override;
+
+  // The greedy output for each example.
+  std::vector<Ids> Generate(const std::vector<Example>& examples, Generator& generator) const;
+
+ protected:
+  // The most tokens of a target, with its end token.
+  virtual int64_t TargetLength() const;
+
+  // Counts a row once, whether its source or its target is cut.
+  Example Encode(const std::string& source, const std::optional<std::string>& target,
+                 int64_t& truncated) const;
+};
+
+}  // namespace lockstep::trainer
