@@ -88,7 +88,7 @@ TEST(ExactSum, LosesNothingInAnyOrder) {
   EXPECT_EQ(sum.Value(), 1.7e308);
   sum.Add(INFINITY);
   EXPECT_EQ(sum.Value(), INFINITY);
-  sum.Add(-INFINITY);
+  sum.Add(-HUGE_VAL);
   EXPECT_TRUE(std::isnan(sum.Value()));
 }
 

@@ -20,7 +20,7 @@ double NormalAt(uint64_t key, uint64_t index) {
 
 // A Feistel network permutes the next power of four; a result past the end goes through it again.
 int64_t PermuteIndex(uint64_t key, int64_t index, int64_t count) {
-  const int half = std::max(2, static_cast<int>(std::bit_width<uint64_t>(count - 1) + 1) / 2);
+  const int half = std::max(2, (std::bit_width<uint64_t>(count - 1) + 1) / 2);
   const uint64_t mask = (uint64_t{1} << half) - 1;
   uint64_t value = index;
   do {

@@ -23,28 +23,25 @@ int AvailableCores() {
 }
 
 // Kernels follow each other within microseconds, so a waiting thread spins before it sleeps. It
-// yields while spinning, in case the thread that it waits for needs its core.
+// does not yield meanwhile: on a busy machine, each yield would cost a whole time slice.
 void AwaitChange(const std::atomic<int>& value, int old) {
-  for (int round = 0; round < 2000; ++round) {
-    for (int spin = 0; spin < 16; ++spin) {
-      if (value.load(std::memory_order_acquire) != old) return;
+  for (int spin = 0; spin < 4000; ++spin) {
+    if (value.load(std::memory_order_acquire) != old) return;
 #ifdef __x86_64__
-      __builtin_ia32_pause();
+    __builtin_ia32_pause();
 #endif
-    }
-    std::this_thread::yield();
   }
   value.wait(old, std::memory_order_acquire);
 }
 
 class Pool {
  public:
-  explicit Pool(int threads) : threads_(threads) {
+  explicit Pool(int threads) : threads_(threads), unclaimed_(threads) {
     for (int i = 1; i < threads; ++i) workers_.emplace_back([this, i] { Work(i); });
   }
 
   ~Pool() {
-    task_ = nullptr;
+    stopping_ = true;
     Start();
   }
 
@@ -52,9 +49,11 @@ class Pool {
     task_ = &task;
     tasks_ = tasks;
     next_.store(threads_, std::memory_order_relaxed);
-    working_.store(threads_ - 1, std::memory_order_relaxed);
+    working_.store(threads_, std::memory_order_relaxed);
+    for (std::atomic<bool>& share : unclaimed_) share.store(true, std::memory_order_release);
     Start();
-    TakeTasks(0);
+    // The caller goes on to the share of any worker that has not woken, and so never waits for one.
+    for (int thread = 0; thread < threads_; ++thread) Claim(thread);
     while (const int working = working_.load(std::memory_order_acquire)) {
       AwaitChange(working_, working);
     }
@@ -71,10 +70,15 @@ class Pool {
     for (int seen = 0;;) {
       AwaitChange(generation_, seen);
       seen = generation_.load(std::memory_order_acquire);
-      if (task_ == nullptr) return;
-      TakeTasks(thread);
-      if (working_.fetch_sub(1, std::memory_order_acq_rel) == 1) working_.notify_one();
+      if (stopping_) return;
+      Claim(thread);
     }
+  }
+
+  void Claim(int thread) {
+    if (!unclaimed_[thread].exchange(false, std::memory_order_acquire)) return;
+    TakeTasks(thread);
+    if (working_.fetch_sub(1, std::memory_order_acq_rel) == 1) working_.notify_one();
   }
 
   // Thread i starts with task i, so consecutive kernels find their rows in the same core's cache.
@@ -90,7 +94,9 @@ class Pool {
   }
 
   const int threads_;
-  const absl::FunctionRef<void(int64_t)>* task_ = nullptr;  // Null tells the workers to end.
+  std::vector<std::atomic<bool>> unclaimed_;  // For each thread's share.
+  std::atomic<bool> stopping_ = false;
+  const absl::FunctionRef<void(int64_t)>* task_ = nullptr;
   int64_t tasks_ = 0;
   std::mutex failure_mutex_;
   std::exception_ptr failure_;

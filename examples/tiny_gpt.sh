@@ -8,7 +8,7 @@ out=${TEST_TMPDIR:-${BUILD_WORKING_DIRECTORY:-$PWD}}/out/tiny_gpt
 trainer/lockstep train \
   --config_name="$PWD/examples/tiny_gpt_config.json" --tokenizer_name=bytes \
   --task=causal_lm --train_file="$PWD/docs/*.md" \
-  --per_device_train_batch_size=16 --max_steps=700 --learning_rate=4e-3 --warmup_steps=30 \
+  --per_device_train_batch_size=16 --max_steps=500 --learning_rate=4e-3 --warmup_steps=30 \
   --logging_steps=100 --output_dir="$out" --overwrite_output_dir "$@"
 
 trainer/lockstep generate --model_name_or_path="$out" \

@@ -78,6 +78,9 @@ TEST(Classification, LabelsFollowTheModelOrTheirOrder) {
   EXPECT_EQ(labels(R"(, "label2id": {"x": 0, "y": 1})", "a,yes\nb,no"), R"({"no": 0, "yes": 1})");
   EXPECT_EQ(labels("", "a,10\nb,9.0\nc,-1\nd, 9"), R"({"-1": 0, "9": 1, "10": 2})");
   EXPECT_FAILS(labels("", "a,yes\nb,Yes"), "a.csv:3: the label 'Yes' differs");
+  EXPECT_EQ(labels("", "a,caf\u00e9\nb,cafe\u0301\nc,\uff11"), "{\"1\": 0, \"caf\u00e9\": 1}");
+  EXPECT_FAILS(labels("", "a,yes\nb,yes."), "a.csv:3: the label 'yes.' differs");
+  EXPECT_FAILS(labels("", "a,1\nb,#DIV/0!"), "a.csv:3: the label '#DIV/0!' marks a missing value");
   EXPECT_FAILS(labels("", "a,yes\nb,"), "a.csv:3: the label is empty");
   EXPECT_FAILS(labels("", "a,0.5\nb,1"), "use --task=regression");
   EXPECT_FAILS(labels("", "a,x\nb,y", "--validation_file=" + Scratch("v.csv", "text,label\nc,z")),

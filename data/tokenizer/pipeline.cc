@@ -1,6 +1,7 @@
 // Builds a Pipeline from a model's tokenizer files.
 #include "data/tokenizer/pipeline.h"
 
+#include "data/tokenizer/overrides.h"
 #include "data/tokenizer/plain_files.h"
 #include "data/tokenizer/sentencepiece.h"
 
@@ -57,26 +58,6 @@ void ReadPostProcessor(const Json& json, Pipeline& pipeline) {
   }
 }
 
-// As in Transformers, tokenizer_config.json overrides these settings of a stage.
-Json Overridden(Json stage, const Json& config) {
-  const auto take = [&](const char* type, const char* from, const char* to) {
-    if (stage.String("type", "") == type && !config[from].is_null()) stage.Set(to, config[from]);
-  };
-  take("BertNormalizer", "do_lower_case", "lowercase");
-  take("BertNormalizer", "strip_accents", "strip_accents");
-  take("BertNormalizer", "tokenize_chinese_chars", "handle_chinese_chars");
-  take("ByteLevel", "add_prefix_space", "add_prefix_space");
-  return stage;
-}
-
-// Transformers splits T5's text this way, whatever the file says.
-Json PreTokenizerOf(const Json& stage, const Json& config) {
-  if (!config.String("tokenizer_class", "").starts_with("T5Tokenizer"))
-    return Overridden(stage, config);
-  return Json::Parse(
-      R"({"type": "Sequence", "pretokenizers": [{"type": "WhitespaceSplit"}, {"type": "Metaspace", "replacement": "▁"}]})");
-}
-
 tokenizer::WordEncoder ReadModel(const Json& model, Pipeline& pipeline) {
   tokenizer::Vocabulary& vocabulary = pipeline.vocabulary;
   // Older files leave the type out.
@@ -103,17 +84,13 @@ void AddToken(const Json& json, int32_t id, bool special, Pipeline& pipeline) {
   pipeline.normalized_tokens.Add(token);
 }
 
-void ReadTokenizerJson(const Json& json, Pipeline& pipeline) {
+void ReadTokenizerJson(Json json, Pipeline& pipeline) {
+  tokenizer::ApplyOverrides(pipeline.config, json);
   const auto read = [&](const char* key, const auto& make) {
     return WithContext(absl::StrCat("\"", key, "\""), [&] { return make(json[key]); });
   };
-  const Json& config = pipeline.config;
-  pipeline.normalize = read("normalizer", [&](const Json& part) {
-    return tokenizer::MakeNormalizer(Overridden(part, config));
-  });
-  const tokenizer::PreTokenizer split = read("pre_tokenizer", [&](const Json& part) {
-    return tokenizer::MakePreTokenizer(PreTokenizerOf(part, config));
-  });
+  pipeline.normalize = read("normalizer", tokenizer::MakeNormalizer);
+  const tokenizer::PreTokenizer split = read("pre_tokenizer", tokenizer::MakePreTokenizer);
   const tokenizer::WordEncoder encode =
       read("model", [&](const Json& part) { return ReadModel(part, pipeline); });
   pipeline.encode = [split, encode](std::string_view text, tokenizer::After after,
@@ -162,8 +139,8 @@ Pipeline::Pipeline(Files from)
     if (config[key].is_null()) config.Set(key, value);
   }
   if (files.contains("tokenizer.json")) {
-    const Json json = ParseNamed(files, "tokenizer.json");
-    WithContext("tokenizer.json", [&] { ReadTokenizerJson(json, *this); });
+    Json json = ParseNamed(files, "tokenizer.json");
+    WithContext("tokenizer.json", [&] { ReadTokenizerJson(std::move(json), *this); });
   } else if (const char* name = files.contains("spiece.model") ? "spiece.model" : "tokenizer.model";
              files.contains(name)) {
     WithContext(name, [&] { tokenizer::ReadSentencePiece(name, *this); });

@@ -107,8 +107,15 @@ PreTokenizer MakePreTokenizer(const Json& json) {
   const std::string type = json.String("type", "");
   if (type == "Sequence") {
     std::vector<PreTokenizer> stages;
-    for (const Json& part : json["pretokenizers"].AsArray())
-      stages.push_back(MakePreTokenizer(part));
+    bool cut = false;
+    for (const Json& part : json["pretokenizers"].AsArray()) {
+      const PreTokenizer stage = MakePreTokenizer(part);
+      // Once white space has cut it, a later part of a text starts with a word like any other.
+      stages.push_back(!cut ? stage : [stage](const Words& words, After after) {
+        return stage(words, std::min(after, After::kAddedToken));
+      });
+      cut |= part.String("type", "").starts_with("Whitespace");
+    }
     return Sequence(stages);
   }
   if (type == "ByteLevel") return ByteLevel(json);

@@ -67,13 +67,25 @@ TEST(PlainFiles, GiveWhatTokenizerJsonGives) {
 
 TEST(Tokenizer, PartsOfATextGiveTheIdsOfTheWhole) {
   for (const char* name :
-       {"gpt2", "llama2", "llama2_legacy", "llama3", "spiece_llama", "wordpiece"}) {
+       {"gpt2", "llama2", "llama2_legacy", "llama3", "spiece_llama", "unigram", "wordpiece"}) {
     const Tokenizer tokenizer = Named(name);
     Ids parts = tokenizer.Encode("the model\n");
     for (const char* part : {"trains in", " lockstep"})
       std::ranges::copy(tokenizer.Encode(part, true), std::back_inserter(parts));
     EXPECT_EQ(parts, tokenizer.Encode("the model\ntrains in lockstep")) << name;
   }
+}
+
+TEST(Tokenizer, ItsClassRebuildsStagesAsInTransformers) {
+  const auto with_class = [](const std::string& name, const std::string& type) {
+    Tokenizer::Files files = Named(name).files();
+    files["tokenizer_config.json"] = Json(Json::Object{{"tokenizer_class", type}}).ToString();
+    return Tokenizer::FromFiles(files);
+  };
+  ExpectCases(with_class("llama2_legacy", "LlamaTokenizer"), "llama2");
+  const Tokenizer plain = with_class("digits", "GPT2Tokenizer");
+  EXPECT_EQ(plain.Decode(plain.Encode("a1")), "a1");
+  EXPECT_EQ(Named("digits").Decode(Named("digits").Encode("a1")), " a 1");
 }
 
 TEST(Bytes, IdsAreTheUtf8) {

@@ -119,7 +119,7 @@ TEST_P(Elementwise, ReducesEverySetOfAxes) {
       for (int axis = 0; axis < 5; ++axis) kept[axis] = (axes >> axis & 1) != 0 ? 1 : shape[axis];
       const Layout layout = BroadcastLayout(kept, shape);
       Doubles sums(NumElements(kept));
-      Doubles tops(sums.size(), -INFINITY);
+      Doubles tops(sums.size(), -HUGE_VAL);
       for (int64_t i = 0; i < values.size(); ++i) {
         int64_t at = 0;
         for (int64_t axis = 4, rest = i; axis >= 0; rest /= shape[axis--]) {

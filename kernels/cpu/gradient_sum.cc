@@ -57,13 +57,13 @@ void AccumulateGradient(const Array& gradient, float limit, bool exact, const Gr
   ParallelRuns(gradient.size(), [&](int64_t offset, int64_t n) HWY_ATTR {
     float scratch[kRun];
     const float* in = Read(gradient, offset, n, scratch);
-    if (!AllBelow(in, n, limit)) {
-      fault = true;
-    } else if (into.sum.dtype == DType::kF32) {
+    bool ok = AllBelow(in, n, limit);
+    if (ok && into.sum.dtype == DType::kF32) {
       AddFloats(in, n, exact, first, into.sum.as<float>() + offset);
-    } else if (!AddUnits(in, n, first, into.sum.as<int64_t>() + offset)) {
-      fault = true;
+    } else if (ok) {
+      ok = AddUnits(in, n, first, into.sum.as<int64_t>() + offset);
     }
+    if (!ok) fault = true;
   });
   if (fault) status[GradientSum::kFault] = 1;
 }

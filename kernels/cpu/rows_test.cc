@@ -109,7 +109,7 @@ TEST_P(Rows, SoftmaxAndCrossEntropy) {
 
 TEST_P(Rows, SoftmaxOfMaskedEntriesIsZero) {
   const Owned y({2, 2});
-  cpu().softmax(Of({2, 2}, {-INFINITY, -INFINITY, -INFINITY, 3}), false, y);
+  cpu().softmax(Of({2, 2}, {-HUGE_VAL, -HUGE_VAL, -HUGE_VAL, 3}), false, y);
   ExpectNear(y, {0, 0, 0, 1}, 0);
 }
 

@@ -57,7 +57,7 @@ TEST_P(Update, FloatSumsOfOneOrTwoTermsHaveTheIntegersBits) {
 
 TEST_P(Update, ATermOutOfRangeIsAFault) {
   for (const DType dtype : {DType::kF32, DType::kI64}) {
-    for (const double bad : Doubles{0x1p20, -INFINITY, NAN}) {
+    for (const double bad : Doubles{0x1p20, -HUGE_VAL, NAN}) {
       EXPECT_FAILS(Sum(dtype, {Of({3}, {0, 0, bad}), Of({3}, {1, 1, 1})}).Read(), "not finite");
     }
   }

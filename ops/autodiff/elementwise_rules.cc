@@ -41,7 +41,7 @@ Tensors PowerGradients(const Backprop& b) {
 }
 
 Tensors DivideGradients(const Backprop& b) {
-  const Tensor scaled = b.dy() / b.input(1);
+  Tensor scaled = b.dy() / b.input(1);
   return {For(b, 0, [&] { return scaled; }), For(b, 1, [&] { return -scaled * b.output(); })};
 }
 

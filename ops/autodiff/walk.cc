@@ -71,7 +71,7 @@ class Walk {
 
  private:
   // Where a gradient for `edge` really goes.
-  const Edge& Destination(const Edge& edge) const {
+  Edge Destination(const Edge& edge) const {
     const Node& node = *edge.node;
     const bool skips = node.forwards_to_leaf && node.hooks.empty() && !wanted_.contains(edge.node);
     return skips ? Destination(node.inputs[0]) : edge;
@@ -82,7 +82,7 @@ class Walk {
     std::vector<const Edge*> edges = {&root};
     std::set<const Node*> seen;
     while (!edges.empty()) {
-      const std::shared_ptr<Node>& node = Destination(*edges.back()).node;
+      const std::shared_ptr<Node> node = Destination(*edges.back()).node;
       edges.pop_back();
       if (node->is_leaf()) {
         ++uses_[node];
@@ -99,7 +99,7 @@ class Walk {
   }
 
   void Send(const Edge& edge, Tensor gradient) {
-    const auto& [node, output] = Destination(edge);
+    const auto [node, output] = Destination(edge);
     if (node->is_leaf()) {
       gradient = RunHooks(*node, 0, gradient);
       if (sum_) Accumulate(node, gradient, uses_[node], *sum_);

@@ -6,8 +6,10 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/strip.h"
 #include "core/text.h"
 #include "data/unicode.h"
+#include "io/progress.h"
 
 namespace lockstep::trainer {
 namespace {
@@ -22,6 +24,13 @@ std::optional<double> NumberIn(std::string_view text) {
                                                                 : std::nullopt;
 }
 
+// What spreadsheets and data frames write where a value is missing.
+bool IsMissingValue(const std::string& label) {
+  const std::string lower = Lowercase(label);
+  return lower == "nan" || lower == "n/a" || lower == "#n/a" || lower == "inf" ||
+         (lower.starts_with('#') && (lower.ends_with('!') || lower.ends_with('?')));
+}
+
 // One spelling for each label: 1, "1", " 1" and "1.0" are the same class.
 std::string LabelText(const Row& row, const std::string& column) {
   // A tokenized row may have Transformers' plural.
@@ -30,7 +39,8 @@ std::string LabelText(const Row& row, const std::string& column) {
                           : row.Get(column);
   Require(!label.Is<Json::Array>() && !label.Is<Json::Object>(), "'", column,
           "' must be one class or score");
-  std::string text(StripWhitespace(label.Is<std::string>() ? label.AsString() : label.ToString()));
+  const std::string written = label.Is<std::string>() ? label.AsString() : label.ToString();
+  std::string text = NormalizeUnicode(StripWhitespace(written), "NFKC");
   Require(!text.empty(), "the label is empty");
   if (text.ends_with(".0") && NumberIn(text)) text.resize(text.size() - 2);
   return text;
@@ -89,9 +99,12 @@ Found FindLabels(const Options& options) {
   for (const std::string& path : MatchFiles(options.train_file)) {
     ReadRows(path, SentenceFormat(options, Split::kTraining), [&](const Row& row) {
       const std::string label = LabelText(row, options.label_column);
-      const std::string& first = spellings.emplace(Lowercase(label), label).first->second;
+      const std::string& first =
+          spellings.emplace(Lowercase(absl::StripSuffix(label, ".")), label).first->second;
       Require(first == label, "the label '", label, "' differs from the earlier '", first,
-              "' only in case; use one spelling");
+              "' only in case or a full stop; use one spelling");
+      Require(!IsMissingValue(label), "the label '", label,
+              "' marks a missing value; remove the row, or rename the class");
       Require(spellings.size() <= kMaxClasses, "there are more than ", kMaxClasses,
               " different labels; check --label_column");
       const std::optional<double> number = NumberIn(label);
@@ -149,6 +162,7 @@ void Labels::Survey(const TaskContext& context, const Names& model_names) {
             "'; classification needs two or more");
     Name(found.labels);
   }
+  Note(absl::StrCat(names_.size(), " classes: ", Shortened(absl::StrJoin(names_, ", "))));
   std::set<int> seen;
   for (const std::string& label : found.labels) seen.insert(ids_.at(Lowercase(label)));
   std::erase_if(ids_, [&](const auto& entry) { return !seen.contains(entry.second); });
