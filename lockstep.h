@@ -3,6 +3,8 @@
 #pragma once
 
 // IWYU pragma: begin_exports
+#include "amp/autocast.h"
+#include "amp/loss_scaler.h"
 #include "core/error.h"
 #include "core/status.h"
 #include "core/threads.h"
@@ -14,6 +16,7 @@
 #include "ops/autodiff/autodiff.h"
 #include "ops/autodiff/function.h"
 #include "ops/ops.h"
+#include "ops/recompute.h"
 #include "ops/scopes.h"
 #include "ops/step.h"
 #include "ops/tensor.h"

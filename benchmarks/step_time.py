@@ -8,16 +8,15 @@ tokens with no padding. Needs `pip install torch transformers` and a built //tra
 import argparse
 import json
 import os
-import random
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
-LOCKSTEP = Path(__file__).parents[1] / "bazel-bin/trainer/lockstep"
+from runs import measure, print_header, print_row, train_command
+
 WARM_UP = 2
 
 
@@ -63,26 +62,10 @@ def torch_steps(workload: Workload, threads: int, metrics: Path) -> None:
 def commands(name: str, threads: int, folder: Path) -> dict[str, list[str]]:
     """Each writes a line for each step to metrics.jsonl in `folder`."""
     workload = WORKLOADS[name]
-    (folder / "model.json").write_text(json.dumps({"model_type": "gpt2", **workload.config}))
-    with (folder / "rows.jsonl").open("w") as rows:
-        for _ in range(workload.batch * (WARM_UP + workload.steps)):
-            ids = random.choices(range(workload.config["vocab_size"]), k=workload.length)
-            print(json.dumps({"input_ids": ids}), file=rows)
-    train = [
-        str(LOCKSTEP),
-        "train",
-        f"--config_name={folder / 'model.json'}",
-        f"--train_file={folder / 'rows.jsonl'}",
-        f"--output_dir={folder}",
-        f"--cache_dir={folder}",
-        f"--per_device_train_batch_size={workload.batch}",
-        f"--threads={threads}",
-        "--num_train_epochs=1",
-        "--learning_rate=1e-4",
-        "--weight_decay=0.01",
-        "--logging_steps=1",
-        "--overwrite_output_dir",
-    ]
+    rows = workload.batch * (WARM_UP + workload.steps)
+    config = {"model_type": "gpt2", **workload.config}
+    train = train_command(folder, config, workload.batch, workload.length, rows)
+    train.append(f"--threads={threads}")
     return {
         "PyTorch eager": [
             sys.executable,
@@ -96,29 +79,20 @@ def commands(name: str, threads: int, folder: Path) -> dict[str, list[str]]:
     }
 
 
-def measure(command: list[str], folder: Path) -> tuple[list[float], int]:
-    """The seconds of each step after the warm-up, and the peak resident MiB."""
-    with (folder / "log").open("w") as log:
-        _, status, usage = os.wait4(subprocess.Popen(command, stderr=log).pid, 0)
-    if status != 0:
-        sys.exit((folder / "log").read_text())
-    lines = (folder / "metrics.jsonl").read_text().splitlines()
-    return [json.loads(line)["step_s"] for line in lines[WARM_UP:]], usage.ru_maxrss // 1024
-
-
 def compare(name: str, threads: int, rounds: int) -> None:
     seconds: dict[str, list[float]] = {}
-    memory: dict[str, int] = {}
+    memory: dict[str, float] = {}
     with tempfile.TemporaryDirectory() as scratch:
         runs = commands(name, threads, Path(scratch))
         for _ in range(rounds):
             for label, command in runs.items():
-                steps, memory[label] = measure(command, Path(scratch))
-                seconds.setdefault(label, []).extend(steps)
+                run = measure(command, Path(scratch), WARM_UP)
+                memory[label] = run.peak_mib
+                seconds.setdefault(label, []).extend(run.steps)
     peer = statistics.median(seconds["PyTorch eager"])
     for label, steps in seconds.items():
         step = statistics.median(steps)
-        print(f"| {name} | {label} | {step:.3f} s | {peer / step:.2f}x | {memory[label]} MiB |")
+        print_row(name, label, f"{step:.3f} s", f"{peer / step:.2f}x", f"{memory[label]:.0f} MiB")
 
 
 def main() -> None:
@@ -131,9 +105,7 @@ def main() -> None:
     if args.peer:
         torch_steps(WORKLOADS[args.workloads[0]], args.threads, args.peer / "metrics.jsonl")
         return
-    print(
-        "| workload | runner | median step | speed | peak memory |\n| --- | --- | --- | --- | --- |"
-    )
+    print_header("workload", "runner", "median step", "speed", "peak memory")
     for name in args.workloads:
         compare(name, args.threads, args.rounds)
 

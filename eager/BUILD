@@ -4,6 +4,8 @@ lockstep_library(
     name = "eager",
     srcs = [
         "hooks.cc",
+        "recompute.cc",
+        "recompute.h",
         "runtime.cc",
     ],
     hdrs = ["hooks.h"],

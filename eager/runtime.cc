@@ -1,11 +1,13 @@
 // The eager runtime: each op runs at once, and leaves a node on the tape.
 #include "ops/runtime.h"
 
+#include "eager/recompute.h"
 #include "ops/autodiff/graph.h"
 #include "ops/step_state.h"
 #include "ops/storage.h"
+#include "ops/weight_copy.h"
 
-namespace lockstep {
+namespace lockstep::eager {
 namespace {
 
 std::vector<kernels::Array> ArraysOf(const Tensors& tensors) {
@@ -29,9 +31,14 @@ class EagerRuntime final : public Runtime {
     Tensors outputs;
     if (op.kernel == nullptr) {
       outputs.push_back(ViewOf(inputs[0], std::move(types[0])));
+      outputs[0].impl().offset += ViewStart(attrs) * SizeOf(inputs[0].dtype());
+    } else if (&op == &CastWeightOp()) {
+      RefreshCopy(inputs[0]);
+      outputs.push_back(StorageOf(inputs[0]).copy.Detach());
     } else {
       for (TensorType& type : types) outputs.push_back(NewTensor(std::move(type)));
       op.kernel({kernels::BackendFor(Device::kCpu), ArraysOf(inputs), ArraysOf(outputs), attrs});
+      RecordRecipe(op, inputs, attrs, outputs);
     }
     RecordOp(op, inputs, attrs, outputs);
     return outputs;
@@ -41,6 +48,12 @@ class EagerRuntime final : public Runtime {
     StepState& step = StepForRandomOp();
     return {step.MicroBatchKey(), step.sites.Next()};
   }
+
+  Tensors Recompute(const BlockFunction& block, const Tensors& inputs) override {
+    return RunRecomputed(block, inputs);
+  }
+
+  std::function<Tensor()> Defer(const Tensor& tensor) override { return RecipeFor(tensor); }
 
   Accumulator& AccumulatorOf(const std::shared_ptr<Node>& leaf) override {
     return leaf->accumulator;
@@ -54,4 +67,4 @@ class EagerRuntime final : public Runtime {
 EagerRuntime runtime;
 
 }  // namespace
-}  // namespace lockstep
+}  // namespace lockstep::eager

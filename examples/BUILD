@@ -1,16 +1,27 @@
 load("//tools:rules.bzl", "lockstep_binary")
 
-lockstep_binary(
-    name = "own_model",
-    srcs = ["own_model.cc"],
-    deps = ["//:lockstep"],
-)
+PROGRAMS = [
+    "little_memory",
+    "own_model",
+]
 
-sh_test(
-    name = "own_model_test",
-    size = "small",
-    srcs = [":own_model"],
-)
+[
+    lockstep_binary(
+        name = name,
+        srcs = [name + ".cc"],
+        deps = ["//:lockstep"],
+    )
+    for name in PROGRAMS
+]
+
+[
+    sh_test(
+        name = name + "_test",
+        size = "small",
+        srcs = [name],
+    )
+    for name in PROGRAMS
+]
 
 TINY_GPT_DATA = [
     "tiny_gpt_config.json",

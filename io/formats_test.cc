@@ -45,8 +45,9 @@ TEST(TensorBoard, WritesChecksummedRecordsAndKeepsEarlierFilesOnAResume) {
 
 TEST(Safetensors, RoundTripsAndRefusesEveryTruncation) {
   const std::string path = ScratchPath("t.safetensors");
-  WriteSafetensors(
-      path, {{"a", {{DType::kBF16, {1, 3}}, "abcdef"}}, {"b", {{DType::kI64, {}}, "12345678"}}});
+  const auto text = [](const char* bytes) { return [=](const ByteSink& sink) { sink(bytes); }; };
+  WriteSafetensors(path, {{"a", {{DType::kBF16, {1, 3}}, text("abcdef")}},
+                          {"b", {{DType::kI64, {}}, text("12345678")}}});
   const SafetensorsReader reader(path);
   const auto& entry = reader.entries().at("a");
   std::string bytes(6, ' ');

@@ -86,7 +86,7 @@ void WriteSafetensors(const std::string& path, const std::map<std::string, Tenso
   for (const auto* entry : order) {
     const auto& [name, tensor] = *entry;
     const Extents extents = Evaluate(tensor.type.shape);
-    const int64_t start = std::exchange(end, end + std::ssize(tensor.bytes));
+    const int64_t start = std::exchange(end, end + tensor.type.bytes());
     members.emplace_back(name,
                          Json::Object{{"dtype", kDTypeNames[static_cast<int>(tensor.type.dtype)]},
                                       {"shape", Json::Array(extents.begin(), extents.end())},
@@ -98,7 +98,10 @@ void WriteSafetensors(const std::string& path, const std::map<std::string, Tenso
   AtomicFile file(path);
   file.Write(BytesOf(std::span(&length, 1)));
   file.Write(header);
-  for (const auto* entry : order) file.Write(entry->second.bytes);
+  for (const auto* entry : order)
+    entry->second.write([&](std::string_view bytes) { file.Write(bytes); });
+  Require(file.size() == kLengthBytes + length + end, path,
+          ": the tensors differ from their types");
   file.Commit();
 }
 

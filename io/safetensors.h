@@ -37,9 +37,12 @@ class SafetensorsReader {
   std::map<std::string, Entry> entries_;
 };
 
+using ByteSink = std::function<void(std::string_view)>;
+
 struct TensorBytes {
   TensorType type;
-  std::string_view bytes;
+  // Gives the bytes to `sink`, in any pieces. So no more than one tensor need be in memory.
+  std::function<void(const ByteSink& sink)> write;
 };
 
 // Equal tensors give an equal file.

@@ -7,6 +7,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string>
 
 #include "core/device.h"
 #include "core/dtype.h"
@@ -135,10 +136,18 @@ inline constexpr int64_t kNormBlock = 1024;
 // One weight's summed gradient. `sum` is i64 in grid units, or f32. It is undefined while the
 // count is zero, which makes clearing it free.
 struct GradientSum {
-  enum StatusField : uint8_t { kCount, kFault, kStatusSize };
+  enum StatusField : uint8_t { kCount, kFault, kOverflow, kStatusSize };
 
   const Array& sum;
   const Array& status;  // i64[kStatusSize]
+};
+
+// How one gradient joins a sum. If it is not below `limit` in size, it sets the sum's fault, or if
+// it is scaled and not finite, the overflow.
+struct Contribution {
+  float limit;
+  bool exact;                         // Rounds it to the grid.
+  const float* loss_scale = nullptr;  // Divides it first.
 };
 
 // What an update reads from the device, so that a step never waits for the host.
@@ -147,6 +156,8 @@ struct UpdateInputs {
   const float* learning_rate;
   const float* gradient_scale;
   double weight_decay;
+  const bool* skip = nullptr;  // If it holds, nothing changes.
+  Array copy;                  // Optional. Takes the new weight, rounded to its dtype.
 };
 
 struct AdamOptions {
@@ -197,18 +208,22 @@ struct Backend {
   void (*attention)(const AttentionInputs& inputs, Out y);
   void (*attention_grad)(const AttentionInputs& inputs, In dy, const AttentionGradients& grads);
 
-  // Adds one contribution, rounded to the grid if `exact`. One that is not finite, or not below
-  // `limit` in size, sets the fault.
-  void (*accumulate_gradient)(In gradient, float limit, bool exact, const GradientSum& into);
+  void (*accumulate_gradient)(In gradient, const Contribution& how, const GradientSum& into);
   void (*read_gradient)(const GradientSum& gradient, Out y);  // f32
 
-  // `total` holds the bins of an ExactSum. Throws if the gradient's fault is set.
-  void (*add_squares)(const GradientSum& gradient, Out total);
+  // `total` holds the bins of an ExactSum. Throws if the gradient is unsound, unless `skip` holds.
+  void (*add_squares)(const GradientSum& gradient, const bool* skip, Out total);
   void (*root_of_sum)(In total, Out root);  // f32
 
   // On f32 weights and moments. `velocity` is absent without momentum.
   void (*adamw)(const UpdateInputs& inputs, const AdamOptions& options, Out weight, Out m, Out v);
   void (*sgd)(const UpdateInputs& inputs, float momentum, Out weight, Out velocity);
+
+  // Moves the piece of an offloaded array that begins at the element `start`.
+  void (*fetch)(In offloaded, int64_t start, Out piece);
+  void (*store)(In piece, int64_t start, Out offloaded);
+
+  void (*check)(In condition, const std::string& message);  // Throws unless it holds.
 };
 
 inline constexpr int64_t kIgnoredLabel = -100;

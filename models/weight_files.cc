@@ -70,12 +70,14 @@ void WeightFiles::Load(const std::string& name, const Tensor& target) const {
   Require(ShapeOf(name) == target.shape(), reader.path(), ": the tensor '", name,
           "' has the shape ", ToString(ShapeOf(name)), ", and the configuration needs ",
           ToString(target.shape()));
-  void* data = StorageOf(target).Overwrite();
-  if (entry.dtype == target.dtype()) return reader.Read(entry, data);
-  const Buffer stored(entry.bytes);
-  reader.Read(entry, stored.data());
-  kernels::BackendFor(target.device())
-      .cast({stored.data(), *entry.dtype, entry.extents}, ArrayOf(target));
+  StorageOf(target).Overwrite(
+      [file = readers_.at(name), &entry, from = *entry.dtype, to = target.dtype()](void* data) {
+        if (from == to) return file->Read(entry, data);
+        const Buffer stored(entry.bytes);
+        file->Read(entry, stored.data());
+        kernels::BackendFor(Device::kCpu)
+            .cast({stored.data(), from, entry.extents}, {data, to, entry.extents});
+      });
 }
 
 bool WeightFiles::SameValues(const std::string& first, const std::string& second) const {
@@ -92,7 +94,8 @@ void SaveTensors(const std::string& path, const Tensors& tensors) {
   std::map<std::string, TensorBytes> named;
   for (const Tensor& tensor : tensors) {
     const bool is_new =
-        named.emplace(tensor.name(), TensorBytes{tensor.type(), BytesOf(tensor.bytes())}).second;
+        named.emplace(tensor.name(), TensorBytes{tensor.type(), std::bind_front(ScanBytes, tensor)})
+            .second;
     Require(is_new && !tensor.name().empty(), "tensors need names of their own to be saved, not '",
             tensor.name(), "'");
   }

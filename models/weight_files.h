@@ -25,7 +25,8 @@ class WeightFiles {
   std::vector<std::string> Names() const;
   Shape ShapeOf(const std::string& name) const { return ToShape(EntryOf(name).extents); }
 
-  // Overwrites `target`, converting between float dtypes. Throws if the shapes differ.
+  // Overwrites `target`, converting between float dtypes. Throws if the shapes differ. A tensor
+  // that has no memory yet is read when it is first used.
   void Load(const std::string& name, const Tensor& target) const;
 
   bool SameValues(const std::string& first, const std::string& second) const;

@@ -9,6 +9,7 @@ lockstep_library(
     hdrs = glob(["*.h"]),
     visibility = ["//tools:above_models"],
     deps = [
+        "//amp",
         "//ops",
         "//ops/autodiff",
     ],

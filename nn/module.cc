@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "core/random.h"
 #include "core/threads.h"
+#include "ops/recompute.h"
 #include "ops/storage.h"
 
 namespace lockstep::nn {
@@ -35,6 +36,7 @@ struct ModuleNode {
   std::shared_ptr<std::set<std::string>> names;
   std::string path;
   bool training = true;
+  bool recompute = false;
   std::vector<std::variant<Tensor, std::shared_ptr<ModuleNode>>> members;
 };
 
@@ -80,10 +82,19 @@ void Module::SetFrozen(bool frozen) const {
   for (const Tensor& parameter : Parameters()) parameter.set_requires_grad(!frozen);
 }
 
+void Module::SetRecompute(bool recompute) const {
+  node_->Visit([&](ModuleNode& node) { node.recompute = recompute; }, [](const Tensor&) {});
+}
+
+Tensor Module::AsBlock(const std::function<Tensor()>& compute) const {
+  if (!node_->recompute) return compute();
+  return Recompute([&](const Tensors&) { return Tensors{compute()}; }, {})[0];
+}
+
 Place Module::Child(std::string_view name) const {
   Place place;
-  place.node_ = std::make_shared<ModuleNode>(
-      ModuleNode{node_->seed, node_->names, node_->PathOf(name), node_->training});
+  place.node_ = std::make_shared<ModuleNode>(ModuleNode{
+      node_->seed, node_->names, node_->PathOf(name), node_->training, node_->recompute});
   node_->members.emplace_back(place.node_);
   return place;
 }

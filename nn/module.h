@@ -61,6 +61,7 @@ class Module {
   // These apply to the descendants too. A module starts in training, with nothing frozen.
   void SetTraining(bool training) const;
   void SetFrozen(bool frozen) const;
+  void SetRecompute(bool recompute) const;  // See AsBlock.
 
   bool training() const;
 
@@ -73,6 +74,9 @@ class Module {
 
   // Keep the result while calling ops, so that errors and programs name this module.
   ModuleScope Enter() const { return ModuleScope(path()); }
+
+  // Returns compute(), under Recompute if this module is set to.
+  Tensor AsBlock(const std::function<Tensor()>& compute) const;
 
  private:
   std::shared_ptr<ModuleNode> node_;

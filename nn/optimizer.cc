@@ -1,5 +1,6 @@
 #include "nn/optimizer.h"
 
+#include <cmath>
 #include <set>
 
 #include "absl/cleanup/cleanup.h"
@@ -12,12 +13,28 @@
 
 namespace lockstep::nn {
 
+namespace {
+
+void Offload(const Tensor& weight, const Tensors& slots, const std::shared_ptr<OffloadFile>& file) {
+  for (const Tensor& slot : slots) {
+    StorageOf(slot).offload_file = file;
+    StorageOf(slot).Offload();
+  }
+  Storage& master = StorageOf(weight);
+  if (!master.offloaded()) master.offload_file = file;
+  if (master.copy.defined() || slots.empty()) master.Offload();
+}
+
+}  // namespace
+
 Optimizer::Optimizer(const Tensors& weights, OptimizerOptions options,
                      const std::vector<std::string>& slots)
     : options_(std::move(options)),
       updates_(NewState("updates", StateKind::kOptimizer, {DType::kI64, {}})) {
   Require(options_.learning_rate >= 0 && options_.weight_decay >= 0 && options_.max_grad_norm >= 0,
           "the learning rate, weight decay and maximum gradient norm cannot be negative");
+  const auto file =
+      options_.offload_dir.empty() ? nullptr : std::make_shared<OffloadFile>(options_.offload_dir);
   std::set<const TensorImpl*> seen;
   for (const Tensor& weight : weights) {
     Require(weight.dtype() == DType::kF32 && !weight.impl().computed,
@@ -29,28 +46,40 @@ Optimizer::Optimizer(const Tensors& weights, OptimizerOptions options,
       entry.slots.push_back(
           NewState(absl::StrCat(name, ".", slot), StateKind::kOptimizer, weight.type()));
     }
+    if (file) Offload(weight, entry.slots, file);
   }
 }
 
-StepReport Optimizer::Step() {
+StepReport Optimizer::Step() { return StepWith(nullptr); }
+
+StepReport Optimizer::Step(const amp::LossScaler& scaler) { return StepWith(&scaler); }
+
+StepReport Optimizer::StepWith(const amp::LossScaler* scaler) {
+  const ScopedValue no_casts(Context().autocast, nullptr);
   const NoGradScope no_grad;
   const ScopedValue role(Context().role, Role::kOptimize);
   const absl::Cleanup clear = [&] {
     for (const Entry& entry : entries_) ClearGradient(entry.weight);
   };
-  return UpdateAll();
+  return UpdateAll(scaler);
 }
 
-StepReport Optimizer::UpdateAll() const {
+StepReport Optimizer::UpdateAll(const amp::LossScaler* scaler) const {
   const auto trains = [](const Tensor& weight) {
     return weight.requires_grad() && FilledAccumulator(weight) != nullptr;
   };
   Tensors weights;
   for (const Entry& entry : entries_) {
-    if (trains(entry.weight)) weights.push_back(entry.weight);
+    if (!trains(entry.weight)) continue;
+    weights.push_back(entry.weight);
+    // A full disk shows now, and not when half of the weights are updated.
+    for (const Tensor& slot : entry.slots) {
+      if (StorageOf(slot).offloaded()) DataOf(slot);
+    }
   }
   Require(!weights.empty(), "none of the optimizer's weights has a gradient; call Backward first");
-  const Tensor norm = GlobalGradientNorm(weights);
+  const Tensor skip = scaler ? AnyOverflow(weights) : Tensor();
+  const Tensor norm = GlobalGradientNorm(weights, skip);
   const Tensor factor =
       options_.schedule ? options_.schedule(Cast(updates_, DType::kF32)) : Ones({});
   const UpdateScalars scalars{
@@ -58,14 +87,16 @@ StepReport Optimizer::UpdateAll() const {
       .gradient_scale = options_.max_grad_norm > 0
                             ? Minimum(options_.max_grad_norm / (norm + 1e-6), 1)
                             : Ones({}),
-      .updates = updates_};
+      .updates = updates_,
+      .skip = skip};
   for (const Entry& entry : entries_) {
     if (!trains(entry.weight)) continue;
     const bool decays = !options_.decays || options_.decays(entry.weight);
     Update(entry.weight, entry.slots, scalars, decays ? options_.weight_decay : 0);
   }
-  Assign(updates_, updates_ + 1);
-  return {norm, scalars.learning_rate};
+  Assign(updates_, scaler ? Where(skip, updates_, updates_ + 1) : updates_ + 1);
+  if (!scaler) return {norm, scalars.learning_rate};
+  return {Where(skip, HUGE_VAL, norm), scalars.learning_rate, scaler->EndStep(skip), skip};
 }
 
 Tensors Optimizer::State() const {

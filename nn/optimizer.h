@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "amp/loss_scaler.h"
 #include "nn/schedule.h"
 #include "ops/tensor.h"
 
@@ -22,12 +23,20 @@ struct OptimizerOptions {
   std::function<bool(const Tensor& weight)> decays;  // All do if unset.
 
   double max_grad_norm = 0;  // Zero turns clipping off.
+
+  // If set, the moments live in a file in this folder, and stream through memory for the update. So
+  // does each weight that has a 16-bit copy, and with no moments, every weight. It changes no bit.
+  std::string offload_dir;
 };
 
-// Both are f32[].
+// Scalars.
 struct StepReport {
-  Tensor grad_norm;  // Before clipping.
+  Tensor grad_norm;  // Before clipping. Infinite if the step was skipped.
   Tensor learning_rate;
+
+  // Undefined without a loss scaler.
+  Tensor loss_scale;
+  Tensor skipped;  // bool
 };
 
 class Optimizer {
@@ -37,6 +46,9 @@ class Optimizer {
   // Updates each weight that has a gradient and is not frozen, and clears the gradients. If one is
   // not finite or out of range, throws an Error that names the weight, and updates nothing.
   StepReport Step();
+
+  // After the scaler's Backward. An overflow changes nothing but the scale.
+  StepReport Step(const amp::LossScaler& scaler);
 
   // The count of updates and each weight's moments, by name. With the weights, all that a resume
   // needs.
@@ -56,7 +68,8 @@ class Optimizer {
     Tensors slots;
   };
 
-  StepReport UpdateAll() const;
+  StepReport StepWith(const amp::LossScaler* scaler);
+  StepReport UpdateAll(const amp::LossScaler* scaler) const;
 
   OptimizerOptions options_;
   std::vector<Entry> entries_;

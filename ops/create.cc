@@ -42,7 +42,7 @@ const OpDef& kLength = DefineOp({
 const OpDef& kCast = DefineOp({
     .name = "cast",
     .inputs = 1,
-    .amp = AmpClass::kKeep,
+    .amp = AmpClass::kKeepWeights,
     .infer = [](const Operands& in, const Attrs& attrs) -> Types {
       return {{DTypeAttr(attrs), in[0].shape}};
     },

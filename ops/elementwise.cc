@@ -46,14 +46,16 @@ const OpDef& kWhere = DefineOp({
 });
 
 Tensor Combine(const OpDef& op, const Operand& a, const Operand& b) {
-  return Apply(op, {a.Beside(b), b.Beside(a)});
+  return Apply(op, {a.Beside(b, true), b.Beside(a, true)});
 }
 
 }  // namespace
 
-Tensor Operand::Beside(const Operand& other) const {
+Tensor Operand::Beside(const Operand& other, bool arithmetic) const {
   if (!number_) return tensor_;
-  return Full({}, *number_, other.tensor_.defined() ? other.tensor_.dtype() : DType::kF32);
+  const bool wide =
+      !other.tensor_.defined() || (arithmetic && IsScalarBeside({}, other.tensor_.type()));
+  return Full({}, *number_, wide ? DType::kF32 : other.tensor_.dtype());
 }
 
 Tensor Abs(const Tensor& x) { return Apply(kAbs, {x}); }

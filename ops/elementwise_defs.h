@@ -6,19 +6,20 @@
 namespace lockstep {
 
 template <kernels::Binary kKind>
-const OpDef& DefineBinary(std::string_view name, AmpClass amp = AmpClass::kFollow) {
+const OpDef& DefineBinary(std::string_view name, AmpClass amp = AmpClass::kArithmetic) {
   return DefineOp({
       .name = name,
       .inputs = 2,
       .amp = amp,
       .infer = [](const Operands& in, const Attrs&) -> Types {
         constexpr bool kCompares = kKind >= kernels::Binary::kEqual;
-        RequireSameDType(in[0], in[1]);
+        const bool scalar_first = IsScalarBeside(in[0], in[1]);
+        if (!scalar_first && !IsScalarBeside(in[1], in[0])) RequireSameDType(in[0], in[1]);
         if (!kCompares && (kKind >= kernels::Binary::kDivide || in[0].dtype != DType::kI64)) {
           RequireFloat(in[0]);
         }
-        return {
-            {kCompares ? DType::kBool : in[0].dtype, BroadcastShapes(in[0].shape, in[1].shape)}};
+        return {{kCompares ? DType::kBool : in[scalar_first ? 1 : 0].dtype,
+                 BroadcastShapes(in[0].shape, in[1].shape)}};
       },
       .kernel = [](const Call& c) { c.backend.binary(kKind, c.in[0], c.in[1], c.out[0]); },
   });

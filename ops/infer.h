@@ -15,6 +15,13 @@ inline void RequireSameDType(const TensorType& a, const TensorType& b) {
   Require(a.dtype == b.dtype, "the dtypes ", a.dtype, " and ", b.dtype, " differ; use Cast");
 }
 
+// Arithmetic takes an f32 scalar beside floats of any dtype, so that a constant is not rounded to
+// 16 bits, and cannot overflow there.
+inline bool IsScalarBeside(const TensorType& scalar, const TensorType& other) {
+  return scalar.dtype == DType::kF32 && scalar.rank() == 0 && IsFloat(other.dtype) &&
+         other.rank() > 0;
+}
+
 inline void RequireType(std::string_view what, const TensorType& type, const TensorType& wanted) {
   Require(type == wanted, what, " must be ", wanted);
 }

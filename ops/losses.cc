@@ -11,7 +11,7 @@ static_assert(kIgnoreLabel == kernels::kIgnoredLabel);
 const OpDef& kCrossEntropy = DefineOp({
     .name = "cross_entropy",
     .inputs = 2,
-    .amp = AmpClass::kKeep,
+    .amp = AmpClass::kKeepWeights,
     .infer = [](const Operands& in, const Attrs&) -> Types {
       RequireFloat(in[0]);
       RequireType("the labels", in[1], {DType::kI64, Rows(in[0])});

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "absl/strings/str_join.h"
+#include "core/scoped.h"
 #include "glog/logging.h"
 #include "ops/runtime.h"
 
@@ -62,6 +63,11 @@ void FailInOp(const OpDef& op, const Operands& in, std::string_view module, cons
 }
 
 Tensors ApplyAll(const OpDef& op, const Tensors& inputs, const Attrs& attrs) {
+  if (Context().autocast && op.IsPure()) {
+    const std::shared_ptr<const CastPolicy> policy = Context().autocast;
+    const ScopedValue off(Context().autocast, nullptr);
+    return ApplyAll(op, policy->CastInputs(op, inputs), attrs);
+  }
   Operands in;
   in.types.reserve(inputs.size());
   for (const Tensor& input : inputs) in.types.push_back(input.defined() ? &input.type() : nullptr);

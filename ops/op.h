@@ -34,10 +34,12 @@ struct Call {
 
 // What mixed precision does with an op's float inputs.
 enum class AmpClass : uint8_t {
-  kFollow,  // Promotes them to the widest.
-  kLow,     // Casts them to 16 bits.
-  kFull,    // Casts them to fp32.
-  kKeep,    // Leaves them: the op takes any mixture.
+  kFollow,       // Promotes them to the widest.
+  kArithmetic,   // The same, but an f32 scalar promotes nothing.
+  kLow,          // Casts them to 16 bits.
+  kFull,         // Casts them to fp32.
+  kKeep,         // Leaves them: the op takes any mixture.
+  kKeepWeights,  // The same, and even under O2 it reads weights in fp32.
 };
 
 template <typename... Index>
@@ -50,19 +52,29 @@ struct OpDef {
 
   std::string_view name;
   int inputs = 0;
-  uint32_t optional = 0;  // The inputs that may be absent.
-  uint32_t writes = 0;    // The inputs that it changes in place.
+  uint32_t optional = 0;       // The inputs that may be absent.
+  uint32_t writes = 0;         // The inputs that it changes in place.
+  uint32_t elementwise = 0;    // Inputs of one size, which it can take a piece at a time.
+  bool has_effects = false;    // Beyond its outputs and writes, so it is never dropped or moved.
+  bool gives_scratch = false;  // Other ops may write its result.
   AmpClass amp = AmpClass::kFollow;
 
   // The output types. Throws on misuse, saying only what is wrong: the caller adds the rest. It
   // runs on named lengths when tracing, and again once they are known.
   Types (*infer)(const Operands& in, const Attrs& attrs) = nullptr;
 
-  // Null for a view, whose one output shares the first input's memory.
+  // Null for a view, whose one output shares the first input's memory, from ViewStart on.
   void (*kernel)(const Call& call) = nullptr;
 
   bool Writes(size_t input) const { return input < 32 && (writes >> input & 1) != 0; }
+  bool IsElementwiseIn(size_t input) const { return input < 32 && (elementwise >> input & 1) != 0; }
+  bool IsPure() const { return writes == 0 && !has_effects; }
 };
+
+// In elements.
+inline int64_t ViewStart(const Attrs& attrs) {
+  return attrs.Find("start") ? attrs.Int("start") : 0;
+}
 
 // For a constant at namespace scope. Names are unique.
 const OpDef& DefineOp(const OpDef& op);

@@ -2,7 +2,7 @@
 // that makes sense. Misuse throws an Error that names the op, the types and the module.
 //
 // Tensors are dense: Reshape shares memory, and the other shape ops copy. The operands of one op
-// have one dtype, and broadcast as NumPy's do.
+// have one dtype, but for an f32 scalar in arithmetic, and broadcast as NumPy's do.
 #pragma once
 
 #include <optional>
@@ -31,13 +31,14 @@ void Assign(const Tensor& target, const Tensor& value);
 
 // ---- Elementwise
 
-// A tensor, or a number that takes the dtype of the other operand.
+// A tensor, or a number. The result has the dtype of the tensor.
 class Operand {
  public:
   Operand(Tensor tensor) : tensor_(std::move(tensor)) {}  // NOLINT(google-explicit-constructor)
   Operand(double number) : number_(number) {}             // NOLINT(google-explicit-constructor)
 
-  Tensor Beside(const Operand& other) const;
+  // For the framework's own use.
+  Tensor Beside(const Operand& other, bool arithmetic = false) const;
 
  private:
   Tensor tensor_;

@@ -23,7 +23,7 @@ const OpDef& kSum = DefineOp({
     .inputs = 1,
     .amp = AmpClass::kFull,
     .infer = [](const Operands& in, const Attrs& attrs) -> Types {
-      const DType dtype = DTypeAttr(attrs);
+      const DType dtype = attrs.Find("dtype") ? DTypeAttr(attrs) : in[0].dtype;
       Require(IsFloat(in[0].dtype) ? IsFloat(dtype) : dtype == DType::kI64 && in[0].dtype == dtype,
               "it cannot sum ", in[0].dtype, " to ", dtype);
       return {{dtype, ReducedShape(in, attrs)}};
@@ -85,7 +85,7 @@ Tensor Reduce(const OpDef& op, const Tensor& x, const std::vector<int>& axes, bo
 
 Tensor Sum(const Tensor& x, const std::vector<int>& axes, bool keep_dims) {
   if (x.dtype() == DType::kBool) return Sum(Cast(x, DType::kI64), axes, keep_dims);
-  return Reduce(kSum, x, axes, keep_dims, {DTypeEntry(x.dtype())});
+  return Reduce(kSum, x, axes, keep_dims, {});
 }
 
 Tensor Mean(const Tensor& x, const std::vector<int>& axes, bool keep_dims) {

@@ -10,7 +10,7 @@ const OpDef& kNorm = DefineOp({
     .name = "norm",
     .inputs = 3,
     .optional = Inputs(2),
-    .amp = AmpClass::kKeep,
+    .amp = AmpClass::kKeepWeights,
     .infer = [](const Operands& in, const Attrs&) -> Types {
       RequireFloat(in[0]);
       RequireFloats("the weight", in[1], {Width(in[0])});

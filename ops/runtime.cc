@@ -26,4 +26,9 @@ NoGradScope::NoGradScope() : enabled_(Context().grad_enabled, false) {}
 
 ModuleScope::ModuleScope(std::string path) : path_(Context().module, std::move(path)) {}
 
+Tensors Recompute(const BlockFunction& block, const Tensors& inputs) {
+  Require(block != nullptr, "Recompute needs a function");
+  return Context().grad_enabled ? CurrentRuntime().Recompute(block, inputs) : block(inputs);
+}
+
 }  // namespace lockstep

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "ops/op.h"
+#include "ops/recompute.h"
 
 namespace lockstep {
 
@@ -28,11 +29,23 @@ class Runtime {
 
   virtual RandomDraw Draw() = 0;
 
+  virtual Tensors Recompute(const BlockFunction& block, const Tensors& inputs) = 0;
+
+  // A way to compute `tensor` again, if the backward pass should not hold it. Otherwise null.
+  virtual std::function<Tensor()> Defer(const Tensor& /*tensor*/) { return nullptr; }
+
   // Where a leaf's gradients add up, and over how many global micro-batches.
   virtual Accumulator& AccumulatorOf(const std::shared_ptr<Node>& leaf) = 0;
   virtual int64_t MicroBatches() const = 0;
 
   virtual bool tracing() const = 0;
+};
+
+// Mixed precision. It acts before an op is run or recorded, so both modes cast alike.
+class CastPolicy {
+ public:
+  virtual ~CastPolicy() = default;
+  virtual Tensors CastInputs(const OpDef& op, const Tensors& inputs) const = 0;
 };
 
 // Scopes change these fields with ScopedValue.
@@ -41,6 +54,7 @@ struct ThreadContext {
   std::string module;
   Role role = Role::kForward;
   bool grad_enabled = true;
+  std::shared_ptr<const CastPolicy> autocast;
 };
 
 ThreadContext& Context();

@@ -16,7 +16,7 @@ using kernels::DenseLayout;
 using kernels::Layout;
 
 // The part of `whole` that begins at `start` on `axis`.
-Layout Window(const Array& whole, int axis, int64_t start) {
+Layout LayoutFrom(const Array& whole, int axis, int64_t start) {
   Layout layout = DenseLayout(whole.extents);
   layout.offset = start * layout.strides[axis];
   return layout;
@@ -98,7 +98,7 @@ const OpDef& kSlice = DefineOp({
     },
     .kernel =
         [](const Call& c) {
-          CopyOut(c, Window(c.in[0], AxisOf(c), c.attrs.Length("start").value()), c.out[0]);
+          CopyOut(c, LayoutFrom(c.in[0], AxisOf(c), c.attrs.Length("start").value()), c.out[0]);
         },
 });
 
@@ -124,7 +124,7 @@ const OpDef& kSplit = DefineOp({
           const int axis = AxisOf(c);
           int64_t start = 0;
           for (const Array& part : c.out) {
-            CopyOut(c, Window(c.in[0], axis, start), part);
+            CopyOut(c, LayoutFrom(c.in[0], axis, start), part);
             start += part.extents[axis];
           }
         },
@@ -151,7 +151,7 @@ const OpDef& kConcat = DefineOp({
           int64_t start = 0;
           for (const Array& part : c.in) {
             c.backend.copy(part.extents, part, DenseLayout(part.extents), c.out[0],
-                           Window(c.out[0], axis, start));
+                           LayoutFrom(c.out[0], axis, start));
             start += part.extents[axis];
           }
         },

@@ -6,8 +6,10 @@
 #include <memory>
 #include <mutex>
 #include <string>
+#include <string_view>
 
 #include "core/buffer.h"
+#include "core/offload_file.h"
 #include "kernels/backend.h"
 #include "ops/tensor.h"
 
@@ -16,7 +18,7 @@ namespace lockstep {
 struct Node;
 
 // What a tensor that outlives a step is for.
-enum class StateKind : uint8_t { kConstant, kParameter, kOptimizer, kGradient };
+enum class StateKind : uint8_t { kConstant, kParameter, kOptimizer, kGradient, kCopy };
 
 // Memory that views share. It is allocated, and filled, when it is first used, so a model can be
 // built, traced and loaded without ever holding its initial weights.
@@ -27,30 +29,38 @@ class Storage {
   explicit Storage(int64_t bytes, Fill fill = nullptr) : bytes_(bytes), fill_(std::move(fill)) {}
 
   void* data() {
-    std::call_once(allocated_, [&] {
-      buffer_ = Buffer(bytes_, device);
-      if (fill_) std::exchange(fill_, nullptr)(buffer_.data());
-    });
-    return buffer_.data();
+    std::byte* data = data_.load(std::memory_order_acquire);
+    return data ? data : Allocate();
   }
 
-  // For a caller that writes every byte.
-  void* Overwrite() {
-    fill_ = nullptr;
-    ++version;
-    return data();
-  }
+  // Replaces every byte: now, or if there is no memory yet, when there is.
+  void Overwrite(Fill fill);
+
+  // Moves the contents to `offload_file`, likewise.
+  void Offload();
+  bool offloaded() const { return offloaded_; }
 
   Device device = Device::kCpu;
   std::string name;
   StateKind kind = StateKind::kConstant;
+  bool starts_as_zeros = false;      // Unless there is a fill.
   std::atomic<int64_t> version = 0;  // Counts writes, so that backward can refuse a stale value.
 
+  std::shared_ptr<OffloadFile> offload_file;  // Set by an optimizer that offloads.
+
+  // Of a weight: see weight_copy.h.
+  Tensor copy;
+  int64_t copied_version = -1;
+
  private:
+  std::byte* Allocate();
+
   int64_t bytes_;
   Fill fill_;
-  std::once_flag allocated_;
+  bool offloaded_ = false;
+  std::mutex allocating_;
   Buffer buffer_;
+  std::atomic<std::byte*> data_ = nullptr;
 };
 
 struct TensorImpl {
@@ -60,6 +70,9 @@ struct TensorImpl {
   std::shared_ptr<Storage> storage;
   int64_t trace = 0;
   int value = -1;
+  int64_t offset = 0;  // Into the memory, in bytes.
+
+  bool is_parameter = false;  // The weight itself, and no view of it.
 
   // Where a gradient goes. A leaf gets its node when it is first needed.
   bool requires_grad = false;
@@ -79,6 +92,11 @@ Tensor ViewOf(const Tensor& tensor, TensorType type);
 
 // Throws for a traced tensor.
 Storage& StorageOf(const Tensor& tensor);
+
+std::byte* DataOf(const Tensor& tensor);
+
+// Calls `sink` on consecutive parts of the tensor's bytes. Leaves an offloaded one on its disk.
+void ScanBytes(const Tensor& tensor, const std::function<void(std::string_view)>& sink);
 
 // An absent Array for an undefined tensor.
 kernels::Array ArrayOf(const Tensor& tensor);

@@ -35,21 +35,21 @@ Tensor NewTensor(TensorType type, Storage::Fill fill) {
 }
 
 Tensor NewState(std::string name, StateKind kind, TensorType type, Storage::Fill fill) {
-  if (!fill) {
-    fill = [type](void* data) {
-      kernels::BackendFor(Device::kCpu).fill(0, {data, type.dtype, Evaluate(type.shape)});
-    };
-  }
   Tensor state = NewTensor(std::move(type), std::move(fill));
   StorageOf(state).name = std::move(name);
   StorageOf(state).kind = kind;
+  StorageOf(state).starts_as_zeros = true;
+  state.impl().is_parameter = kind == StateKind::kParameter;
   return state;
 }
 
 Tensor ViewOf(const Tensor& tensor, TensorType type) {
   const TensorImpl& base = tensor.impl();
-  return Tensor(std::make_shared<TensorImpl>(TensorImpl{
-      .type = std::move(type), .storage = base.storage, .trace = base.trace, .value = base.value}));
+  return Tensor(std::make_shared<TensorImpl>(TensorImpl{.type = std::move(type),
+                                                        .storage = base.storage,
+                                                        .trace = base.trace,
+                                                        .value = base.value,
+                                                        .offset = base.offset}));
 }
 
 Storage& StorageOf(const Tensor& tensor) {
@@ -61,7 +61,7 @@ Storage& StorageOf(const Tensor& tensor) {
 
 kernels::Array ArrayOf(const Tensor& tensor) {
   if (!tensor.defined()) return {};
-  return {StorageOf(tensor).data(), tensor.dtype(), Evaluate(tensor.shape())};
+  return {DataOf(tensor), tensor.dtype(), Evaluate(tensor.shape())};
 }
 
 Tensor Tensor::FromFloats(const Shape& shape, const std::vector<float>& values) {
@@ -76,7 +76,7 @@ Tensor Tensor::FromBytes(const TensorType& type, std::span<const std::byte> byte
   Require(type.bytes() == bytes.size(), "a tensor of type ", type, " cannot be made from ",
           bytes.size(), " bytes");
   Tensor tensor = NewTensor(type);
-  std::ranges::copy(bytes, static_cast<std::byte*>(StorageOf(tensor).data()));
+  std::ranges::copy(bytes, DataOf(tensor));
   return tensor;
 }
 
@@ -120,8 +120,7 @@ float Tensor::item() const {
 }
 
 std::span<const std::byte> Tensor::bytes() const {
-  const auto* data = static_cast<const std::byte*>(StorageOf(*this).data());
-  return {data, static_cast<size_t>(type().bytes())};
+  return {DataOf(*this), static_cast<size_t>(type().bytes())};
 }
 
 }  // namespace lockstep

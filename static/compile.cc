@@ -1,21 +1,38 @@
 #include "static/compile.h"
 
+#include <algorithm>
+
 #include "core/status.h"
+#include "ops/weight_copy.h"
 #include "static/executor.h"
 #include "static/pass_manager.h"
+#include "static/passes/cast.h"
 #include "static/passes/dead_code.h"
 #include "static/passes/gradient_merge.h"
+#include "static/passes/offload.h"
+#include "static/passes/recompute.h"
 #include "static/text.h"
 #include "static/tracer.h"
 
 namespace lockstep {
 namespace {
 
-std::vector<ir::Pass> PassesFor(const CompileOptions& options) {
-  std::vector<ir::Pass> passes = {{"dead_code", ir::RemoveDeadCode}};
+// Those that have work to do, in their one order.
+std::vector<ir::Pass> PassesFor(const ir::Program& program, const CompileOptions& options) {
+  std::vector<ir::Pass> passes;
+  if (std::ranges::any_of(program.instructions, [](const auto& i) { return !i.regions.empty(); })) {
+    passes.push_back({"recompute", ir::RecomputeRegions});
+  }
+  passes.push_back({"dead_code", ir::RemoveDeadCode});
   if (options.micro_batches != 1) {
     passes.push_back(
         {"gradient_merge", std::bind_front(ir::MergeGradients, options.micro_batches)});
+  }
+  if (std::ranges::count(program.instructions, &CastWeightOp(), &ir::Instruction::op) > 0) {
+    passes.push_back({"cast", ir::KeepWeightCopies});
+  }
+  if (std::ranges::any_of(program.values, &ir::Value::offloaded)) {
+    passes.push_back({"offload", ir::StreamOffloadedState});
   }
   return passes;
 }
@@ -26,7 +43,7 @@ absl::StatusOr<CompiledFunction> Compile(const TensorFunction& function, const I
                                          const CompileOptions& options) {
   return CatchErrors([&] {
     ir::Traced traced = ir::Trace(function, inputs);
-    OrThrow(ir::RunPasses(PassesFor(options), options.after_pass, traced.program));
+    OrThrow(ir::RunPasses(PassesFor(traced.program, options), options.after_pass, traced.program));
     CompiledFunction compiled;
     compiled.executor_ = std::make_shared<ir::Executor>(std::move(traced.program), traced.state);
     return compiled;

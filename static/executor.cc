@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ops/step_state.h"
+#include "ops/weight_copy.h"
 
 namespace lockstep::ir {
 namespace {
@@ -39,10 +40,15 @@ Executor::Executor(Program program, const TensorMap& state)
   for (size_t id = 0; id < state_.size(); ++id) {
     const Value& value = program_.values[id];
     if (value.source != Source::kState || value.kind == StateKind::kGradient) continue;
-    const auto found = state.find(value.name);
-    Require(found != state.end() && found->second.type() == value.type, "the program needs '",
+    const bool is_copy = value.kind == StateKind::kCopy;
+    const auto found =
+        state.find(is_copy ? value.name.substr(0, value.name.rfind('.')) : value.name);
+    if (found != state.end()) {
+      state_[id] = is_copy ? KeepCopy(found->second, value.type.dtype) : found->second;
+      if (is_copy) copied_.push_back(found->second);
+    }
+    Require(state_[id].defined() && state_[id].type() == value.type, "the program needs '",
             value.name, "' as ", value.type);
-    state_[id] = found->second;
   }
   ResetGradients();
   for (const Instruction& instruction : program_.instructions) {
@@ -153,8 +159,9 @@ void Executor::Execute(Plan& plan, const Tensors& tensors, bool ends_step) {
     for (size_t i = 0; i < ids.size(); ++i) {
       if (ids[i] == kAbsent) continue;
       const ValueId root = plan.memory.roots[ids[i]];
-      arrays[i].data = tensors[root].defined() ? StorageOf(tensors[root]).data()
-                                               : arena_.data() + plan.memory.offsets[root];
+      std::byte* base = tensors[root].defined() ? DataOf(tensors[root])
+                                                : arena_.data() + plan.memory.offsets[root];
+      arrays[i].data = base + plan.memory.starts[ids[i]];
     }
   };
   const kernels::Backend& backend = kernels::BackendFor(arena_.device());
@@ -164,8 +171,9 @@ void Executor::Execute(Plan& plan, const Tensors& tensors, bool ends_step) {
     locate(instruction.inputs, step.inputs);
     locate(instruction.outputs, step.outputs);
     for (size_t i = 0; i < instruction.inputs.size(); ++i) {
-      if (instruction.op->Writes(i) && step.inputs[i])
-        ++StorageOf(tensors[instruction.inputs[i]]).version;
+      if (!instruction.op->Writes(i) || !step.inputs[i]) continue;
+      const Tensor& written = tensors[plan.memory.roots[instruction.inputs[i]]];
+      if (written.defined()) ++StorageOf(written).version;
     }
     try {
       instruction.op->kernel({backend, step.inputs, step.outputs, step.attrs});
@@ -187,8 +195,11 @@ TensorMap Executor::Run(const TensorMap& inputs) {
       const ValueId root = plan.memory.roots[id];
       if (!tensors[root].defined()) tensors[root] = NewTensor(plan.types[root]);
       outputs[name] = ViewOf(tensors[root], plan.types[id]);
+      outputs[name].impl().offset += plan.memory.starts[id];
     }
+    std::ranges::for_each(copied_, RefreshCopy);
     Execute(plan, tensors, ends_step);
+    std::ranges::for_each(copied_, MarkCopyFresh);  // The program writes a copy with its weight.
     return outputs;
   } catch (...) {
     ResetGradients();

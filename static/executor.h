@@ -13,7 +13,8 @@ namespace lockstep::ir {
 
 class Executor {
  public:
-  // `state` holds the program's state by name, except gradient sums. Throws if any is missing.
+  // `state` holds the program's state by name, except gradient sums and copies of weights.
+  // Throws if any is missing.
   Executor(Program program, const TensorMap& state);
 
   // Runs one micro-batch, and after a step's last, what runs once a step. Returns the outputs of
@@ -47,6 +48,7 @@ class Executor {
 
   const Program program_;
   Tensors state_;                // For each value; undefined unless it is state.
+  Tensors copied_;               // The weights whose copies the program reads.
   std::vector<int64_t> sites_;   // Of the random ops.
   std::vector<bool> each_step_;  // For each value: true if it exists only at a step's end.
 

@@ -1,7 +1,6 @@
 #include "static/memory_plan.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "core/buffer.h"
 #include "core/free_list.h"
@@ -10,13 +9,16 @@ namespace lockstep::ir {
 
 MemoryPlan PlanMemory(const Program& program, const DimValues& lengths) {
   const size_t count = program.values.size();
-  MemoryPlan plan{std::vector<ValueId>(count), std::vector(count, MemoryPlan::kOutside)};
-  std::iota(plan.roots.begin(), plan.roots.end(), 0);
+  MemoryPlan plan{program.Roots(), std::vector<int64_t>(count),
+                  std::vector(count, MemoryPlan::kOutside)};
 
   std::vector<const Instruction*> last_use(count);
   for (const Instruction& instruction : program.instructions) {
     if (instruction.op->kernel == nullptr) {
-      plan.roots[instruction.outputs[0]] = plan.roots[instruction.inputs[0]];
+      const ValueId base = instruction.inputs[0];
+      plan.starts[instruction.outputs[0]] =
+          plan.starts[base] +
+          ViewStart(instruction.attrs) * SizeOf(program.values[base].type.dtype);
     }
     for (const auto* ids : {&instruction.inputs, &instruction.outputs}) {
       for (const ValueId id : *ids) {

@@ -13,6 +13,9 @@ struct MemoryPlan {
   // For each value: itself, or the value that it is a view of.
   std::vector<ValueId> roots;
 
+  // For each value: where in its root it begins, in bytes.
+  std::vector<int64_t> starts;
+
   // For each root: its offset in the arena. Inputs, state and outputs are outside it.
   std::vector<int64_t> offsets;
 

@@ -21,7 +21,9 @@ class Parser {
     } else if (Keyword("input")) {
       Define(Source::kInput);
     } else if (const auto kind = OneOf(kStateKindNames)) {
-      program_.values[Define(Source::kState)].kind = static_cast<StateKind>(*kind);
+      const ValueId id = Define(Source::kState);
+      program_.values[id].kind = static_cast<StateKind>(*kind);
+      program_.values[id].offloaded = Keyword("offloaded");
     } else if (Keyword("output")) {
       const std::string name = Name();
       Expect("=");
@@ -157,6 +159,7 @@ class Parser {
     if (Keyword("each_step")) instruction.frequency = Frequency::kStep;
     if (Keyword("stage")) instruction.stage = Integer();
     if (Keyword("recomputes")) instruction.recomputed_from = Use();
+    while (Keyword("region")) instruction.regions.push_back(Integer());
     if (Keyword("in")) instruction.module = Name();
     program_.instructions.push_back(std::move(instruction));
   }

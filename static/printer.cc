@@ -53,6 +53,7 @@ std::string PrintInstruction(const Program& program, const Instruction& instruct
   if (instruction.stage != 0) absl::StrAppend(&line, " stage ", instruction.stage);
   if (instruction.recomputed_from != kAbsent)
     line += " recomputes " + names[instruction.recomputed_from];
+  for (const int region : instruction.regions) absl::StrAppend(&line, " region ", region);
   if (!instruction.module.empty()) line += " in " + Quoted(instruction.module);
   return line;
 }
@@ -74,7 +75,7 @@ std::string Print(const Program& program) {
     const bool input = value.source == Source::kInput;
     names[id] = (input ? "%" : "@") + Name(value.name);
     absl::StrAppend(&text, input ? "input" : kStateKindNames[static_cast<int>(value.kind)], " ",
-                    names[id], ": ", value.type, "\n");
+                    names[id], ": ", value.type, value.offloaded ? " offloaded" : "", "\n");
   }
   int results = 0;
   for (const Instruction& instruction : program.instructions) {

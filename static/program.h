@@ -3,6 +3,7 @@
 
 #include <array>
 #include <map>
+#include <numeric>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -24,14 +25,15 @@ enum class Source : uint8_t { kInput, kState, kResult };
 enum class Frequency : uint8_t { kMicroBatch, kStep };
 
 inline constexpr std::array<std::string_view, 3> kRoleNames = {"forward", "backward", "optimize"};
-inline constexpr std::array<std::string_view, 4> kStateKindNames = {"constant", "parameter",
-                                                                    "optimizer", "gradient"};
+inline constexpr std::array<std::string_view, 5> kStateKindNames = {
+    "constant", "parameter", "optimizer", "gradient", "copy"};
 
 struct Value {
   TensorType type;
   Source source = Source::kResult;
   std::string name;                       // Of an input or state.
   StateKind kind = StateKind::kConstant;  // Of state.
+  bool offloaded = false;                 // Of state.
 };
 
 // A result is written once. State changes only as an input that the op's record says it writes.
@@ -45,6 +47,7 @@ struct Instruction {
   int stage = 0;
   std::string module;
   ValueId recomputed_from = kAbsent;  // The first output of the instruction that this repeats.
+  std::vector<int> regions;           // The calls of Recompute around it, the outermost first.
 };
 
 struct Program {
@@ -59,6 +62,17 @@ struct Program {
       operands.types.push_back(id == kAbsent ? nullptr : &values[id].type);
     }
     return operands;
+  }
+
+  // For each value: itself, or the value that it is a view of.
+  std::vector<ValueId> Roots() const {
+    std::vector<ValueId> roots(values.size());
+    std::iota(roots.begin(), roots.end(), 0);
+    for (const Instruction& instruction : instructions) {
+      if (instruction.op->kernel == nullptr)
+        roots[instruction.outputs[0]] = roots[instruction.inputs[0]];
+    }
+    return roots;
   }
 
   std::vector<Value> values;

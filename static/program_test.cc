@@ -49,6 +49,10 @@ TEST(Program, EachBrokenRuleIsNamed) {
       {"%0: i64[m] = arange() {length=[m]}", "no input gives the length 'm'"},
       {"assign(!%x, %x)", "only state can be written"},
       {"assign(!@w, @w) backward", "may write only gradients"},
+      {"%0: f32[1] = window(@w) {start=1, count=1}\nassign(!%0, %0) backward", "only gradients"},
+      {"%0: f32[1] = window(@w) {start=2, count=1}", "outside the tensor"},
+      {"copy @c: bf16[2]\nassign(!@c, @c)", "only the optimize role may write the copy"},
+      {"%0: f32[n] = exp(%x) backward region 0", "only the forward role can be marked"},
       {"assign(!@w, @w) forward each_step", "only the optimize role"},
       {"%0: f32[n] = exp(%x)\n%1: f32[n] = exp(%x) forward recomputes %0", "the backward role"},
   };

@@ -49,6 +49,7 @@ void Store(const Instruction& instruction, proto::Instruction& out) {
   out.set_stage(instruction.stage);
   out.set_module(instruction.module);
   out.set_recomputed_from(instruction.recomputed_from);
+  out.mutable_regions()->Assign(instruction.regions.begin(), instruction.regions.end());
 }
 
 Instruction Load(const proto::Instruction& in) {
@@ -62,7 +63,8 @@ Instruction Load(const proto::Instruction& in) {
                           .frequency = static_cast<Frequency>(in.frequency()),
                           .stage = in.stage(),
                           .module = in.module(),
-                          .recomputed_from = in.recomputed_from()};
+                          .recomputed_from = in.recomputed_from(),
+                          .regions = {in.regions().begin(), in.regions().end()}};
   for (const proto::Attr& attr : in.attrs()) instruction.attrs.Set(attr.name(), Load(attr));
   return instruction;
 }
@@ -76,7 +78,8 @@ Value Load(const proto::Value& in) {
   return {{*dtype, Load(in.shape())},
           static_cast<Source>(in.source()),
           in.name(),
-          static_cast<StateKind>(in.kind())};
+          static_cast<StateKind>(in.kind()),
+          in.offloaded()};
 }
 
 }  // namespace
@@ -91,6 +94,7 @@ std::string Serialize(const Program& program) {
     stored.set_source(static_cast<proto::Value::Source>(value.source));
     stored.set_name(value.name);
     stored.set_kind(static_cast<proto::Value::StateKind>(value.kind));
+    stored.set_offloaded(value.offloaded);
   }
   for (const Instruction& instruction : program.instructions)
     Store(instruction, *out.add_instructions());

@@ -21,6 +21,7 @@ class Tracer final : public Runtime {
     Instruction instruction{
         .op = &op, .attrs = attrs, .role = Context().role, .module = Context().module};
     for (const Tensor& input : inputs) instruction.inputs.push_back(ValueOf(input));
+    if (instruction.role == Role::kForward) instruction.regions = regions_;
     Tensors outputs;
     for (TensorType& type : types) {
       instruction.outputs.push_back(program_.Add({std::move(type)}));
@@ -34,6 +35,12 @@ class Tracer final : public Runtime {
   RandomDraw Draw() override {
     if (!step_key_.defined()) step_key_ = AddInput(kStepKey, {DType::kI64, {}});
     return {step_key_, sites_.Next()};
+  }
+
+  Tensors Recompute(const BlockFunction& block, const Tensors& inputs) override {
+    const ScopedValue restore(regions_, regions_);
+    regions_.push_back(region_count_++);
+    return block(inputs);
   }
 
   Accumulator& AccumulatorOf(const std::shared_ptr<Node>& leaf) override {
@@ -57,9 +64,10 @@ class Tracer final : public Runtime {
     for (const auto& leaf : leaves_) {
       if (accumulators_[leaf].terms > 0) ClearAccumulator(accumulators_[leaf]);
     }
-    for (const Value& value : program_.values) {
-      if (value.source == Source::kState && value.kind == StateKind::kGradient)
-        state_.erase(value.name);
+    for (Value& value : program_.values) {
+      if (value.source != Source::kState) continue;
+      value.offloaded = StorageOf(state_.at(value.name)).offloaded();
+      if (value.kind == StateKind::kGradient) state_.erase(value.name);
     }
     return {std::move(program_), std::move(state_)};
   }
@@ -105,6 +113,8 @@ class Tracer final : public Runtime {
   std::vector<std::shared_ptr<Node>> leaves_;  // Their keys, in an order that every run repeats.
   Tensor step_key_;
   Sites sites_;
+  std::vector<int> regions_;
+  int region_count_ = 0;
 };
 
 }  // namespace

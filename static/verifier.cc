@@ -82,11 +82,19 @@ class Verifier {
   void CheckEffects(const Instruction& instruction) const {
     for (size_t i = 0; i < instruction.inputs.size(); ++i) {
       if (instruction.inputs[i] == kAbsent || !instruction.op->Writes(i)) continue;
-      const Value& value = program_.values[instruction.inputs[i]];
-      Require(value.source == Source::kState, "only state can be written");
+      ValueId root = instruction.inputs[i];
+      while (producers_[root] && !producers_[root]->op->kernel) root = producers_[root]->inputs[0];
+      const Value& value = program_.values[root];
+      Require(value.source == Source::kState ||
+                  (producers_[root] && producers_[root]->op->gives_scratch),
+              "only state can be written");
+      Require(value.kind != StateKind::kCopy || instruction.role == Role::kOptimize,
+              "only the optimize role may write the copy '", value.name, "'");
       Require(instruction.role != Role::kBackward || value.kind == StateKind::kGradient,
               "the backward role may write only gradients, not '", value.name, "'");
     }
+    Require(instruction.regions.empty() || instruction.role == Role::kForward,
+            "only the forward role can be marked for recompute");
     if (instruction.recomputed_from != kAbsent) {
       CheckDefined(instruction.recomputed_from);
       const Instruction* original = producers_[instruction.recomputed_from];

@@ -1,17 +1,35 @@
 load("//tools:rules.bzl", "lockstep_library", "lockstep_test")
 
-lockstep_test(
-    name = "ops_test",
+lockstep_library(
+    name = "modes",
+    testonly = True,
+    hdrs = ["modes.h"],
     deps = [
         "//:lockstep",
         "//core:testing",
     ],
 )
 
+[
+    lockstep_test(
+        name = name,
+        deps = [":modes"],
+    )
+    for name in [
+        "amp_test",
+        "offload_test",
+        "ops_test",
+        "recompute_test",
+    ]
+]
+
 lockstep_library(
     name = "run",
     testonly = True,
-    hdrs = ["run.h"],
+    hdrs = [
+        "recipes.h",
+        "run.h",
+    ],
     data = ["//tests/reference:data"],
     deps = [
         "//core:testing",
@@ -28,6 +46,7 @@ lockstep_library(
     for name in [
         "command_line_test",
         "loading_test",
+        "memory_flags_test",
         "reference_test",
         "tasks_test",
         "same_bits_test",

@@ -183,6 +183,21 @@ TEST_P(Op, BothModesGiveTheSameBytes) {
   }
 }
 
+TEST_P(Op, SixteenBitsComeNearFp32) {
+  for (const auto& [dtype, epsilon] : {std::pair{DType::kF16, 0x1p-10}, {DType::kBF16, 0x1p-7}}) {
+    const TensorMap narrow = InputsFor(GetParam(), 3, dtype);
+    TensorMap wide;
+    for (const auto& [name, input] : narrow) wide[name] = Cast(input, DType::kF32);
+    const TensorMap actual = Call(WithGradients(GetParam()), narrow);
+    for (const auto& [name, expected] : Call(WithGradients(GetParam()), wide)) {
+      const auto tolerance = static_cast<float>(4 * epsilon * (1 + Max(Abs(expected)).item()));
+      EXPECT_THAT(actual.at(name).ToFloats(),
+                  testing::Pointwise(testing::FloatNear(tolerance), expected.ToFloats()))
+          << name;
+    }
+  }
+}
+
 TEST_P(Op, GradientsMatchFiniteDifferences) {
   constexpr float kStep = 0x1p-8;
   const TensorFunction function = WithGradients(GetParam());
@@ -211,7 +226,7 @@ TEST_P(Op, GradientsMatchFiniteDifferences) {
 TEST(Ops, EveryOpHasACase) {
   std::string programs =
       " accumulate_gradient( read_gradient( clear_gradient( add_squares( root_of_sum( adamw( sgd( "
-      "assign(";
+      "assign( cast_weight( check( window( fetch( store(";
   for (const Case& test : Cases()) programs += Compiled(test).ToText();
   for (const OpDef* op : AllOps()) {
     EXPECT_NE(programs.find(absl::StrCat(" ", op->name, "(")), std::string::npos) << op->name;

@@ -15,17 +15,42 @@ void ExpectClose(const std::vector<double>& actual, const Json& expected, double
 
 class PyTorch : public testing::TestWithParam<std::string> {
  protected:
+  std::string Train(const std::string& flags) const {
+    Lockstep("train --model_name_or_path=", folder_, " --train_file=", folder_,
+             "/rows.jsonl --output_dir=", ScratchPath("out"),
+             " --overwrite_output_dir --max_steps=10 --logging_steps=1 --shuffle=false ",
+             expected_["flags"].AsString(), " ", flags);
+    return ScratchPath("out");
+  }
+
   const std::string folder_ = Reference("models/" + GetParam());
   const Json expected_ = Json::ParseFile(folder_ + "/expected.json");
 };
 INSTANTIATE_TEST_SUITE_P(All, PyTorch, testing::ValuesIn(ListFolder(Reference("models"))),
                          [](const auto& info) { return info.param; });
 
+TEST_P(PyTorch, AccumulatedGradientsMatchOneLargeBatch) {
+  const std::string out =
+      Train("--per_device_train_batch_size=1 --gradient_accumulation_steps=4 --recompute");
+  ExpectClose(Logged(out, "loss"), expected_["loss"], 1e-4);
+  ExpectClose(Logged(out, "grad_norm"), expected_["grad_norm"], 1e-4);
+}
+
+TEST_P(PyTorch, MixedPrecisionStaysNear) {
+  for (const char* level : {"O1", "O2"}) {
+    for (const auto& [flags, tolerance] :
+         {std::pair{"--bf16", 0.04}, {"--fp16 --scale_loss=256", 0.01}}) {
+      const std::string out = Train(absl::StrCat(flags, " --fp16_opt_level=", level));
+      ExpectClose(Logged(out, "loss"), expected_["loss"], tolerance);
+      // Later norms belong to weights that have drifted apart.
+      EXPECT_NEAR(Logged(out, "grad_norm").at(0) / expected_["grad_norm"].AsArray()[0].AsDouble(),
+                  1, tolerance);
+    }
+  }
+}
+
 TEST_P(PyTorch, TenStepsMatch) {
-  const std::string out = ScratchPath("out");
-  Lockstep("train --model_name_or_path=", folder_, " --train_file=", folder_,
-           "/rows.jsonl --output_dir=", out, " --max_steps=10 --logging_steps=1 --shuffle=false ",
-           expected_["flags"].AsString());
+  const std::string out = Train("");
   ExpectClose(Logged(out, "loss"), expected_["loss"], 1e-4);
   ExpectClose(Logged(out, "grad_norm"), expected_["grad_norm"], 1e-4);
   ExpectClose(Logged(out, "learning_rate"), expected_["learning_rate"], 1e-6);

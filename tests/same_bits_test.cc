@@ -1,58 +1,18 @@
-// The contract: with dropout on and rows of different lengths, the mode and the number of threads
-// change no byte of the weights, the losses or the norms.
-#include "core/random.h"
+// The contract in one process: with dropout on and rows of different lengths, no way of running a
+// job changes a byte of the weights, the losses or the norms.
+#include <set>
+
+#include "absl/strings/match.h"
 #include "kernels/cpu/isa.h"
-#include "tests/run.h"
+#include "tests/recipes.h"
 
 namespace lockstep {
 namespace {
 
-struct Recipe {
-  std::string name;
-  std::string config;
-  std::string flags;
-};
-
-// Wide enough that every kernel splits its work among the threads.
-constexpr char kEncoder[] =
-    R"("vocab_size": 301, "hidden_size": 132, "num_attention_heads": 4, "num_hidden_layers": 2, "intermediate_size": 140)";
-constexpr char kT5[] =
-    R"({"model_type": "t5", "vocab_size": 301, "d_model": 132, "d_kv": 20, "num_heads": 3, "num_layers": 2, "d_ff": 140)";
-const Recipe kRecipes[] = {
-    {"ernie", absl::StrCat(R"({"model_type": "ernie", "use_task_id": true, )", kEncoder, "}"),
-     "--task=ernie_pretrain"},
-    {"bert", absl::StrCat(R"({"model_type": "bert", )", kEncoder, "}"), "--task=classification"},
-    {"t5", absl::StrCat(kT5, "}"), "--task=seq2seq"},
-    {"t5_v1_1",
-     absl::StrCat(kT5, R"(, "feed_forward_proj": "gated-gelu", "tie_word_embeddings": false})"),
-     "--task=seq2seq"},
-    {"llama",
-     R"({"model_type": "llama", "vocab_size": 301, "hidden_size": 132, "num_attention_heads": 6, "num_key_value_heads": 2, "num_hidden_layers": 2, "intermediate_size": 140, "attention_dropout": 0.1})",
-     "--task=causal_lm"},
-    {"gpt2",
-     R"({"model_type": "gpt2", "vocab_size": 301, "n_positions": 64, "n_embd": 132, "n_head": 4, "n_layer": 2})",
-     "--task=causal_lm"},
-};
-
-std::string RaggedRows() {
-  std::string rows;
-  for (int row = 0; row < 23; ++row) {
-    Json ids;
-    for (uint64_t i = 0; i < 2 + FoldKey(1, row) % 60; ++i) ids.Append(5 + FoldKey(row, i) % 290);
-    rows += Json(Json::Object{{"input_ids", ids}, {"labels", ids}, {"label", row % 2}}).ToString() +
-            "\n";
-  }
-  return Scratch("rows.jsonl", rows);
-}
-
 class SameBits : public testing::TestWithParam<Recipe> {
  protected:
   static std::string Train(const std::string& flags) {
-    Lockstep("train --config_name=", Scratch("config.json", GetParam().config),
-             " --train_file=", RaggedRows(), " --output_dir=", ScratchPath("out"),
-             " --overwrite_output_dir --max_steps=4 --logging_steps=1 --learning_rate=1e-3 "
-             "--weight_decay=0.1 ",
-             GetParam().flags, " ", flags);
+    Lockstep(TrainCommand(GetParam(), ScratchPath("out")), flags);
     return Outcome(ScratchPath("out"));
   }
 };
@@ -71,6 +31,39 @@ TEST_P(SameBits, AcrossModesAndThreads) {
       EXPECT_TRUE(Train(batch + layout) == expected) << batch << layout;
     }
   }
+}
+
+TEST_P(SameBits, WithRecomputeCastAndOffloadInEachPrecision) {
+  constexpr const char* kSwitches[] = {" --mode=static", " --recompute", " --optimize_offload",
+                                       " --optimize_cast"};
+  std::set<std::string> outcomes;
+  for (const std::string precision : kPrecisions) {
+    const std::string base =
+        "--per_device_train_batch_size=4 --gradient_accumulation_steps=4 --mode=eager" + precision;
+    const std::string expected = *outcomes.insert(Train(base)).first;
+    EXPECT_THAT(ReadFile(ScratchPath("out/metrics.jsonl")),
+                testing::ContainsRegex("\"grad_norm\": [0-9]"));
+    // There is nothing to cast in fp32, so that flag is refused.
+    for (int chosen = 1; chosen < (precision.empty() ? 8 : 16); ++chosen) {
+      std::string flags = base;
+      for (int i = 0; i < 4; ++i) flags += (chosen >> i & 1) != 0 ? kSwitches[i] : "";
+      EXPECT_TRUE(Train(flags) == expected) << flags;
+    }
+  }
+  EXPECT_EQ(outcomes.size(), std::size(kPrecisions));
+}
+
+TEST_P(SameBits, EachBlockIsRecomputed) {
+  Train("--recompute --dump_passes=" + ScratchPath("passes"));
+  int forward = 0;
+  int repeated = 0;
+  for (const std::string_view line :
+       absl::StrSplit(ReadFile(ScratchPath("passes/train.1.recompute.txt")), '\n')) {
+    if (absl::StrContains(line, " = attention("))
+      ++(absl::StrContains(line, "recomputes") ? repeated : forward);
+  }
+  EXPECT_GE(forward, 2);
+  EXPECT_EQ(repeated, forward);
 }
 
 TEST_P(SameBits, OnEachInstructionSet) {

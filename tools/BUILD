@@ -24,12 +24,20 @@ package_group(
 )
 
 package_group(
-    name = "above_ops",
+    name = "above_amp",
     includes = [":above_runtimes"],
     packages = [
         "//eager/...",
-        "//ops/...",
         "//static/...",
+    ],
+)
+
+package_group(
+    name = "above_ops",
+    includes = [":above_amp"],
+    packages = [
+        "//amp/...",
+        "//ops/...",
     ],
 )
 

@@ -55,11 +55,13 @@ int64_t PlaceSlice(const Json& slice, const models::WeightFiles& file, const Ten
           "a slice lies outside the tensor");
   if (count == NumElements(whole)) {
     file.Load(key, ViewOf(tensor, {tensor.dtype(), file.ShapeOf(key)}));
+    DataOf(tensor);
     return count;
   }
   const Tensor values = NewTensor({tensor.dtype(), file.ShapeOf(key)});
   file.Load(key, values);
-  auto* target = static_cast<std::byte*>(StorageOf(tensor).Overwrite());
+  ++StorageOf(tensor).version;
+  std::byte* target = DataOf(tensor);
   const kernels::Layout layout = kernels::DenseLayout(whole);
   const int64_t size = SizeOf(tensor.dtype());
   for (int64_t done = 0, run = 0; done < count; done += run) {

@@ -7,6 +7,7 @@
 #include "data/rows.h"
 #include "trainer/flags.h"
 #include "trainer/glue.h"
+#include "trainer/precision.h"
 
 namespace lockstep::trainer {
 namespace {
@@ -21,6 +22,18 @@ void CheckOptimizer(const Options& o) {
   }
   if (o.warmup_steps > 0)
     RefuseFlags(o, {"warmup_ratio"}, "beside --warmup_steps; give one of them");
+}
+
+void CheckPrecision(const Options& o) {
+  Require(!o.fp16 || !o.bf16, "give --fp16 or --bf16, not both");
+  if (!o.fp16) RefuseFlags(o, {"scale_loss"}, "without --fp16");
+  if (!o.fp16 && !o.bf16) {
+    RefuseFlags(
+        o, {"fp16_opt_level", "amp_custom_white_list", "amp_custom_black_list", "optimize_cast"},
+        "without --fp16 or --bf16");
+  }
+  WithContext("--amp_custom_white_list or --amp_custom_black_list",
+              [&] { const amp::AutocastScope trial(AutocastOf(o)); });
 }
 
 void CheckEvaluation(const Options& o) {
@@ -77,6 +90,7 @@ void CheckTraining(const Options& o) {
         "--global_batch_size contradicts --gradient_accumulation_steps; give one of them");
   }
   CheckOptimizer(o);
+  if (!o.optimize_offload) RefuseFlags(o, {"offload_dir"}, "without --optimize_offload");
 }
 
 }  // namespace
@@ -93,6 +107,7 @@ void SettleFlags(Options& o) {
           o.command == kTrain ? ", or --config_name for fresh weights" : "");
   Require(o.model_name_or_path.empty() || o.config_name.empty(),
           "give --model_name_or_path or --config_name, not both");
+  CheckPrecision(o);
   if (o.mode == "eager") RefuseFlags(o, {"dump_passes"}, "with --mode=eager, which has no passes");
   const auto has_no_columns = [](const std::string& file) {
     return file.empty() || IsTextFile(file);

@@ -14,6 +14,11 @@ Flag Choice(Flag flag, std::vector<std::string_view> choices) {
   return flag;
 }
 
+Flag List(Flag flag) {
+  flag.takes_list = true;
+  return flag;
+}
+
 // NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define FIELD(name) #name, &Options::name
 
@@ -75,6 +80,19 @@ std::vector<FlagGroup> MakeGroups() {
         {FIELD(isa), kAll, "avx512, avx2 or sse2; the machine's best if unset"},
         Choice({FIELD(gradient_sum), kTrain, "In integers, or in fp32"}, {"exact", "fast"}),
         {FIELD(dump_passes), kAll, "A folder for each program's text after each pass"}}},
+      {"precision",
+       {{FIELD(fp16), kAll, "Mixed precision in fp16, with a dynamic loss scale"},
+        {FIELD(bf16), kAll, "Mixed precision in bf16"},
+        Choice({FIELD(fp16_opt_level), kAll, "O2 also reads weights in 16 bits; for bf16 too"},
+               {"O1", "O2"}),
+        {FIELD(scale_loss), kTrain, "The first loss scale", 0x1p-10, 0x1p126},
+        List({FIELD(amp_custom_white_list), kAll, "More ops to run in 16 bits"}),
+        List({FIELD(amp_custom_black_list), kAll, "More ops to run in fp32"})}},
+      {"memory",
+       {{FIELD(recompute), kTrain, "Compute each block's activations again for backward"},
+        {FIELD(optimize_cast), kAll, "Keep a 16-bit copy of each weight, as O2 always does"},
+        {FIELD(optimize_offload), kTrain, "Keep moments and master weights in a file"},
+        {FIELD(offload_dir), kTrain, "For that file; --output_dir if unset"}}},
       {"output",
        {{FIELD(output_dir), kTrain, "For the model and the metrics"},
         {FIELD(overwrite_output_dir), kTrain, "Replace what an earlier run left there"},
@@ -127,12 +145,6 @@ std::string_view WhyUnsupported(std::string_view name) {
   const auto among = [&](std::initializer_list<std::string_view> names) {
     return std::ranges::find(names, name) != names.end();
   };
-  if (among({"fp16", "bf16", "fp16_opt_level", "scale_loss", "amp_custom_white_list",
-             "amp_custom_black_list", "optimize_cast"})) {
-    return "this release trains in fp32 only";
-  }
-  if (among({"recompute", "optimize_offload", "offload_dir"}))
-    return "this release has no recompute or offload";
   if (among({"nproc", "sharding", "sharding_parallel_degree", "tensor_parallel_degree",
              "pipeline_parallel_degree", "pipeline_schedule", "virtual_pp_degree",
              "ddp_timeout"})) {

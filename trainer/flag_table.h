@@ -19,6 +19,7 @@ struct Flag {
   double least = 0;
   double most = std::numeric_limits<int32_t>::max();
   std::vector<std::string_view> choices;
+  bool takes_list = false;  // Its value may be several words.
 };
 
 struct FlagGroup {

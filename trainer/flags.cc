@@ -138,6 +138,9 @@ Options ParseFlags(Command command, const std::vector<std::string>& arguments) {
     }
     const Flag* flag = name == "flagfile" ? nullptr : &FlagFor(command, name);
     if (!value && flag && std::holds_alternative<bool Options::*>(flag->field)) value = "true";
+    while (value && flag && flag->takes_list && !rest.empty() && !rest.front().starts_with("--")) {
+      absl::StrAppend(&*value, " ", take());
+    }
     if (!value) Fail("--", name, " needs a value");
     if (flag == nullptr) {
       Require(++files <= kMaxFlagFiles, "--flagfile=", *value, " includes itself");

@@ -34,7 +34,7 @@ void MetricsLog::Write(int64_t step, const Json& metrics) {
     // Transformers' tags.
     scalars.emplace_back(absl::StrCat(name.starts_with("eval_") ? "eval/" : "train/",
                                       absl::StripPrefix(name, "eval_")),
-                         value.AsDouble());
+                         value.Is<bool>() ? value.AsBool() : value.AsDouble());
   }
   events_.Write(step, scalars);
   line.emplace(line.begin(), "step", step);

@@ -14,7 +14,7 @@ class MetricsLog {
   // Keeps what the folder has logged up to step `kept`, and drops the rest.
   MetricsLog(const std::string& folder, int64_t kept);
 
-  // `metrics` is an object of numbers.
+  // `metrics` is an object of numbers and booleans.
   void Write(int64_t step, const Json& metrics);
 
   // Waits until the lines would survive a power cut, as a checkpoint does.

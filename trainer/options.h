@@ -71,6 +71,18 @@ struct Options {
   std::string gradient_sum = "exact";
   std::string dump_passes;
 
+  bool fp16 = false;
+  bool bf16 = false;
+  std::string fp16_opt_level = "O1";
+  double scale_loss = 32768;
+  std::string amp_custom_white_list;
+  std::string amp_custom_black_list;
+
+  bool recompute = false;
+  bool optimize_cast = false;
+  bool optimize_offload = false;
+  std::string offload_dir;
+
   std::string output_dir;
   bool overwrite_output_dir = false;
   int64_t logging_steps = 10;

@@ -2,11 +2,15 @@
 
 #include <algorithm>
 
+#include "absl/strings/str_join.h"
 #include "core/text.h"
 #include "kernels/cpu/isa.h"
+#include "trainer/precision.h"
 
 namespace lockstep::trainer {
 namespace {
+
+constexpr char kPrecision[] = "the precision (--fp16, --bf16, --fp16_opt_level)";
 
 bool Supported(const Json& isa) {
   return std::ranges::count(kernels::cpu::SupportedIsas(), isa.AsString()) != 0;
@@ -57,7 +61,14 @@ Json RunSettings(const Job& job, const models::LoadedModel& loaded, const Datase
       {"--lr_scheduler_type", o.lr_scheduler_type},
       {"--warmup_steps", plan.warmup_steps},
       {"--gradient_sum", o.gradient_sum},
+      {kPrecision, PrecisionName(o)},
       {"--isa", kernels::cpu::CurrentIsa()}};
+  const amp::AutocastOptions casts = AutocastOf(o);
+  if (casts.dtype != DType::kF32) {
+    settings.Set("--amp_custom_white_list", absl::StrJoin(casts.white_list, " "));
+    settings.Set("--amp_custom_black_list", absl::StrJoin(casts.black_list, " "));
+  }
+  if (o.fp16) settings.Set("--scale_loss", o.scale_loss);
   // With a constant rate, a longer run is a continuation of a shorter one.
   if (!o.lr_scheduler_type.starts_with("constant"))
     settings.Set("the schedule's length (--max_steps or --num_train_epochs)", plan.steps);
@@ -86,6 +97,7 @@ void AdoptSettings(const Checkpoint& checkpoint, Options& options) {
 void CheckSettings(const Checkpoint& checkpoint, const Json& settings) {
   Json saved = checkpoint.state()["settings"];
   if (!Supported(saved["--isa"])) saved.Set("--isa", settings["--isa"]);
+  saved.Set(kPrecision, saved.String(kPrecision, "fp32"));
   try {
     CheckSame("", saved, settings);
   } catch (const Error& error) {

@@ -6,6 +6,7 @@
 #include "io/file.h"
 #include "ops/step_state.h"
 #include "static/compile.h"
+#include "trainer/precision.h"
 
 namespace lockstep::trainer {
 namespace {
@@ -68,6 +69,11 @@ class StaticRunner final : public Runner {
 }  // namespace
 
 std::unique_ptr<Runner> MakeRunner(const Options& options, Work work) {
+  work.micro_batch = [plain = std::move(work.micro_batch),
+                      casts = AutocastOf(options)](const TensorMap& inputs) {
+    const amp::AutocastScope autocast(casts);
+    return plain(inputs);
+  };
   if (options.mode == "eager") return std::make_unique<EagerRunner>(std::move(work));
   return std::make_unique<StaticRunner>(options, std::move(work));
 }

@@ -1,4 +1,5 @@
-// Runs a function of tensors in the mode that was asked for. The only place where the modes differ.
+// Runs a function of tensors in the mode and precision that were asked for. The only place where
+// the modes differ.
 #pragma once
 
 #include <functional>

@@ -1,7 +1,9 @@
 #include "trainer/stepper.h"
 
+#include <algorithm>
 #include <cmath>
 
+#include "amp/autocast.h"
 #include "core/exact_sum.h"
 #include "core/random.h"
 #include "ops/autodiff/autodiff.h"
@@ -31,11 +33,12 @@ std::unique_ptr<nn::Optimizer> MakeOptimizer(const Options& o, const TrainingPla
   const auto decays = [](const Tensor& weight) {
     return weight.rank() > 1 && !weight.name().ends_with("bias.weight");
   };
-  const nn::OptimizerOptions common{.learning_rate = o.learning_rate,
-                                    .schedule = ScheduleOf(o, plan),
-                                    .weight_decay = o.weight_decay,
-                                    .decays = decays,
-                                    .max_grad_norm = o.max_grad_norm};
+  nn::OptimizerOptions common{.learning_rate = o.learning_rate,
+                              .schedule = ScheduleOf(o, plan),
+                              .weight_decay = o.weight_decay,
+                              .decays = decays,
+                              .max_grad_norm = o.max_grad_norm};
+  if (o.optimize_offload) common.offload_dir = o.offload_dir.empty() ? o.output_dir : o.offload_dir;
   if (o.optim == "sgd") return std::make_unique<nn::Sgd>(weights, common);
   return std::make_unique<nn::AdamW>(weights, common,
                                      nn::AdamWOptions{o.adam_beta1, o.adam_beta2, o.adam_epsilon});
@@ -44,6 +47,7 @@ std::unique_ptr<nn::Optimizer> MakeOptimizer(const Options& o, const TrainingPla
 // A micro-batch's share of the step's loss. Each term is divided by the whole step's count, so
 // averages are never averaged.
 Tensor ShareOfLoss(const TensorMap& outputs, const TensorMap& inputs) {
+  const amp::AutocastScope off({.dtype = DType::kF32});  // Whatever the cast lists say.
   Tensor loss;
   for (const auto& [name, losses] : outputs) {
     if (!name.starts_with(kLossPrefix)) continue;
@@ -83,17 +87,27 @@ Stepper::Stepper(const Job& job, const models::Model& model, const Dataset& data
       optimizer_(MakeOptimizer(job.options(), plan, model.Parameters())) {
   const GradientSum sum =
       job.options().gradient_sum == "fast" ? GradientSum::kFast : GradientSum::kExact;
-  const auto micro_batch = [&job, &model, sum](const TensorMap& inputs) {
+  if (job.options().fp16) scaler_.emplace(amp::LossScalerOptions{job.options().scale_loss});
+  model.SetRecompute(job.options().recompute);
+  const auto micro_batch = [this, &job, &model, sum](const TensorMap& inputs) {
     model.SetTraining(true);
     const Tensor loss = ShareOfLoss(job.task().Forward(model, inputs), inputs);
-    Backward(loss, sum);
+    scaler_ ? scaler_->Backward(loss, sum) : Backward(loss, sum);
     return TensorMap{{"loss", loss.Detach()}};
   };
   const auto update = [this] {
-    const nn::StepReport report = optimizer_->Step();
-    return TensorMap{{"grad_norm", report.grad_norm}, {"learning_rate", report.learning_rate}};
+    const nn::StepReport report = scaler_ ? optimizer_->Step(*scaler_) : optimizer_->Step();
+    TensorMap outputs = {{"grad_norm", report.grad_norm}, {"learning_rate", report.learning_rate}};
+    if (scaler_) outputs.insert({{"loss_scale", report.loss_scale}, {"skipped", report.skipped}});
+    return outputs;
   };
   runner_ = MakeRunner(job.options(), {"train", micro_batch, update, sampler_.micro_batches});
+}
+
+Tensors Stepper::State() const {
+  Tensors state = optimizer_->State();
+  if (scaler_) std::ranges::copy(scaler_->State(), std::back_inserter(state));
+  return state;
 }
 
 Batch Stepper::Collate(int64_t step, int64_t micro_batch) const {
@@ -134,6 +148,10 @@ StepResult Stepper::Step(StepCounter& counter) {
   result.loss = loss.Value();
   result.grad_norm = outputs.at("grad_norm").item();
   result.learning_rate = outputs.at("learning_rate").item();
+  if (scaler_) {
+    result.loss_scale = outputs.at("loss_scale").item();
+    result.skipped = outputs.at("skipped").item() != 0;
+  }
   return result;
 }
 

@@ -1,6 +1,8 @@
 // One training step: batches, forward, backward and the update.
 #pragma once
 
+#include <optional>
+
 #include "data/sampler.h"
 #include "nn/optimizer.h"
 #include "ops/step.h"
@@ -23,6 +25,8 @@ struct StepResult {
   float grad_norm;
   float learning_rate;
   int64_t tokens;
+  std::optional<float> loss_scale;
+  bool skipped;
 };
 
 class Stepper {
@@ -30,7 +34,8 @@ class Stepper {
   Stepper(const Job& job, const models::Model& model, const Dataset& data,
           const TrainingPlan& plan);
 
-  const nn::Optimizer& optimizer() const { return *optimizer_; }
+  // The optimizer's and the loss scaler's.
+  Tensors State() const;
 
   // Takes the counter's next step.
   StepResult Step(StepCounter& counter);
@@ -42,6 +47,7 @@ class Stepper {
   const Dataset& data_;
   Sampler sampler_;
   std::unique_ptr<nn::Optimizer> optimizer_;
+  std::optional<amp::LossScaler> scaler_;
   std::unique_ptr<Runner> runner_;
 };
 

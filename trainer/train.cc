@@ -12,6 +12,7 @@
 #include "trainer/evaluator.h"
 #include "trainer/metrics_log.h"
 #include "trainer/output_folder.h"
+#include "trainer/precision.h"
 #include "trainer/resume.h"
 
 namespace lockstep::trainer {
@@ -72,7 +73,7 @@ class Trainer {
     Require(counter_.done() <= plan_.steps, checkpoint.folder(), " is already past this run's ",
             plan_.steps, " steps");
     checkpoint.Load(loaded_.model->Parameters());
-    checkpoint.Load(stepper_.optimizer().State());
+    checkpoint.Load(stepper_.State());
     best_step_ = checkpoint.state().Int("best_step", 0);
     best_value_ = checkpoint.state().Double("best_value", 0);
     best_folder_ = best_step_ == counter_.done()
@@ -108,11 +109,11 @@ class Trainer {
     for (const Tensor& parameter : loaded_.model->Parameters())
       parameters += NumElements(parameter.shape()).value();
     Note(absl::StrFormat(
-        "Training %s (%d parameters) on %d examples for %d steps of %d, in %s mode on %d %s "
+        "Training %s (%d parameters) on %d examples for %d steps of %d, in %s mode and %s on %d %s "
         "threads",
         loaded_.config["architectures"].AsArray()[0].AsString(), parameters, data_.size(),
         plan_.steps, plan_.sampler.micro_batch_size * plan_.sampler.micro_batches, options_.mode,
-        ThreadCount(), kernels::cpu::CurrentIsa()));
+        PrecisionName(options_), ThreadCount(), kernels::cpu::CurrentIsa()));
   }
 
   void Step(MetricsLog& log, Progress& progress) {
@@ -124,13 +125,20 @@ class Trainer {
         std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     const double speed = static_cast<double>(result.tokens) / seconds;
     const bool logs = Due(step, options_.logging_steps);
-    if (logs) {
-      log.Write(step, Json::Object{{"loss", result.loss},
-                                   {"grad_norm", result.grad_norm},
-                                   {"learning_rate", result.learning_rate},
-                                   {"step_s", seconds},
-                                   {"tokens_per_s", speed}});
+    Json line = Json::Object{{"loss", result.loss},
+                             {"grad_norm", result.grad_norm},
+                             {"learning_rate", result.learning_rate},
+                             {"step_s", seconds},
+                             {"tokens_per_s", speed}};
+    if (result.loss_scale) {
+      line.Set("loss_scale", *result.loss_scale);
+      line.Set("skipped", result.skipped);
+      if (result.skipped) {
+        Note(absl::StrCat("step ", step, " is skipped: gradients overflowed at a loss scale of ",
+                          *result.loss_scale));
+      }
     }
+    if (logs) log.Write(step, line);
     progress.Update(step, absl::StrFormat("loss %.4f  %.0f tokens/s", result.loss, speed),
                     logs || step == plan_.steps);
   }
@@ -160,8 +168,7 @@ class Trainer {
     };
     WithContext("saving " + folder + " failed, and earlier checkpoints are kept", [&] {
       log.Sync();
-      WriteCheckpoint(
-          folder, {state, save_model, loaded_.model->Parameters(), stepper_.optimizer().State()});
+      WriteCheckpoint(folder, {state, save_model, loaded_.model->Parameters(), stepper_.State()});
     });
     output_.Prune(counter_.done(), best_step_);
   }

@@ -50,26 +50,35 @@ bool AddUnits(const float* in, int64_t n, bool first, int64_t* sum) {
   return hn::AllFalse(d, hn::IsNegative(overflow));
 }
 
-void AccumulateGradient(const Array& gradient, float limit, bool exact, const GradientSum& into) {
+void AccumulateGradient(const Array& gradient, const Contribution& how, const GradientSum& into) {
   auto* status = into.status.as<int64_t>();
   const bool first = status[GradientSum::kCount]++ == 0;
-  std::atomic<bool> fault = false;
   ParallelRuns(gradient.size(), [&](int64_t offset, int64_t n) HWY_ATTR {
     float scratch[kRun];
     const float* in = Read(gradient, offset, n, scratch);
-    bool ok = AllBelow(in, n, limit);
+    if (how.loss_scale) {
+      const V factor = Splat(1 / *how.loss_scale);
+      ForBlocks(n, [&](auto block) HWY_ATTR { block.Store(block.Load(in) * factor, scratch); });
+      in = scratch;
+    }
+    bool ok = AllBelow(in, n, how.limit);
     if (ok && into.sum.dtype == DType::kF32) {
-      AddFloats(in, n, exact, first, into.sum.as<float>() + offset);
+      AddFloats(in, n, how.exact, first, into.sum.as<float>() + offset);
     } else if (ok) {
       ok = AddUnits(in, n, first, into.sum.as<int64_t>() + offset);
     }
-    if (!ok) fault = true;
+    if (ok) return;
+    const bool overflow = how.loss_scale && !AllBelow(in, n, HUGE_VALF);
+    std::atomic_ref(status[overflow ? GradientSum::kOverflow : GradientSum::kFault]).store(1);
   });
-  if (fault) status[GradientSum::kFault] = 1;
 }
 
 void CheckFault(const GradientSum& gradient) {
-  Require(gradient.status.as<int64_t>()[GradientSum::kFault] == 0,
+  const int64_t* status = gradient.status.as<int64_t>();
+  Require(status[GradientSum::kOverflow] == 0,
+          "its scaled gradient is not finite; pass the loss scaler to the optimizer's Step, which "
+          "then skips the update");
+  Require(status[GradientSum::kFault] == 0,
           "its gradient is not finite, or too large to sum exactly; lower the learning rate, or "
           "check the data and the loss");
 }
@@ -95,7 +104,8 @@ double SumOfSquares(const float* in, int64_t n) {
   return hn::ReduceSum(d, low + high);
 }
 
-void AddSquares(const GradientSum& gradient, const Array& total) {
+void AddSquares(const GradientSum& gradient, const bool* skip, const Array& total) {
+  if (skip && *skip) return;
   CheckFault(gradient);
   const int64_t size = gradient.sum.size();
   std::mutex mutex;

@@ -2,6 +2,8 @@
 #include <cstring>
 #include <numeric>
 
+#include "core/error.h"
+#include "core/offload_file.h"
 #include "kernels/cpu/install.h"
 #include "kernels/cpu/loops.h"
 
@@ -42,12 +44,31 @@ void Where(const Array& condition, const Array& a, const Array& b, const Array& 
 
 void Iota(const Array& y) { std::iota(y.as<int64_t>(), y.as<int64_t>() + y.size(), int64_t{0}); }
 
+void Fetch(const Array& offloaded, int64_t start, const Array& piece) {
+  const int64_t size = SizeOf(piece.dtype);
+  ReadOffloaded(offloaded.as<std::byte>() + start * size, piece.size() * size,
+                piece.as<std::byte>());
+}
+
+void Store(const Array& piece, int64_t start, const Array& offloaded) {
+  const int64_t size = SizeOf(piece.dtype);
+  WriteOffloaded(piece.as<std::byte>(), piece.size() * size,
+                 offloaded.as<std::byte>() + start * size);
+}
+
+void Check(const Array& condition, const std::string& message) {
+  Require(*condition.as<bool>(), message);
+}
+
 }  // namespace
 
 void InstallMovement(Backend& backend) {
   backend.copy = Copy;
   backend.where = Where;
   backend.iota = Iota;
+  backend.fetch = Fetch;
+  backend.store = Store;
+  backend.check = Check;
 }
 
 }  // namespace lockstep::kernels::cpu

@@ -26,6 +26,7 @@ HWY_INLINE V Narrow(double value) { return Splat(static_cast<float>(value)); }
 
 void AdamW(const UpdateInputs& inputs, const AdamOptions& options, const Array& weight,
            const Array& first_moment, const Array& second_moment) {
+  if (inputs.skip && *inputs.skip) return;
   const double rate = *inputs.learning_rate;
   const int64_t step = *options.updates + 1;
   const double step_size = rate / (1 - IntegerPower(options.beta1, step));
@@ -53,10 +54,12 @@ void AdamW(const UpdateInputs& inputs, const AdamOptions& options, const Array& 
       block.Store(v, vs);
       block.Store(hn::NegMulAdd(size, direction, block.Load(w) * keep), w);
     });
+    if (inputs.copy) Write(w, n, inputs.copy, offset);
   });
 }
 
 void Sgd(const UpdateInputs& inputs, float momentum, const Array& weight, const Array& velocity) {
+  if (inputs.skip && *inputs.skip) return;
   ParallelRuns(weight.size(), [&](int64_t offset, int64_t n) HWY_ATTR {
     float scratch[kRun];
     const float* gradient = ReadSum(inputs.gradient, offset, n, scratch);
@@ -71,6 +74,7 @@ void Sgd(const UpdateInputs& inputs, float momentum, const Array& weight, const 
       }
       block.Store(hn::NegMulAdd(Splat(*inputs.learning_rate), g, block.Load(w)), w);
     });
+    if (inputs.copy) Write(w, n, inputs.copy, offset);
   });
 }
 

@@ -10,9 +10,10 @@ ON_EACH_ISA(Update);
 constexpr int64_t kSize = 20011;
 
 struct Sum {
-  Sum(DType dtype, const std::vector<Owned>& terms) : sum(terms[0].extents, dtype) {
+  Sum(DType dtype, const std::vector<Owned>& terms, const float* scale = nullptr)
+      : sum(terms[0].extents, dtype) {
     for (const Owned& term : terms) {
-      cpu::CurrentBackend().accumulate_gradient(term, 0x1p20, true, view());
+      cpu::CurrentBackend().accumulate_gradient(term, {0x1p20, true, scale}, view());
     }
   }
 
@@ -25,7 +26,7 @@ struct Sum {
   }
 
   Owned sum;
-  Owned status = Of({2}, {0, 0}, DType::kI64);
+  Owned status = Of({3}, {0, 0, 0}, DType::kI64);
 };
 
 // Sizes from far below the grid to near the limit.
@@ -64,13 +65,22 @@ TEST_P(Update, ATermOutOfRangeIsAFault) {
   EXPECT_FAILS(Sum(DType::kI64, std::vector(9, Of({1}, {1e6}))).Read(), "too large");
 }
 
+TEST_P(Update, AScaledTermIsDividedBeforeItIsRoundedOrChecked) {
+  const float scale = 0x1p15;
+  const auto sum_of = [&](double term) { return Sum(DType::kI64, {Of({2}, {1, term})}, &scale); };
+  EXPECT_EQ(sum_of(0x1p30).Read().values(), (Doubles{0x1p-15, 0x1p15}));
+  EXPECT_EQ(sum_of(0x1p-30).Read().values(), (Doubles{0x1p-15, 0}));
+  EXPECT_EQ(sum_of(HUGE_VAL).status.as<int64_t>()[GradientSum::kOverflow], 1);
+  EXPECT_FAILS(sum_of(0x1p40).Read(), "too large");
+}
+
 TEST_P(Update, NormKeepsSquaresThatWouldVanishOnTheGrid) {
   const Sum sum(DType::kI64, {Random({kSize}, 1, 1e-9)});
   const Owned total({ExactSum::kBins}, DType::kI64);
   const Owned norm({});
   RunOnThreads({total, norm}, [&] {
     cpu().fill(0, total);
-    cpu().add_squares(sum.view(), total);
+    cpu().add_squares(sum.view(), nullptr, total);
     cpu().root_of_sum(total, norm);
   });
   double squares = 0;

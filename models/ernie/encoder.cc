@@ -74,7 +74,8 @@ Tensor Encoder::operator()(const TensorMap& inputs) const {
   x = x + positions_(Arange(ids.dim(1)));
   if (task_types_) x = x + (*task_types_)(first);
   x = dropout_(norm_(x));
-  for (const Layer& layer : layers_) x = layer(x, inputs.at("attention_mask"));
+  for (const Layer& layer : layers_)
+    x = AsBlock([&] { return layer(x, inputs.at("attention_mask")); });
   return x;
 }
 

@@ -115,7 +115,7 @@ class Gpt2 final : public CausalModel {
   Tensor Hidden(const Tensor& ids, KvCache& cache) const override {
     const Tensor places = positions_(PositionsAfter(cache.length(), ids.dim(1)));
     Tensor x = dropout_(tokens_(ids) + places);
-    for (const Block& block : blocks_) x = block(x, cache);
+    for (const Block& block : blocks_) x = AsBlock([&] { return block(x, cache); });
     return norm_(x);
   }
 

@@ -99,7 +99,7 @@ class Llama final : public CausalModel {
   Tensor Hidden(const Tensor& ids, KvCache& cache) const override {
     const llama::Rotation rotation = rotary_.At(cache.length(), ids.dim(1));
     Tensor x = EmbedTokens(tokens_, ids, padding_);
-    for (const Layer& layer : layers_) x = layer(x, rotation, cache);
+    for (const Layer& layer : layers_) x = AsBlock([&] { return layer(x, rotation, cache); });
     return norm_(x);
   }
 

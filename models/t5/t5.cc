@@ -164,7 +164,7 @@ class Stack : public nn::Module {
     const ModuleScope scope = Enter();
     const Context context{bias_(x.dim(1), cache.length() + x.dim(1)), source, source_mask};
     x = dropout_(x);
-    for (const Block& block : blocks_) x = block(x, context, cache);
+    for (const Block& block : blocks_) x = AsBlock([&] { return block(x, context, cache); });
     return dropout_(norm_(x));
   }
 

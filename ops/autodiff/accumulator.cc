@@ -23,12 +23,14 @@ float LimitOf(const Attrs& attrs) {
 
 const OpDef& kAccumulate = DefineOp({
     .name = "accumulate_gradient",
-    .inputs = 3,
+    .inputs = 4,
+    .optional = Inputs(3),
     .writes = Inputs(0, 1),
     .amp = AmpClass::kKeep,
     .infer = [](const Operands& in, const Attrs& attrs) -> Types {
       CheckGradientSum(in, 0);
       RequireFloat(in[2]);
+      if (in.has(3)) RequireType("the loss scale", in[3], {DType::kF32, {}});
       Require(NumElements(in[2].shape) == NumElements(in[0].shape), "the sizes differ");
       Require(attrs.Int("terms") >= 1, "there must be at least one term");
       const DType dtype = SumDType(attrs.Flag("exact"), attrs.Int("terms"));
@@ -37,8 +39,9 @@ const OpDef& kAccumulate = DefineOp({
     },
     .kernel =
         [](const Call& c) {
-          c.backend.accumulate_gradient(c.in[2], LimitOf(c.attrs), c.attrs.Flag("exact"),
-                                        {c.in[0], c.in[1]});
+          c.backend.accumulate_gradient(
+              c.in[2], {LimitOf(c.attrs), c.attrs.Flag("exact"), c.in[3].as<float>()},
+              {c.in[0], c.in[1]});
         },
 });
 
@@ -83,19 +86,25 @@ void PrepareAccumulator(const std::shared_ptr<Node>& leaf, int64_t uses, Gradien
                                std::max(uses * runtime.MicroBatches(), accumulator.terms + uses));
   if (accumulator.sum.defined() && accumulator.sum.dtype() == dtype) return;
   // There are earlier terms only if Backward runs more often than the StepScope said.
-  const Tensor earlier =
-      accumulator.terms > 0 ? Apply(kRead, {accumulator.sum, accumulator.status}) : Tensor();
+  const Tensor earlier = accumulator.terms > 0 ? accumulator.sum : Tensor();
   accumulator.sum = NewState(leaf->name + ".gradient", StateKind::kGradient,
                              {dtype, leaf->output_types[0].shape}, [](void*) {});
-  accumulator.status = NewState(leaf->name + ".status", StateKind::kGradient, StatusType());
-  if (earlier.defined()) Accumulate(leaf, earlier, 1, sum);
+  if (!accumulator.status.defined()) {
+    accumulator.status = NewState(leaf->name + ".status", StateKind::kGradient, StatusType());
+  }
+  if (earlier.defined()) {
+    // On statuses of their own, so that a fault or an overflow waits for the optimizer.
+    const Tensor values = Apply(kRead, {earlier, Tensor::FromInts(StatusType().shape, {1, 0, 0})});
+    ApplyAll(kAccumulate, {accumulator.sum, Zeros(StatusType().shape, DType::kI64), values, {}},
+             {{"terms", 1}, {"exact", sum == GradientSum::kExact}});
+  }
 }
 
 void Accumulate(const std::shared_ptr<Node>& leaf, const Tensor& gradient, int64_t uses,
-                GradientSum sum) {
+                GradientSum sum, const Tensor& loss_scale) {
   Runtime& runtime = CurrentRuntime();
   Accumulator& accumulator = runtime.AccumulatorOf(leaf);
-  ApplyAll(kAccumulate, {accumulator.sum, accumulator.status, gradient},
+  ApplyAll(kAccumulate, {accumulator.sum, accumulator.status, gradient, loss_scale},
            {{"terms", uses * runtime.MicroBatches()}, {"exact", sum == GradientSum::kExact}});
   ++accumulator.terms;
 }

@@ -6,8 +6,8 @@
 
 namespace lockstep {
 
-// accumulate_gradient(sum, status, gradient), with the attributes "terms", the number of
-// contributions in a whole step, and "exact".
+// accumulate_gradient(sum, status, gradient, loss_scale), with the attributes "terms", the number
+// of contributions in a whole step, and "exact". The scale may be absent.
 const OpDef& AccumulateOp();
 
 // Up to two terms on the grid add in f32 to the bits that integers give.
@@ -19,7 +19,10 @@ inline DType SumDType(bool exact, int64_t terms) {
 void PrepareAccumulator(const std::shared_ptr<Node>& leaf, int64_t uses, GradientSum sum);
 
 void Accumulate(const std::shared_ptr<Node>& leaf, const Tensor& gradient, int64_t uses,
-                GradientSum sum);
+                GradientSum sum, const Tensor& loss_scale = {});
+
+// As Backward, on the loss times `loss_scale`, an f32 scalar. Leaves get unscaled gradients.
+void ScaledBackward(const Tensor& loss, const Tensor& loss_scale, GradientSum sum);
 
 // Null if `leaf` has had no gradient since it was cleared.
 Accumulator* FilledAccumulator(const Tensor& leaf);

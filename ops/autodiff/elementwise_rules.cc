@@ -93,6 +93,7 @@ const bool kDefined = DefineGradients({
      }},
     // The walk gives a gradient its input's dtype.
     {"cast", {}, [](const Backprop& b) -> Tensors { return {b.dy()}; }, /*forwards=*/true},
+    {"cast_weight", {}, [](const Backprop& b) -> Tensors { return {b.dy()}; }, /*forwards=*/true},
 });
 
 }  // namespace

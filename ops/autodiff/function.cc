@@ -1,6 +1,7 @@
 #include "ops/autodiff/function.h"
 
 #include "ops/autodiff/rule.h"
+#include "ops/runtime.h"
 #include "ops/scopes.h"
 
 namespace lockstep {
@@ -35,13 +36,14 @@ Tensors Function::operator()(const Tensors& inputs) const {
   if (!records) return outputs;
   const std::shared_ptr<Node> node = Connect(name, inputs, outputs);
   for (const Tensor& tensor : context.saved) node->saved.emplace_back(tensor);
-  node->rule = [backward = backward, needs = context.needs_gradient](const Node& self,
-                                                                     const Tensors& gradients) {
+  node->rule = [backward = backward, needs = context.needs_gradient, autocast = Context().autocast](
+                   const Node& self, const Tensors& gradients) {
     FunctionContext restored{{}, needs};
     for (const SavedTensor& saved : self.saved) restored.saved.push_back(saved.Get());
     Tensors filled;
     for (int i = 0; i < gradients.size(); ++i)
       filled.push_back(Backprop{self, {}, gradients}.dy(i));
+    const ScopedValue casts(Context().autocast, autocast);
     Tensors results = backward(restored, filled);
     CheckGradients(self, results);
     return results;

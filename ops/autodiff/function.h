@@ -16,7 +16,7 @@ struct FunctionContext {
 };
 
 // Both halves are written in ops, and run with gradients off. So a weight that is to be trained
-// must be one of the inputs.
+// must be one of the inputs. `backward` runs under the autocast that `forward` had.
 struct Function {
   std::string name;
 

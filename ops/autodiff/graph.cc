@@ -18,10 +18,19 @@ bool RequiresGrad(const Tensor& tensor) { return tensor.defined() && tensor.requ
 
 }  // namespace
 
-SavedTensor::SavedTensor(const Tensor& tensor)
-    : tensor_(tensor.defined() ? tensor.Detach() : tensor), version_(VersionOf(tensor)) {}
+SavedTensor::SavedTensor(const Tensor& tensor) {
+  if (!tensor.defined()) return;
+  deferred_ = CurrentRuntime().Defer(tensor);
+  if (deferred_) return;
+  tensor_ = tensor.Detach();
+  version_ = VersionOf(tensor);
+}
 
 const Tensor& SavedTensor::Get() const {
+  if (deferred_) {
+    tensor_ = deferred_();
+    deferred_ = nullptr;
+  }
   if (VersionOf(tensor_) != version_) {
     Fail("the tensor ", tensor_.name().empty() ? absl::StrCat(tensor_.type()) : tensor_.name(),
          " was overwritten after the forward pass used it; run Backward before the update");

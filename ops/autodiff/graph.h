@@ -31,12 +31,14 @@ class SavedTensor {
   SavedTensor() = default;
   explicit SavedTensor(const Tensor& tensor);
 
-  // Throws if its memory has been written since.
+  // Computes it again if it came from a recomputed block. Throws if memory that it needs has been
+  // written since.
   const Tensor& Get() const;
 
  private:
-  Tensor tensor_;
+  mutable Tensor tensor_;
   int64_t version_ = 0;
+  mutable std::function<Tensor()> deferred_;
 };
 
 struct Node {

@@ -4,26 +4,36 @@
 #include "ops/autodiff/accumulator.h"
 #include "ops/infer.h"
 #include "ops/ops.h"
+#include "ops/pieces.h"
+#include "ops/runtime.h"
 #include "ops/scopes.h"
+#include "ops/storage.h"
+#include "ops/weight_copy.h"
 
 namespace lockstep {
 namespace {
 
 TensorType TotalType() { return {DType::kI64, {ExactSum::kBins}}; }
 
+void CheckSkip(const Operands& in, size_t skip) {
+  if (in.has(skip)) RequireType("the flag to skip", in[skip], {DType::kBool, {}});
+}
+
 const OpDef& kAddSquares = DefineOp({
     .name = "add_squares",
-    .inputs = 3,
+    .inputs = 4,
+    .optional = Inputs(3),
     .amp = AmpClass::kKeep,
     .infer = [](const Operands& in, const Attrs&) -> Types {
       RequireType("the total", in[0], TotalType());
       CheckGradientSum(in, 1);
+      CheckSkip(in, 3);
       return {in[0]};
     },
     .kernel =
         [](const Call& c) {
           c.backend.cast(c.in[0], c.out[0]);
-          c.backend.add_squares({c.in[1], c.in[2]}, c.out[0]);
+          c.backend.add_squares({c.in[1], c.in[2]}, c.in[3].as<bool>(), c.out[0]);
         },
 });
 
@@ -37,75 +47,114 @@ const OpDef& kRootOfSum = DefineOp({
     .kernel = [](const Call& c) { c.backend.root_of_sum(c.in[0], c.out[0]); },
 });
 
-// An update's inputs are the sum, its status, the learning rate, the gradient's scale, the weight,
-// and then `slots` tensors of the optimizer's.
 void CheckUpdate(const Operands& in, size_t slots) {
-  CheckGradientSum(in, 0);
-  RequireType("the learning rate", in[2], {DType::kF32, {}});
-  RequireType("the gradient's scale", in[3], {DType::kF32, {}});
-  for (size_t i = 4; i <= 4 + slots; ++i) {
-    if (in.has(i)) RequireType("the weight and its state", in[i], {DType::kF32, in[0].shape});
+  CheckGradientSum(in, kSum);
+  RequireType("the learning rate", in[kRate], {DType::kF32, {}});
+  RequireType("the gradient's scale", in[kClip], {DType::kF32, {}});
+  CheckSkip(in, kSkip);
+  RequireType("the weight", in[kWeight], {DType::kF32, in[kSum].shape});
+  if (in.has(kWeightCopy)) RequireFloats("the copy", in[kWeightCopy], in[kSum].shape);
+  for (size_t i = kFirstSlot; i < kFirstSlot + slots; ++i) {
+    if (in.has(i)) RequireType("the optimizer's state", in[i], in[kWeight]);
   }
 }
 
 kernels::UpdateInputs UpdateInputsOf(const Call& c) {
-  return {{c.in[0], c.in[1]}, c.in[2].as<float>(), c.in[3].as<float>(), c.attrs.Float("decay")};
+  return {{c.in[kSum], c.in[kStatus]}, c.in[kRate].as<float>(), c.in[kClip].as<float>(),
+          c.attrs.Float("decay"),      c.in[kSkip].as<bool>(),  c.in[kWeightCopy]};
 }
+
+constexpr uint32_t kOneSlot = Inputs(kWeight, kWeightCopy, kFirstSlot);
+constexpr uint32_t kTwoSlots = kOneSlot | Inputs(kFirstSlot + 1);
 
 const OpDef& kAdamW = DefineOp({
     .name = "adamw",
-    .inputs = 8,
-    .writes = Inputs(4, 5, 6),
-    .amp = AmpClass::kKeep,
+    .inputs = kFirstSlot + 3,
+    .optional = Inputs(kSkip, kWeightCopy),
+    .writes = kTwoSlots,
+    .elementwise = Inputs(kSum) | kTwoSlots,
     .infer = [](const Operands& in, const Attrs&) -> Types {
       CheckUpdate(in, 2);
-      RequireType("the count of updates", in[7], {DType::kI64, {}});
+      RequireType("the count of updates", in[kFirstSlot + 2], {DType::kI64, {}});
       return {};
     },
     .kernel =
         [](const Call& c) {
           c.backend.adamw(UpdateInputsOf(c),
                           {c.attrs.Float("beta1"), c.attrs.Float("beta2"), c.attrs.Float("epsilon"),
-                           c.in[7].as<int64_t>()},
-                          c.in[4], c.in[5], c.in[6]);
+                           c.in[kFirstSlot + 2].as<int64_t>()},
+                          c.in[kWeight], c.in[kFirstSlot], c.in[kFirstSlot + 1]);
         },
 });
 
 const OpDef& kSgd = DefineOp({
     .name = "sgd",
-    .inputs = 6,
-    .optional = Inputs(5),
-    .writes = Inputs(4, 5),
-    .amp = AmpClass::kKeep,
+    .inputs = kFirstSlot + 1,
+    .optional = Inputs(kSkip, kWeightCopy, kFirstSlot),
+    .writes = kOneSlot,
+    .elementwise = Inputs(kSum) | kOneSlot,
     .infer = [](const Operands& in, const Attrs&) -> Types {
       CheckUpdate(in, 1);
       return {};
     },
     .kernel =
         [](const Call& c) {
-          c.backend.sgd(UpdateInputsOf(c), static_cast<float>(c.attrs.Float("momentum")), c.in[4],
-                        c.in[5]);
+          c.backend.sgd(UpdateInputsOf(c), static_cast<float>(c.attrs.Float("momentum")),
+                        c.in[kWeight], c.in[kFirstSlot]);
         },
 });
+
+// What the cast and offload passes make of an update in a program.
+void UpdateNow(const OpDef& op, Tensors inputs, const Attrs& attrs) {
+  const Tensor weight = inputs[kWeight];
+  if (HasFreshCopy(weight)) inputs[kWeightCopy] = StorageOf(weight).copy;
+  uint32_t offloaded = 0;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i].defined() && StorageOf(inputs[i]).offloaded()) offloaded |= Inputs(i);
+  }
+  if (offloaded != 0) {
+    ApplyInPieces(op, inputs, attrs, offloaded);
+  } else {
+    ApplyAll(op, inputs, attrs);
+  }
+  if (inputs[kWeightCopy].defined()) MarkCopyFresh(weight);
+}
 
 void ApplyUpdate(const OpDef& op, const Tensor& weight, const UpdateScalars& scalars,
                  const Tensors& rest, const Attrs& attrs) {
   const ModuleScope module(weight.name());
   const Accumulator& gradient = *FilledAccumulator(weight);
-  Tensors inputs = {gradient.sum, gradient.status, scalars.learning_rate, scalars.gradient_scale,
-                    weight};
+  Tensors inputs = {gradient.sum,
+                    gradient.status,
+                    scalars.learning_rate,
+                    scalars.gradient_scale,
+                    scalars.skip,
+                    weight,
+                    {}};
   inputs.insert(inputs.end(), rest.begin(), rest.end());
-  ApplyAll(op, inputs, attrs);
+  if (CurrentRuntime().tracing()) {
+    ApplyAll(op, inputs, attrs);
+  } else {
+    UpdateNow(op, std::move(inputs), attrs);
+  }
 }
 
 }  // namespace
 
-Tensor GlobalGradientNorm(const Tensors& weights) {
+Tensor AnyOverflow(const Tensors& weights) {
+  constexpr int64_t kField = kernels::GradientSum::kOverflow;
+  Tensors statuses;
+  for (const Tensor& weight : weights) statuses.push_back(FilledAccumulator(weight)->status);
+  const Tensor rows = Reshape(Concat(statuses, 0), {std::ssize(statuses), -1});
+  return Greater(Sum(Slice(rows, 1, kField, kField + 1)), 0);
+}
+
+Tensor GlobalGradientNorm(const Tensors& weights, const Tensor& skip) {
   Tensor total = Zeros(TotalType().shape, DType::kI64);
   for (const Tensor& weight : weights) {
     const ModuleScope module(weight.name());
     const Accumulator& gradient = *FilledAccumulator(weight);
-    total = Apply(kAddSquares, {total, gradient.sum, gradient.status});
+    total = Apply(kAddSquares, {total, gradient.sum, gradient.status, skip});
   }
   return Apply(kRootOfSum, {total});
 }

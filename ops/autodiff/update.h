@@ -5,15 +5,24 @@
 
 namespace lockstep {
 
-// The norm of all the gradients of `weights` together, as f32[], whatever their order. Each must
-// have a gradient. Throws, naming the weight, if one is not finite or out of range.
-Tensor GlobalGradientNorm(const Tensors& weights);
+// bool[]: whether a scaled gradient of any of `weights` was not finite. Each must have a gradient.
+Tensor AnyOverflow(const Tensors& weights);
+
+// The norm of all their gradients together, as f32[], whatever their order. Throws, naming the
+// weight, if one is not finite or out of range, unless `skip` is defined and holds.
+Tensor GlobalGradientNorm(const Tensors& weights, const Tensor& skip);
+
+// The first inputs of an update. The optimizer's own tensors follow.
+enum UpdateInput : uint8_t { kSum, kStatus, kRate, kClip, kSkip, kWeight, kWeightCopy, kFirstSlot };
+
+inline bool IsUpdate(const OpDef& op) { return op.elementwise != 0 && op.Writes(kWeight); }
 
 // Scalars on the device.
 struct UpdateScalars {
   Tensor learning_rate;   // f32[]
   Tensor gradient_scale;  // f32[], from clipping.
   Tensor updates;         // i64[]: how many came before this one.
+  Tensor skip;            // bool[], or undefined.
 };
 
 struct AdamWSettings {

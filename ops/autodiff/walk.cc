@@ -49,8 +49,8 @@ Tensor RunHooks(const Node& node, int output, Tensor gradient) {
 class Walk {
  public:
   // Adds to the leaves if `sum` is set. Keeps the gradients of the `wanted` nodes.
-  Walk(std::optional<GradientSum> sum, NodeMap<Tensors> wanted)
-      : sum_(sum), wanted_(std::move(wanted)) {}
+  Walk(std::optional<GradientSum> sum, NodeMap<Tensors> wanted, Tensor loss_scale = {})
+      : sum_(sum), loss_scale_(std::move(loss_scale)), wanted_(std::move(wanted)) {}
 
   NodeMap<Tensors> Run(const Tensor& loss) {
     Require(NumElements(loss.shape()) == 1, "a loss must have one element, not ", loss.type(),
@@ -60,8 +60,9 @@ class Walk {
             "was computed in a NoGradScope");
     const NoGradScope no_grad;
     const ScopedValue role(Context().role, Role::kBackward);
+    const ScopedValue no_casts(Context().autocast, nullptr);  // The forward pass chose the dtypes.
     CountUses(EdgeOf(loss));
-    Send(EdgeOf(loss), Ones(loss.shape(), loss.dtype()));
+    Send(EdgeOf(loss), loss_scale_.defined() ? loss_scale_ : Ones(loss.shape(), loss.dtype()));
     while (!pending_.empty()) {
       auto next = pending_.extract(pending_.begin());
       Visit(next.key(), std::move(next.mapped()));
@@ -102,7 +103,7 @@ class Walk {
     const auto [node, output] = Destination(edge);
     if (node->is_leaf()) {
       gradient = RunHooks(*node, 0, gradient);
-      if (sum_) Accumulate(node, gradient, uses_[node], *sum_);
+      if (sum_) Accumulate(node, gradient, uses_[node], *sum_, loss_scale_);
       if (!wanted_.contains(node)) return;
     }
     Tensors& sums = pending_.try_emplace(node, node->output_types.size()).first->second;
@@ -127,6 +128,7 @@ class Walk {
   }
 
   const std::optional<GradientSum> sum_;
+  const Tensor loss_scale_;
   NodeMap<Tensors> wanted_;
   NodeMap<int64_t> uses_;
   NodeMap<Tensors> pending_;  // The running sum for each output.
@@ -135,6 +137,10 @@ class Walk {
 }  // namespace
 
 void Backward(const Tensor& loss, GradientSum sum) { Walk(sum, {}).Run(loss); }
+
+void ScaledBackward(const Tensor& loss, const Tensor& loss_scale, GradientSum sum) {
+  Walk(sum, {}, loss_scale).Run(loss);
+}
 
 Tensors Gradients(const Tensor& loss, const Tensors& inputs) {
   NodeMap<Tensors> wanted;

@@ -20,5 +20,6 @@ lockstep_test(
         ":passes",
         "//core:testing",
         "//static",
+        "//static:serialize",
     ],
 )

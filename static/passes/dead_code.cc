@@ -9,7 +9,7 @@ void RemoveDeadCode(Program& program) {
   std::vector<bool> needed(program.values.size());
   for (const auto& [name, id] : program.outputs) needed[id] = true;
   const auto is_dead = [&](const Instruction& instruction) {
-    return instruction.op->writes == 0 &&
+    return instruction.op->IsPure() &&
            std::ranges::none_of(instruction.outputs, [&](ValueId id) { return needed[id]; });
   };
   for (const Instruction& instruction : std::views::reverse(program.instructions)) {

@@ -1,4 +1,4 @@
-// Removes the instructions that neither write state nor lead to an output.
+// Removes the instructions that neither have an effect nor lead to an output.
 #pragma once
 
 #include "static/program.h"

@@ -1,14 +1,21 @@
 #include "static/passes/gradient_merge.h"
 
 #include "ops/autodiff/accumulator.h"
+#include "static/passes/cut_by_role.h"
 
 namespace lockstep::ir {
 
 void MergeGradients(int64_t micro_batches, Program& program) {
   Require(micro_batches >= 1, "a step needs at least one micro-batch, not ", micro_batches);
   program.micro_batches = micro_batches;
+  for (const Part& part : CutByRole(program)) {
+    if (part.role != Role::kOptimize) continue;
+    Require(part.takes.empty(),
+            "the update runs once a step, but reads a value of one micro-batch");
+    for (size_t i = part.begin; i < part.end; ++i)
+      program.instructions[i].frequency = Frequency::kStep;
+  }
   for (Instruction& instruction : program.instructions) {
-    if (instruction.role == Role::kOptimize) instruction.frequency = Frequency::kStep;
     if (instruction.op != &AccumulateOp()) continue;
     const int64_t terms = instruction.attrs.Int("terms") * micro_batches;
     instruction.attrs.Set("terms", terms);

@@ -1,0 +1,59 @@
+#include "ops/storage.h"
+
+#include <cstring>
+
+#include "core/error.h"
+
+namespace lockstep {
+
+std::byte* Storage::Allocate() {
+  const std::scoped_lock lock(allocating_);
+  if (data_ != nullptr) return data_;
+  if (!offloaded_) buffer_ = Buffer(bytes_, device);
+  std::byte* data = offloaded_ ? offload_file->Allocate(bytes_) : buffer_.data();
+  if (fill_) {
+    fill_(data);
+    fill_ = nullptr;
+  } else if (starts_as_zeros && !offloaded_) {
+    kernels::BackendFor(device).fill(0, {data, DType::kBool, {bytes_}});
+  }
+  if (offloaded_) ReleaseOffloaded(data);
+  return data_ = data;
+}
+
+void Storage::Overwrite(Fill fill) {
+  ++version;
+  if (data_ == nullptr) {
+    fill_ = std::move(fill);
+    return;
+  }
+  fill(data_);
+  ReleaseOffloaded(data_);
+}
+
+void Storage::Offload() {
+  if (data_ != nullptr && !offloaded_) {
+    std::byte* block = offload_file->Allocate(bytes_);
+    WriteOffloaded(data_, bytes_, block);
+    data_ = block;
+    buffer_ = {};
+  }
+  offloaded_ = true;
+}
+
+std::byte* DataOf(const Tensor& tensor) {
+  return static_cast<std::byte*>(StorageOf(tensor).data()) + tensor.impl().offset;
+}
+
+void ScanBytes(const Tensor& tensor, const std::function<void(std::string_view)>& sink) {
+  constexpr int64_t kPiece = 4 << 20;
+  const std::byte* data = DataOf(tensor);
+  const int64_t bytes = tensor.type().bytes();
+  for (int64_t at = 0; at < bytes; at += kPiece) {
+    sink({reinterpret_cast<const char*>(data + at),
+          static_cast<size_t>(std::min(kPiece, bytes - at))});
+    ReleaseOffloaded(data);
+  }
+}
+
+}  // namespace lockstep

@@ -1,0 +1,55 @@
+#include "static/passes/cast.h"
+
+#include "ops/autodiff/update.h"
+#include "ops/weight_copy.h"
+
+namespace lockstep::ir {
+namespace {
+
+std::vector<bool> WrittenOutsideUpdates(const Program& program) {
+  const std::vector<ValueId> roots = program.Roots();
+  std::vector<bool> written(roots.size());
+  for (const Instruction& instruction : program.instructions) {
+    for (size_t i = 0; i < instruction.inputs.size() && !IsUpdate(*instruction.op); ++i) {
+      const ValueId id = instruction.inputs[i];
+      if (id != kAbsent && instruction.op->Writes(i)) written[roots[id]] = true;
+    }
+  }
+  return written;
+}
+
+}  // namespace
+
+void KeepWeightCopies(Program& program) {
+  const std::vector<bool> written = WrittenOutsideUpdates(program);
+  std::map<ValueId, ValueId> copies;   // By weight.
+  std::map<ValueId, ValueId> removed;  // The copy, by the result of a cast.
+  for (const Instruction& instruction : program.instructions) {
+    if (instruction.op != &CastWeightOp()) continue;
+    const ValueId weight = instruction.inputs[0];
+    const TensorType type = program.values[instruction.outputs[0]].type;
+    if (program.values[weight].source != Source::kState || written[weight]) continue;
+    if (!copies.contains(weight)) {
+      copies[weight] =
+          program.Add({type, Source::kState, CopyName(program.values[weight].name, type.dtype),
+                       StateKind::kCopy});
+    }
+    if (program.values[copies[weight]].type == type)
+      removed[instruction.outputs[0]] = copies[weight];
+  }
+  std::erase_if(program.instructions, [&](const Instruction& instruction) {
+    return instruction.op == &CastWeightOp() && removed.contains(instruction.outputs[0]);
+  });
+  const auto replace = [&](ValueId& id) {
+    if (const auto found = removed.find(id); found != removed.end()) id = found->second;
+  };
+  for (Instruction& instruction : program.instructions) {
+    for (ValueId& id : instruction.inputs) replace(id);
+    if (IsUpdate(*instruction.op) && copies.contains(instruction.inputs[kWeight])) {
+      instruction.inputs[kWeightCopy] = copies[instruction.inputs[kWeight]];
+    }
+  }
+  for (auto& [name, id] : program.outputs) replace(id);
+}
+
+}  // namespace lockstep::ir
