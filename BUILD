@@ -6,6 +6,7 @@ lockstep_library(
     hdrs = ["lockstep.h"],
     visibility = ["//visibility:public"],
     deps = [
+        "//distributed:mpi",
         "//eager",
         "//nn",
         "//static",

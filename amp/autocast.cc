@@ -115,7 +115,10 @@ class Policy final : public CastPolicy {
   }
 
   Tensor Lower(const Tensor& x) const {
-    const bool kept = keeps_copies_ && x.impl().is_parameter && KeepCopy(x, low_).dtype() == low_;
+    // At stage 3 a cast would hold the whole weight until backward, and a copy is sharded too.
+    const bool kept = x.impl().is_parameter &&
+                      (keeps_copies_ || StorageOf(x).sharding_stage == 3) &&
+                      KeepCopy(x, low_).dtype() == low_;
     return kept ? Apply(CastWeightOp(), {x}, {DTypeEntry(low_)}) : Cast(x, low_);
   }
 

@@ -6,27 +6,16 @@ are measured with a vocabulary of 256, so that logits neither count nor hide the
 """
 
 import argparse
-import tempfile
-from pathlib import Path
-from typing import Any
 
 from runs import (
     GPT2_124M,
     GPT2_124M_PARAMETERS,
-    Measured,
-    measure,
     print_header,
     print_row,
-    train_command,
+    run_training,
 )
 
 SAVERS = ["", "--recompute", "--bf16 --fp16_opt_level=O2", "--optimize_offload"]
-
-
-def run(config: dict[str, Any], flags: str, batch: int, length: int, rows: int) -> Measured:
-    with tempfile.TemporaryDirectory() as scratch:
-        command = train_command(Path(scratch), config, batch, length, rows)
-        return measure([*command, *flags.split()], Path(scratch))
 
 
 def compare_savers(mode: str, steps: int) -> None:
@@ -35,8 +24,11 @@ def compare_savers(mode: str, steps: int) -> None:
     results = []
     for saver in SAVERS:
         flags = f"--mode={mode} {saver}"
-        whole = run(GPT2_124M, flags, 4, 512, 4 * (1 + steps))
-        activations = run(blocks, flags, 4, 512, 8).peak_mib - run(blocks, flags, 1, 2, 2).peak_mib
+        whole = run_training(GPT2_124M, flags, 4, 512, 4 * (1 + steps))
+        activations = (
+            run_training(blocks, flags, 4, 512, 8).peak_mib
+            - run_training(blocks, flags, 1, 2, 2).peak_mib
+        )
         results.append((whole, activations))
         plain, plain_activations = results[0]
         print_row(
@@ -51,7 +43,8 @@ def compare_savers(mode: str, steps: int) -> None:
 def compare_sums(mode: str, steps: int) -> None:
     flags = f"--mode={mode} --gradient_accumulation_steps=4 --gradient_sum="
     fast, exact = (
-        run(GPT2_124M, flags + kind, 2, 512, 8 * (1 + steps)).step for kind in ("fast", "exact")
+        run_training(GPT2_124M, flags + kind, 2, 512, 8 * (1 + steps)).step
+        for kind in ("fast", "exact")
     )
     print(
         f"4 micro-batches of 1024 tokens: fast {fast:.2f} s, exact {exact:.2f} s ({exact / fast - 1:+.1%})"

@@ -6,6 +6,7 @@ import random
 import statistics
 import subprocess
 import sys
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -60,6 +61,14 @@ def measure(command: list[str], folder: Path, warm_up: int = 1) -> Measured:
     return Measured(
         [json.loads(line)["step_s"] for line in lines[warm_up:]], usage.ru_maxrss / 1024
     )
+
+
+def run_training(
+    config: dict[str, Any], flags: str, batch: int, length: int, rows: int
+) -> Measured:
+    with tempfile.TemporaryDirectory() as scratch:
+        command = train_command(Path(scratch), config, batch, length, rows)
+        return measure([*command, *flags.split()], Path(scratch))
 
 
 def print_row(*cells: object) -> None:

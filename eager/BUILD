@@ -3,12 +3,20 @@ load("//tools:rules.bzl", "lockstep_library", "lockstep_test")
 lockstep_library(
     name = "eager",
     srcs = [
+        "data_parallel.cc",
+        "gathered_weights.cc",
+        "gathered_weights.h",
         "hooks.cc",
         "recompute.cc",
         "recompute.h",
+        "reducer.cc",
+        "reducer.h",
         "runtime.cc",
     ],
-    hdrs = ["hooks.h"],
+    hdrs = [
+        "data_parallel.h",
+        "hooks.h",
+    ],
     visibility = ["//tools:above_runtimes"],
     deps = [
         "//ops",

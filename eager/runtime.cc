@@ -1,6 +1,7 @@
 // The eager runtime: each op runs at once, and leaves a node on the tape.
 #include "ops/runtime.h"
 
+#include "distributed/stream.h"
 #include "eager/recompute.h"
 #include "ops/autodiff/graph.h"
 #include "ops/step_state.h"
@@ -15,6 +16,16 @@ std::vector<kernels::Array> ArraysOf(const Tensors& tensors) {
   arrays.reserve(tensors.size());
   for (const Tensor& tensor : tensors) arrays.push_back(ArrayOf(tensor));
   return arrays;
+}
+
+// With the whole of each weight that is split among ranks. The tape saves the split one.
+Tensors Readable(const OpDef& op, Tensors inputs) {
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!inputs[i].defined() || op.Writes(i)) continue;
+    const Storage& storage = StorageOf(inputs[i]);
+    if (storage.is_split() && storage.source) inputs[i] = storage.source->Whole(inputs[i]);
+  }
+  return inputs;
 }
 
 class EagerRuntime final : public Runtime {
@@ -37,7 +48,9 @@ class EagerRuntime final : public Runtime {
       outputs.push_back(StorageOf(inputs[0]).copy.Detach());
     } else {
       for (TensorType& type : types) outputs.push_back(NewTensor(std::move(type)));
-      op.kernel({kernels::BackendFor(Device::kCpu), ArraysOf(inputs), ArraysOf(outputs), attrs});
+      const Tensors readable = Readable(op, inputs);
+      op.kernel({kernels::BackendFor(Device::kCpu), ArraysOf(readable), ArraysOf(outputs), attrs});
+      distributed::Stream::Poll();
       RecordRecipe(op, inputs, attrs, outputs);
     }
     RecordOp(op, inputs, attrs, outputs);

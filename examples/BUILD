@@ -1,6 +1,7 @@
 load("//tools:rules.bzl", "lockstep_binary")
 
 PROGRAMS = [
+    "data_parallel",
     "little_memory",
     "own_model",
 ]

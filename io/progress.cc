@@ -5,7 +5,9 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <cstdlib>
 
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 
@@ -14,14 +16,23 @@ namespace {
 
 constexpr std::string_view kClearLine = "\r\x1b[K";
 
-bool OnTerminal() { return isatty(STDERR_FILENO) != 0; }
+constexpr char kColumnsVariable[] = "LOCKSTEP_TERMINAL_COLUMNS";
+
+bool silent = false;
+
+bool OnTerminal() { return isatty(STDERR_FILENO) != 0 || std::getenv(kColumnsVariable) != nullptr; }
 
 size_t TerminalWidth() {
   winsize size{};
-  return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 100;
+  if (ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0) return size.ws_col;
+  const char* given = std::getenv(kColumnsVariable);
+  size_t columns = 0;
+  return given && absl::SimpleAtoi(given, &columns) && columns > 0 ? columns : 100;
 }
 
-void Print(const std::string& text) { std::fwrite(text.data(), 1, text.size(), stderr); }
+void Print(const std::string& text) {
+  if (!silent) std::fwrite(text.data(), 1, text.size(), stderr);
+}
 
 std::string Duration(double seconds) {
   const auto whole = static_cast<int64_t>(seconds);
@@ -33,6 +44,12 @@ std::string Duration(double seconds) {
 
 void Note(std::string_view line) {
   Print(absl::StrCat(OnTerminal() ? kClearLine : "", line, "\n"));
+}
+
+void SilenceProgress() { silent = true; }
+
+void PassOnTerminal() {
+  if (OnTerminal()) setenv(kColumnsVariable, absl::StrCat(TerminalWidth()).c_str(), 1);
 }
 
 Progress::Progress(std::string label, int64_t total, int64_t done)

@@ -11,6 +11,12 @@ namespace lockstep {
 // Prints a line, above any bar.
 void Note(std::string_view line);
 
+// For all ranks but the first.
+void SilenceProgress();
+
+// Lets the ranks that this process launches draw bars, though their output comes through a pipe.
+void PassOnTerminal();
+
 class Progress {
  public:
   // A total of zero is unknown. `done` is where a resumed job starts.

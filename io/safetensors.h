@@ -28,7 +28,10 @@ class SafetensorsReader {
   const std::string& path() const { return file_.path(); }
   const std::map<std::string, Entry>& entries() const { return entries_; }
 
-  void Read(const Entry& entry, void* data) const { file_.ReadAt(entry.offset, data, entry.bytes); }
+  void Read(const Entry& entry, void* data) const { Read(entry, 0, entry.bytes, data); }
+  void Read(const Entry& entry, int64_t start, int64_t bytes, void* data) const {
+    file_.ReadAt(entry.offset + start, data, bytes);
+  }
 
  private:
   void ReadHeader();

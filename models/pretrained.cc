@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
+#include "distributed/host.h"
 #include "models/ernie/ernie.h"
 #include "models/gpt2/gpt2.h"
 #include "models/llama/llama.h"
@@ -168,6 +169,7 @@ bool HoldsModel(const std::string& folder) {
 
 void SaveModel(const std::string& folder, const LoadedModel& loaded,
                const std::optional<Tokenizer>& tokenizer) {
+  if (!distributed::IsRankZero()) return HelpSaveTensors(loaded.model->Parameters());
   MakeFolders(folder);
   const bool replaces_model = HoldsModel(folder);
   // The large file is written before anything changes, so a full disk leaves an earlier model

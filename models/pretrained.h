@@ -61,6 +61,7 @@ Tokenizer LoadTokenizer(const std::string& name);
 bool HoldsModel(const std::string& folder);
 
 // The weights come last, so a folder that has them is whole. Removes the files of an earlier model.
+// All ranks call it, and rank 0 writes.
 void SaveModel(const std::string& folder, const LoadedModel& loaded,
                const std::optional<Tokenizer>& tokenizer);
 

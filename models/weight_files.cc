@@ -5,6 +5,7 @@
 #include <set>
 
 #include "io/json.h"
+#include "ops/gather_model.h"
 #include "ops/storage.h"
 
 namespace lockstep::models {
@@ -93,13 +94,21 @@ bool WeightFiles::SameValues(const std::string& first, const std::string& second
 void SaveTensors(const std::string& path, const Tensors& tensors) {
   std::map<std::string, TensorBytes> named;
   for (const Tensor& tensor : tensors) {
-    const bool is_new =
-        named.emplace(tensor.name(), TensorBytes{tensor.type(), std::bind_front(ScanBytes, tensor)})
-            .second;
-    Require(is_new && !tensor.name().empty(), "tensors need names of their own to be saved, not '",
-            tensor.name(), "'");
+    const auto write = [tensor](const ByteSink& sink) {
+      ScanBytes(StorageOf(tensor).is_split() ? GatherWeight(tensor) : tensor, sink);
+    };
+    Require(named.emplace(tensor.name(), TensorBytes{tensor.type(), write}).second &&
+                !tensor.name().empty(),
+            "tensors need names of their own to be saved, not '", tensor.name(), "'");
   }
   WriteSafetensors(path, named);
+}
+
+void HelpSaveTensors(Tensors tensors) {
+  // The order of the file.
+  std::ranges::sort(tensors, {},
+                    [](const Tensor& t) { return std::pair(-SizeOf(t.dtype()), t.name()); });
+  for (const Tensor& tensor : tensors) GatherWeight(tensor);
 }
 
 }  // namespace lockstep::models

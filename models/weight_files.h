@@ -41,7 +41,9 @@ class WeightFiles {
 // Throws, giving the command that converts them, if the model has PyTorch's or Paddle's pickles.
 void RefuseUnconverted(ModelFiles& files);
 
-// Under the tensors' own names.
+// Under the tensors' own names. If any is sharded, rank 0 calls the first and the others the
+// second.
 void SaveTensors(const std::string& path, const Tensors& tensors);
+void HelpSaveTensors(Tensors tensors);
 
 }  // namespace lockstep::models

@@ -65,6 +65,10 @@ StepReport Optimizer::StepWith(const amp::LossScaler* scaler) {
 }
 
 StepReport Optimizer::UpdateAll(const amp::LossScaler* scaler) const {
+  Tensors all;
+  for (const Entry& entry : entries_) all.push_back(entry.weight);
+  FinishGradients(all);
+  ShardSlots();
   const auto trains = [](const Tensor& weight) {
     return weight.requires_grad() && FilledAccumulator(weight) != nullptr;
   };
@@ -74,7 +78,7 @@ StepReport Optimizer::UpdateAll(const amp::LossScaler* scaler) const {
     weights.push_back(entry.weight);
     // A full disk shows now, and not when half of the weights are updated.
     for (const Tensor& slot : entry.slots) {
-      if (StorageOf(slot).offloaded()) DataOf(slot);
+      if (StorageOf(slot).offloaded()) DataOf(HeldPart(slot));
     }
   }
   Require(!weights.empty(), "none of the optimizer's weights has a gradient; call Backward first");
@@ -94,12 +98,22 @@ StepReport Optimizer::UpdateAll(const amp::LossScaler* scaler) const {
     const bool decays = !options_.decays || options_.decays(entry.weight);
     Update(entry.weight, entry.slots, scalars, decays ? options_.weight_decay : 0);
   }
+  ShareUpdates(weights);
   Assign(updates_, scaler ? Where(skip, updates_, updates_ + 1) : updates_ + 1);
   if (!scaler) return {norm, scalars.learning_rate};
   return {Where(skip, HUGE_VAL, norm), scalars.learning_rate, scaler->EndStep(skip), skip};
 }
 
+// Not in the constructor, since a DataParallel may come after it.
+void Optimizer::ShardSlots() const {
+  for (const Entry& entry : entries_) {
+    if (StorageOf(entry.weight).sharding_stage < 1) continue;
+    for (const Tensor& slot : entry.slots) StorageOf(slot).Split(slot.dtype());
+  }
+}
+
 Tensors Optimizer::State() const {
+  ShardSlots();
   Tensors state = {updates_};
   for (const Entry& entry : entries_)
     state.insert(state.end(), entry.slots.begin(), entry.slots.end());

@@ -51,7 +51,7 @@ class Optimizer {
   StepReport Step(const amp::LossScaler& scaler);
 
   // The count of updates and each weight's moments, by name. With the weights, all that a resume
-  // needs.
+  // needs. Under sharding, read the moments with GatherWeight.
   Tensors State() const;
 
  protected:
@@ -70,6 +70,7 @@ class Optimizer {
 
   StepReport StepWith(const amp::LossScaler* scaler);
   StepReport UpdateAll(const amp::LossScaler* scaler) const;
+  void ShardSlots() const;
 
   OptimizerOptions options_;
   std::vector<Entry> entries_;

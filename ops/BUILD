@@ -7,6 +7,7 @@ lockstep_library(
     visibility = ["//tools:above_ops"],
     deps = [
         "//core",
+        "//distributed",
         "//kernels",
         "@conda//:glog",
     ],

@@ -38,11 +38,12 @@ std::vector<const OpDef*> AllOps() {
 Types InferTypes(const OpDef& op, const Operands& in, const Attrs& attrs) {
   if (op.inputs == OpDef::kVariadic) {
     Require(in.size() > 0, "it needs at least one input");
+    Require(in.size() % op.period == 0, "its inputs come in groups of ", op.period);
   } else {
     Require(in.size() == op.inputs, "it takes ", op.inputs, " inputs");
   }
   for (size_t i = 0; i < in.size(); ++i) {
-    Require(in.has(i) || (i < 32 && (op.optional >> i & 1) != 0), "input ", i, " is undefined");
+    Require(in.has(i) || op.Has(op.optional, i), "input ", i, " is undefined");
   }
   Types types = op.infer(in, attrs);
   for (const TensorType& type : types) {

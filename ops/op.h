@@ -52,6 +52,7 @@ struct OpDef {
 
   std::string_view name;
   int inputs = 0;
+  int period = 1;  // Variadic inputs come in groups of so many, and the masks below describe one.
   uint32_t optional = 0;       // The inputs that may be absent.
   uint32_t writes = 0;         // The inputs that it changes in place.
   uint32_t elementwise = 0;    // Inputs of one size, which it can take a piece at a time.
@@ -66,8 +67,11 @@ struct OpDef {
   // Null for a view, whose one output shares the first input's memory, from ViewStart on.
   void (*kernel)(const Call& call) = nullptr;
 
-  bool Writes(size_t input) const { return input < 32 && (writes >> input & 1) != 0; }
-  bool IsElementwiseIn(size_t input) const { return input < 32 && (elementwise >> input & 1) != 0; }
+  bool Writes(size_t input) const { return Has(writes, input); }
+  bool IsElementwiseIn(size_t input) const { return Has(elementwise, input); }
+  bool Has(uint32_t mask, size_t input) const {
+    return (mask >> (inputs == kVariadic ? input % period : input) & 1) != 0;
+  }
   bool IsPure() const { return writes == 0 && !has_effects; }
 };
 

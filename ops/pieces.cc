@@ -50,7 +50,8 @@ Tensor Window(const Tensor& x, int64_t start, int64_t count) {
 
 void ApplyInPieces(const OpDef& op, const Tensors& inputs, const Attrs& attrs, uint32_t offloaded) {
   const int64_t size = NumElements(inputs[std::countr_zero(op.elementwise)].shape()).value();
-  for (int64_t start = 0; start < size; start += kPiece) {
+  for (int64_t start = 0; start == 0 || start < size;
+       start += kPiece) {  // An empty shard counts as written too.
     const Attrs range = {{"start", start}, {"count", std::min(kPiece, size - start)}};
     Tensors pieces = inputs;
     for (size_t i = 0; i < inputs.size(); ++i) {

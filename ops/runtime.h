@@ -34,7 +34,7 @@ class Runtime {
   // A way to compute `tensor` again, if the backward pass should not hold it. Otherwise null.
   virtual std::function<Tensor()> Defer(const Tensor& /*tensor*/) { return nullptr; }
 
-  // Where a leaf's gradients add up, and over how many global micro-batches.
+  // Where a leaf's gradients add up, and over how many micro-batches on this rank.
   virtual Accumulator& AccumulatorOf(const std::shared_ptr<Node>& leaf) = 0;
   virtual int64_t MicroBatches() const = 0;
 

@@ -1,6 +1,7 @@
 #include "ops/step.h"
 
 #include "core/random.h"
+#include "distributed/mesh.h"
 #include "ops/runtime.h"
 #include "ops/step_state.h"
 
@@ -26,7 +27,9 @@ void Sites::Claim(int64_t site) {
 }
 
 Tensor StepState::MicroBatchKey() const {
-  return Tensor::FromInts({}, {static_cast<int64_t>(FoldKey(key, micro_batch))});
+  const int64_t global =
+      distributed::Group(distributed::Axis::kData).rank() * micro_batches + micro_batch;
+  return Tensor::FromInts({}, {static_cast<int64_t>(FoldKey(key, global))});
 }
 
 StepState* CurrentStep() { return current_step; }

@@ -3,12 +3,16 @@
 #include <cstring>
 
 #include "core/error.h"
+#include "distributed/shards.h"
 
 namespace lockstep {
 
 std::byte* Storage::Allocate() {
   const std::scoped_lock lock(allocating_);
   if (data_ != nullptr) return data_;
+  Require(!is_split(), "'", name,
+          "' is sharded, so this rank has only a part of it; read it with GatherWeight, and write "
+          "it before DataParallel shards it");
   if (!offloaded_) buffer_ = Buffer(bytes_, device);
   std::byte* data = offloaded_ ? offload_file->Allocate(bytes_) : buffer_.data();
   if (fill_) {
@@ -32,6 +36,10 @@ void Storage::Overwrite(Fill fill) {
 }
 
 void Storage::Offload() {
+  if (is_split()) {
+    StorageOf(shard).offload_file = offload_file;
+    StorageOf(shard).Offload();
+  }
   if (data_ != nullptr && !offloaded_) {
     std::byte* block = offload_file->Allocate(bytes_);
     WriteOffloaded(data_, bytes_, block);
@@ -39,6 +47,29 @@ void Storage::Offload() {
     buffer_ = {};
   }
   offloaded_ = true;
+}
+
+void Storage::Split(DType dtype) {
+  if (is_split()) return;
+  const distributed::Range own = distributed::OwnShard(bytes_ / SizeOf(dtype));
+  const Tensor part = NewState(name, kind, {dtype, {own.count}});
+  Storage& storage = StorageOf(part);
+  storage.offload_file = offload_file;
+  storage.offloaded_ = offloaded_;
+  if (data_ != nullptr || fill_) {
+    const auto* whole = static_cast<std::byte*>(data());
+    WriteOffloaded(whole + own.start * SizeOf(dtype), storage.bytes_, DataOf(part));
+    ReleaseOffloaded(whole);
+  }
+  shard = part;
+  data_ = nullptr;
+  buffer_ = {};
+}
+
+int64_t Storage::writes() const { return version + (is_split() ? StorageOf(shard).writes() : 0); }
+
+const Tensor& HeldPart(const Tensor& tensor) {
+  return StorageOf(tensor).is_split() ? StorageOf(tensor).shard : tensor;
 }
 
 std::byte* DataOf(const Tensor& tensor) {

@@ -20,6 +20,16 @@ struct Node;
 // What a tensor that outlives a step is for.
 enum class StateKind : uint8_t { kConstant, kParameter, kOptimizer, kGradient, kCopy };
 
+// Gives eager ops the whole of a weight that is split among ranks.
+class WeightSource {
+ public:
+  virtual ~WeightSource() = default;
+  virtual Tensor Whole(const Tensor& split) = 0;
+};
+
+// The sharding stage of a tensor that no DataParallel has taken.
+inline constexpr int kNotParallel = -1;
+
 // Memory that views share. It is allocated, and filled, when it is first used, so a model can be
 // built, traced and loaded without ever holding its initial weights.
 class Storage {
@@ -40,6 +50,13 @@ class Storage {
   void Offload();
   bool offloaded() const { return offloaded_; }
 
+  // Keeps only this rank's part of the elements, as `shard`. data() then throws.
+  void Split(DType dtype);
+  bool is_split() const { return shard.defined(); }
+
+  // `version`, and that of the shard.
+  int64_t writes() const;
+
   Device device = Device::kCpu;
   std::string name;
   StateKind kind = StateKind::kConstant;
@@ -51,6 +68,10 @@ class Storage {
   // Of a weight: see weight_copy.h.
   Tensor copy;
   int64_t copied_version = -1;
+
+  int sharding_stage = kNotParallel;  // Of a weight, and of all that belongs to it.
+  Tensor shard;
+  std::shared_ptr<WeightSource> source;
 
  private:
   std::byte* Allocate();
@@ -92,6 +113,9 @@ Tensor ViewOf(const Tensor& tensor, TensorType type);
 
 // Throws for a traced tensor.
 Storage& StorageOf(const Tensor& tensor);
+
+// The shard of a split tensor, and any other itself.
+const Tensor& HeldPart(const Tensor& tensor);
 
 std::byte* DataOf(const Tensor& tensor);
 

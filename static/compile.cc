@@ -7,10 +7,13 @@
 #include "static/executor.h"
 #include "static/pass_manager.h"
 #include "static/passes/cast.h"
+#include "static/passes/data_parallel.h"
 #include "static/passes/dead_code.h"
+#include "static/passes/gather_weights.h"
 #include "static/passes/gradient_merge.h"
 #include "static/passes/offload.h"
 #include "static/passes/recompute.h"
+#include "static/passes/shard_updates.h"
 #include "static/text.h"
 #include "static/tracer.h"
 
@@ -30,6 +33,13 @@ std::vector<ir::Pass> PassesFor(const ir::Program& program, const CompileOptions
   }
   if (std::ranges::count(program.instructions, &CastWeightOp(), &ir::Instruction::op) > 0) {
     passes.push_back({"cast", ir::KeepWeightCopies});
+  }
+  int stage = kNotParallel;
+  for (const ir::Value& value : program.values) stage = std::max(stage, value.sharding_stage);
+  if (stage >= 0) passes.push_back({"data_parallel", ir::InsertGradientCollectives});
+  if (stage >= 1) {
+    passes.push_back({"shard_updates", ir::ShardUpdates});
+    passes.push_back({"gather_weights", ir::GatherSplitWeights});
   }
   if (std::ranges::any_of(program.values, &ir::Value::offloaded)) {
     passes.push_back({"offload", ir::StreamOffloadedState});

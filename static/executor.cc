@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "distributed/stream.h"
 #include "ops/step_state.h"
 #include "ops/weight_copy.h"
 
@@ -40,18 +41,13 @@ Executor::Executor(Program program, const TensorMap& state)
   for (size_t id = 0; id < state_.size(); ++id) {
     const Value& value = program_.values[id];
     if (value.source != Source::kState || value.kind == StateKind::kGradient) continue;
-    const bool is_copy = value.kind == StateKind::kCopy;
-    const auto found =
-        state.find(is_copy ? value.name.substr(0, value.name.rfind('.')) : value.name);
-    if (found != state.end()) {
-      state_[id] = is_copy ? KeepCopy(found->second, value.type.dtype) : found->second;
-      if (is_copy) copied_.push_back(found->second);
-    }
+    state_[id] = FindState(state, value.name);
     Require(state_[id].defined() && state_[id].type() == value.type, "the program needs '",
             value.name, "' as ", value.type);
   }
   ResetGradients();
   for (const Instruction& instruction : program_.instructions) {
+    communicates_ = communicates_ || instruction.op->has_effects;
     if (instruction.attrs.Find("site")) sites_.push_back(instruction.attrs.Int("site"));
     for (const ValueId id : instruction.outputs) {
       each_step_[id] = instruction.frequency == Frequency::kStep;
@@ -60,6 +56,17 @@ Executor::Executor(Program program, const TensorMap& state)
   // A gradient repeats its op's site.
   std::ranges::sort(sites_);
   sites_.erase(std::ranges::unique(sites_).begin(), sites_.end());
+}
+
+// Passes add the copies and the shards of state, under its name and a suffix.
+Tensor Executor::FindState(const TensorMap& state, const std::string& name) {
+  if (const auto found = state.find(name); found != state.end()) return found->second;
+  const size_t dot = name.rfind('.');
+  const Tensor base = dot == std::string::npos ? Tensor() : FindState(state, name.substr(0, dot));
+  if (!base.defined()) return {};
+  if (name.ends_with(kShardSuffix)) return StorageOf(base).shard;
+  const std::optional<DType> dtype = ParseDType(name.substr(dot + 1));
+  return dtype ? KeepCopy(copied_.emplace_back(base), *dtype) : Tensor();
 }
 
 void Executor::ResetGradients() {
@@ -167,7 +174,7 @@ void Executor::Execute(Plan& plan, const Tensors& tensors, bool ends_step) {
   const kernels::Backend& backend = kernels::BackendFor(arena_.device());
   for (Step& step : plan.steps) {
     const Instruction& instruction = *step.instruction;
-    if (instruction.frequency == Frequency::kStep && !ends_step) break;
+    if (instruction.frequency == Frequency::kStep && !ends_step) continue;
     locate(instruction.inputs, step.inputs);
     locate(instruction.outputs, step.outputs);
     for (size_t i = 0; i < instruction.inputs.size(); ++i) {
@@ -177,6 +184,8 @@ void Executor::Execute(Plan& plan, const Tensors& tensors, bool ends_step) {
     }
     try {
       instruction.op->kernel({backend, step.inputs, step.outputs, step.attrs});
+
+      if (communicates_) distributed::Stream::Poll();
     } catch (const Error& error) {
       FailInOp(*instruction.op, OperandsOf(instruction, plan.types), instruction.module, error);
     }
@@ -202,6 +211,7 @@ TensorMap Executor::Run(const TensorMap& inputs) {
     std::ranges::for_each(copied_, MarkCopyFresh);  // The program writes a copy with its weight.
     return outputs;
   } catch (...) {
+    if (communicates_) distributed::Stream::Abandon();
     ResetGradients();
     throw;
   }

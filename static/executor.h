@@ -38,6 +38,9 @@ class Executor {
     std::vector<Step> steps;
   };
 
+  // Undefined if it is missing.
+  Tensor FindState(const TensorMap& state, const std::string& name);
+
   // Sets the inputs' entries of `tensors`.
   DimValues BindInputs(const TensorMap& inputs, Tensors& tensors) const;
   Plan& PlanFor(const DimValues& lengths);
@@ -49,6 +52,7 @@ class Executor {
   const Program program_;
   Tensors state_;                // For each value; undefined unless it is state.
   Tensors copied_;               // The weights whose copies the program reads.
+  bool communicates_ = false;    // If not, it leaves alone the transfers of other threads.
   std::vector<int64_t> sites_;   // Of the random ops.
   std::vector<bool> each_step_;  // For each value: true if it exists only at a step's end.
 

@@ -24,6 +24,8 @@ class Parser {
       const ValueId id = Define(Source::kState);
       program_.values[id].kind = static_cast<StateKind>(*kind);
       program_.values[id].offloaded = Keyword("offloaded");
+      program_.values[id].split = Keyword("split");
+      if (Keyword("sharding")) program_.values[id].sharding_stage = Integer();
     } else if (Keyword("output")) {
       const std::string name = Name();
       Expect("=");

@@ -75,7 +75,11 @@ std::string Print(const Program& program) {
     const bool input = value.source == Source::kInput;
     names[id] = (input ? "%" : "@") + Name(value.name);
     absl::StrAppend(&text, input ? "input" : kStateKindNames[static_cast<int>(value.kind)], " ",
-                    names[id], ": ", value.type, value.offloaded ? " offloaded" : "", "\n");
+                    names[id], ": ", value.type, value.offloaded ? " offloaded" : "",
+                    value.split ? " split" : "");
+    if (value.sharding_stage != kNotParallel)
+      absl::StrAppend(&text, " sharding ", value.sharding_stage);
+    text += '\n';
   }
   int results = 0;
   for (const Instruction& instruction : program.instructions) {

@@ -21,6 +21,8 @@ inline constexpr ValueId kAbsent = -1;
 // The input that carries the step's key to random ops. The StepScope supplies it.
 inline constexpr std::string_view kStepKey = ".step_key";
 
+inline constexpr std::string_view kShardSuffix = ".shard";
+
 enum class Source : uint8_t { kInput, kState, kResult };
 enum class Frequency : uint8_t { kMicroBatch, kStep };
 
@@ -33,7 +35,11 @@ struct Value {
   Source source = Source::kResult;
   std::string name;                       // Of an input or state.
   StateKind kind = StateKind::kConstant;  // Of state.
-  bool offloaded = false;                 // Of state.
+
+  // Where state lives. Passes replace the uses of a split value by those of NAME.shard.
+  bool offloaded = false;
+  bool split = false;
+  int sharding_stage = kNotParallel;
 };
 
 // A result is written once. State changes only as an input that the op's record says it writes.

@@ -53,7 +53,7 @@ TEST(Program, EachBrokenRuleIsNamed) {
       {"%0: f32[1] = window(@w) {start=2, count=1}", "outside the tensor"},
       {"copy @c: bf16[2]\nassign(!@c, @c)", "only the optimize role may write the copy"},
       {"%0: f32[n] = exp(%x) backward region 0", "only the forward role can be marked"},
-      {"assign(!@w, @w) forward each_step", "only the optimize role"},
+      {"assign(!@w, @w) forward each_step", "forward role cannot run once a step"},
       {"%0: f32[n] = exp(%x)\n%1: f32[n] = exp(%x) forward recomputes %0", "the backward role"},
   };
   for (const auto& [line, message] : cases) {
@@ -77,10 +77,11 @@ output y = %5)"));
   EXPECT_EQ(plan.arena_bytes, 192);
 }
 
-TEST(Executor, LinksNoAutodiff) {
+TEST(Executor, LinksNoAutodiffAndNoMpi) {
   const std::string deps = Contents("static/executor_deps");
   EXPECT_THAT(deps, HasSubstr("//ops:ops"));
   EXPECT_THAT(deps, Not(HasSubstr("autodiff")));
+  EXPECT_THAT(deps, Not(HasSubstr("mpi")));
 }
 
 }  // namespace

@@ -79,7 +79,9 @@ Value Load(const proto::Value& in) {
           static_cast<Source>(in.source()),
           in.name(),
           static_cast<StateKind>(in.kind()),
-          in.offloaded()};
+          in.offloaded(),
+          in.split(),
+          in.has_sharding_stage() ? in.sharding_stage() : kNotParallel};
 }
 
 }  // namespace
@@ -95,6 +97,8 @@ std::string Serialize(const Program& program) {
     stored.set_name(value.name);
     stored.set_kind(static_cast<proto::Value::StateKind>(value.kind));
     stored.set_offloaded(value.offloaded);
+    stored.set_split(value.split);
+    if (value.sharding_stage != kNotParallel) stored.set_sharding_stage(value.sharding_stage);
   }
   for (const Instruction& instruction : program.instructions)
     Store(instruction, *out.add_instructions());

@@ -66,7 +66,10 @@ class Tracer final : public Runtime {
     }
     for (Value& value : program_.values) {
       if (value.source != Source::kState) continue;
-      value.offloaded = StorageOf(state_.at(value.name)).offloaded();
+      const Storage& storage = StorageOf(state_.at(value.name));
+      value.offloaded = storage.offloaded();
+      value.split = storage.is_split();
+      value.sharding_stage = storage.sharding_stage;
       if (value.kind == StateKind::kGradient) state_.erase(value.name);
     }
     return {std::move(program_), std::move(state_)};

@@ -104,7 +104,8 @@ class Verifier {
     }
   }
 
-  // What runs once a step comes last, and cannot see any one micro-batch.
+  // What runs once a step cannot see any one micro-batch. It is the update, which comes last, or a
+  // transfer that overlaps the last micro-batch's backward pass.
   void CheckTiming(const Instruction& instruction) {
     if (instruction.frequency == Frequency::kMicroBatch) {
       Require(!in_step_, "it runs for each micro-batch, but comes after the update");
@@ -112,8 +113,8 @@ class Verifier {
               "the optimize role must run once a step");
       return;
     }
-    in_step_ = true;
-    Require(instruction.role == Role::kOptimize, "only the optimize role runs once a step");
+    in_step_ = in_step_ || instruction.role == Role::kOptimize;
+    Require(instruction.role != Role::kForward, "the forward role cannot run once a step");
     for (const ValueId id : instruction.inputs) {
       Require(id == kAbsent || program_.values[id].source == Source::kState ||
                   (producers_[id] && producers_[id]->frequency == Frequency::kStep),

@@ -1,5 +1,7 @@
 load("//tools:rules.bzl", "lockstep_library", "lockstep_test")
 
+package(default_visibility = ["//tests:__subpackages__"])
+
 lockstep_library(
     name = "modes",
     testonly = True,
@@ -53,11 +55,22 @@ lockstep_library(
     ]
 ]
 
-lockstep_test(
-    name = "resume_test",
+[lockstep_test(
+    name = name,
     size = "medium",
     data = ["//trainer:lockstep"] + glob(["testdata/**"]),
     deps = [":run"],
+) for name in [
+    "launch_test",
+    "resume_test",
+]]
+
+lockstep_test(
+    name = "overlap_test",
+    deps = [
+        ":modes",
+        "//distributed:testing",
+    ],
 )
 
 lockstep_test(

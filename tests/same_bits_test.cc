@@ -53,6 +53,14 @@ TEST_P(SameBits, WithRecomputeCastAndOffloadInEachPrecision) {
   EXPECT_EQ(outcomes.size(), std::size(kPrecisions));
 }
 
+TEST_P(SameBits, ShardingOverOneRank) {
+  const std::string expected = Train("");
+  for (const char* stage : {"stage1", "stage2 offload", "stage3"}) {
+    for (const char* mode : {"eager", "static"})
+      EXPECT_TRUE(Train(absl::StrCat("--sharding=", stage, " --mode=", mode)) == expected);
+  }
+}
+
 TEST_P(SameBits, EachBlockIsRecomputed) {
   Train("--recompute --dump_passes=" + ScratchPath("passes"));
   int forward = 0;

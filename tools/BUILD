@@ -42,8 +42,14 @@ package_group(
 )
 
 package_group(
-    name = "above_kernels",
+    name = "above_distributed",
     includes = [":above_ops"],
+    packages = ["//distributed/..."],
+)
+
+package_group(
+    name = "above_kernels",
+    includes = [":above_distributed"],
     packages = ["//kernels/..."],
 )
 

@@ -13,6 +13,7 @@ lockstep_library(
     visibility = ["//tools:above_trainer"],
     deps = [
         "//data",
+        "//distributed:mpi",
         "//eager",
         "//kernels/cpu",
         "//models",

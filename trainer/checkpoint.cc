@@ -1,100 +1,82 @@
 #include "trainer/checkpoint.h"
 
-#include <algorithm>
-#include <cstring>
 #include <map>
 
 #include "absl/cleanup/cleanup.h"
 #include "core/status.h"
+#include "distributed/host.h"
 #include "io/sha256.h"
 #include "models/weight_files.h"
-#include "ops/storage.h"
+#include "trainer/slices.h"
 
 namespace lockstep::trainer {
 namespace {
 
 constexpr char kManifestFile[] = "checkpoint.json";
-constexpr char kOptimizerFile[] = "optimizer.safetensors";
 
-Json ToJson(const Extents& extents) { return Json::Array(extents.begin(), extents.end()); }
-
-Extents ToExtents(const Json& json) {
-  Extents extents;
-  for (const Json& length : json.AsArray()) extents.push_back(length.AsInt());
-  return extents;
-}
-
-// One process holds each tensor whole, so it writes one slice for each.
-void Describe(const Tensors& tensors, const char* file, Json::Object& described) {
+// Writes this rank's part of each tensor, and returns the file's checksum and the slices.
+Json WriteOwnPart(const std::string& folder, const Tensors& tensors) {
+  const distributed::Group ranks(distributed::Axis::kWorld);
+  const std::string file = ranks.size() == 1
+                               ? "optimizer.safetensors"
+                               : absl::StrCat("optimizer-", ranks.rank(), ".safetensors");
+  Tensors parts;
+  Json::Object slices;
   for (const Tensor& tensor : tensors) {
-    const Json shape = ToJson(Evaluate(tensor.shape()));
-    const Json slice = Json::Object{{"file", file},
-                                    {"key", tensor.name()},
-                                    {"start", ToJson(Extents(tensor.rank()))},
-                                    {"shape", shape},
-                                    {"offset", 0}};
-    described.emplace_back(tensor.name(), Json::Object{{"dtype", NameOf(tensor.dtype())},
-                                                       {"shape", shape},
-                                                       {"slices", Json::Array{slice}}});
+    const auto [part, offset] = PartToSave(tensor);
+    if (NumElements(part.shape()) == 0) continue;
+    parts.push_back(part);
+    slices.emplace_back(tensor.name(), DescribeSlice(tensor, file, offset));
   }
+  models::SaveTensors(JoinPath(folder, file), parts);
+  return Json::Object{
+      {"file", file}, {"sha256", Sha256::Of(File(JoinPath(folder, file)))}, {"slices", slices}};
 }
 
-// A slice is a run of a box's elements in row-major order, from `offset` on. Returns how many.
-int64_t PlaceSlice(const Json& slice, const models::WeightFiles& file, const Tensor& tensor) {
-  const std::string& key = slice["key"].AsString();
-  const Extents whole = Evaluate(tensor.shape());
-  const Extents start = ToExtents(slice["start"]);
-  const Extents box = ToExtents(slice["shape"]);
-  const int64_t offset = slice["offset"].AsInt();
-  const int64_t count = NumElements(file.ShapeOf(key)).value();
-  bool fits = start.size() == whole.size() && box.size() == whole.size();
-  for (size_t axis = 0; fits && axis < whole.size(); ++axis) {
-    fits = start[axis] >= 0 && box[axis] >= 0 && box[axis] <= whole[axis] - start[axis];
+Json Manifest(const std::string& folder, const CheckpointContents& contents,
+              const std::vector<std::string>& parts) {
+  std::map<std::string, Json> digests;
+  std::map<std::string, Json::Array> slices;
+  for (const std::string& text : parts) {
+    const Json part = Json::Parse(text);
+    digests[part["file"].AsString()] = part["sha256"];
+    for (const auto& [name, slice] : part["slices"].AsObject()) slices[name].push_back(slice);
   }
-  Require(fits && offset >= 0 && offset <= NumElements(box) - count,
-          "a slice lies outside the tensor");
-  if (count == NumElements(whole)) {
-    file.Load(key, ViewOf(tensor, {tensor.dtype(), file.ShapeOf(key)}));
-    DataOf(tensor);
-    return count;
+  for (const std::string& name : ListFolder(folder)) {
+    if (!digests.contains(name)) digests[name] = Sha256::Of(File(JoinPath(folder, name)));
   }
-  const Tensor values = NewTensor({tensor.dtype(), file.ShapeOf(key)});
-  file.Load(key, values);
-  ++StorageOf(tensor).version;
-  std::byte* target = DataOf(tensor);
-  const kernels::Layout layout = kernels::DenseLayout(whole);
-  const int64_t size = SizeOf(tensor.dtype());
-  for (int64_t done = 0, run = 0; done < count; done += run) {
-    int64_t at = 0;
-    int64_t rest = offset + done;
-    run = std::min(count - done, box.back() - rest % box.back());
-    for (size_t axis = box.size(); axis-- > 0; rest /= box[axis])
-      at += (start[axis] + rest % box[axis]) * layout.strides[axis];
-    std::memcpy(target + at * size, values.bytes().data() + done * size, run * size);
+  for (const Tensor& weight : contents.weights)
+    slices[weight.name()] = {DescribeSlice(weight, models::kWeightsFile, 0)};
+  Json::Object tensors;
+  for (const Tensors* list : {&contents.weights, &contents.optimizer}) {
+    for (const Tensor& tensor : *list)
+      tensors.emplace_back(tensor.name(), DescribeTensor(tensor, slices[tensor.name()]));
   }
-  return count;
+  Json manifest = Json::Object{{"format_version", kCheckpointFormatVersion},
+                               {"state", contents.state},
+                               {"files", Json::Object(digests.begin(), digests.end())},
+                               {"tensors", tensors}};
+  manifest.Set("sha256", Sha256::Of(manifest.ToString()));
+  return manifest;
 }
 
 }  // namespace
 
 void WriteCheckpoint(const std::string& folder, const CheckpointContents& contents) {
+  const bool leads = distributed::IsRankZero();
   const std::string staging = folder + ".incomplete";
-  const absl::Cleanup tidy = [&] { CatchErrors([&] { RemoveAll(staging); }).IgnoreError(); };
-  RemoveAll(staging);
+  const absl::Cleanup tidy = [&] {
+    if (leads) CatchErrors([&] { RemoveAll(staging); }).IgnoreError();
+  };
+  if (leads) RemoveAll(staging);
   contents.save_model(staging);
-  models::SaveTensors(JoinPath(staging, kOptimizerFile), contents.optimizer);
-  Json::Object files;
-  for (const std::string& name : ListFolder(staging))
-    files.emplace_back(name, Sha256::Of(File(JoinPath(staging, name))));
-  Json::Object tensors;
-  Describe(contents.weights, models::kWeightsFile, tensors);
-  Describe(contents.optimizer, kOptimizerFile, tensors);
-  Json manifest = Json::Object{{"format_version", kCheckpointFormatVersion},
-                               {"state", contents.state},
-                               {"files", files},
-                               {"tensors", tensors}};
-  manifest.Set("sha256", Sha256::Of(manifest.ToString()));
-  WriteFile(JoinPath(staging, kManifestFile), manifest.ToString() + "\n");
+  distributed::Barrier("waiting for the model to be saved");
+  const Json own = WriteOwnPart(staging, contents.optimizer);
+  distributed::Barrier("waiting for the optimizer to be saved");
+  const std::vector<std::string> parts =
+      distributed::GatherText(own.ToString(), "listing a checkpoint's files");
+  if (!leads) return;
+  WriteFile(JoinPath(staging, kManifestFile), Manifest(staging, contents, parts).ToString() + "\n");
   RemoveCheckpoint(folder);
   RenameDurably(staging, folder);
 }
@@ -131,23 +113,17 @@ Checkpoint::Checkpoint(std::string folder) : folder_(std::move(folder)) {
 }
 
 void Checkpoint::Load(const Tensors& tensors) const {
-  std::map<std::string, models::WeightFiles> files;
+  std::map<std::string, SafetensorsReader> files;
+  const auto open = [&](const std::string& name) -> const SafetensorsReader& {
+    Require(manifest_["files"].Has(name), "its file is not among the checkpoint's");
+    return files.try_emplace(name, JoinPath(folder_, name)).first->second;
+  };
   std::map<std::string_view, const Json*> stored;
   for (const auto& [name, entry] : manifest_["tensors"].AsObject()) stored[name] = &entry;
   for (const Tensor& tensor : tensors) {
     WithContext(absl::StrCat(folder_, ": '", tensor.name(), "'"), [&] {
       Require(stored.contains(tensor.name()), "the checkpoint lacks it");
-      const Json& entry = *stored[tensor.name()];
-      Require(ToShape(ToExtents(entry["shape"])) == tensor.shape(), "the model has it as ",
-              tensor.type(), ", and the checkpoint differs");
-      int64_t count = 0;
-      for (const Json& slice : entry["slices"].AsArray()) {
-        const std::string& name = slice["file"].AsString();
-        Require(manifest_["files"].Has(name), "its file is not among the checkpoint's");
-        count += PlaceSlice(slice, files.try_emplace(name, JoinPath(folder_, name)).first->second,
-                            tensor);
-      }
-      Require(NumElements(tensor.shape()) == count, "its slices do not cover it");
+      LoadSlices(*stored[tensor.name()], open, tensor);
     });
   }
 }

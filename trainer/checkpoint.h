@@ -21,7 +21,8 @@ struct CheckpointContents {
   Tensors optimizer;
 };
 
-// The folder appears whole or not at all, and replaces one of the same name.
+// The folder appears whole or not at all, and replaces one of the same name. All ranks call it, and
+// each writes a part of the optimizer's state.
 void WriteCheckpoint(const std::string& folder, const CheckpointContents& contents);
 
 // Renames it first, so that no part of it is left under its name.
@@ -36,6 +37,7 @@ class Checkpoint {
   const Json& state() const { return manifest_["state"]; }
 
   // Overwrites each tensor with the stored one of its name, from whatever slices that was saved in.
+  // Of a sharded tensor, it reads only this rank's part.
   void Load(const Tensors& tensors) const;
 
  private:

@@ -2,11 +2,17 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <sstream>
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
 #include "core/status.h"
 #include "core/text.h"
+#include "distributed/communicator.h"
+#include "distributed/host.h"
+#include "distributed/launch.h"
+#include "distributed/mpi_world.h"
+#include "io/progress.h"
 #include "trainer/evaluator.h"
 #include "trainer/flags.h"
 #include "trainer/tasks/encoder_inputs.h"
@@ -33,15 +39,16 @@ void Predict(const Options& options, std::ostream& out) {
   const Dataset data = job.Prepare(options.test_file, Split::kTest, 0);
   const models::LoadedModel loaded = job.LoadModel();
   std::optional<AtomicFile> file;
-  if (!options.output_file.empty() && options.output_file != "/dev/stdout") {
+  if (distributed::IsRankZero() && !options.output_file.empty() &&
+      options.output_file != "/dev/stdout") {
     Require(IsFile(options.output_file) || !std::filesystem::exists(options.output_file, ignored),
             "--output_file must be a regular file");
     MakeFolders(std::filesystem::absolute(options.output_file).parent_path());
     file.emplace(options.output_file);
   }
-  Evaluator(job, loaded).Predict(data, [&](const Json& line) {
-    if (file) return file->Write(line.ToString() + "\n");
-    out << line.ToString() << '\n';
+  Evaluator(job, loaded).Predict(data, [&](const std::string& lines) {
+    if (file) return file->Write(lines);
+    if (distributed::IsRankZero()) out << lines;
   });
   if (file) file->Commit();
 }
@@ -109,7 +116,8 @@ std::string Usage() {
 
 bool IsHelp(const std::string& argument) { return argument == "--help" || argument == "-h"; }
 
-void Run(const std::vector<std::string>& arguments, std::ostream& out) {
+void Run(const std::vector<std::string>& arguments, distributed::Communicator* world,
+         std::ostream& out) {
   Require(!arguments.empty(), "give a command\n", Usage());
   if (IsHelp(arguments[0]) || arguments[0] == "help") {
     out << Usage();
@@ -127,15 +135,33 @@ void Run(const std::vector<std::string>& arguments, std::ostream& out) {
     return;
   }
   Options options = ParseFlags(info->command, {arguments.begin() + 1, arguments.end()});
+  if (world) {
+    Require(!options.Given("nproc") || options.nproc == world->size(), "--nproc=", options.nproc,
+            " contradicts the launcher, which started ", world->size(), " ranks");
+    options.nproc = world->size();
+  }
   SettleFlags(options);
+  if (!world && options.nproc > 1) {
+    PassOnTerminal();
+    distributed::LaunchRanks(static_cast<int>(options.nproc), arguments);
+  }
+  const distributed::Mesh mesh(
+      world,
+      {.sharding_degree = static_cast<int>(std::max<int64_t>(0, options.sharding_parallel_degree)),
+       .timeout_seconds = options.ddp_timeout});
   info->run(options, out);
+  distributed::Barrier("finishing");
 }
 
 }  // namespace
 
 absl::Status RunCommand(const std::vector<std::string>& arguments, std::ostream& out) {
   return CatchErrors([&] {
-    Run(arguments, out);
+    distributed::Communicator* world = distributed::MpiWorld();
+    const bool speaks = world == nullptr || world->rank() == 0;
+    if (!speaks) SilenceProgress();
+    std::ostringstream unheard;
+    Run(arguments, world, speaks ? out : unheard);
     Require(out.flush().good(), "cannot write to standard output");
   });
 }

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "absl/strings/match.h"
+#include "absl/strings/str_split.h"
 #include "core/error.h"
 #include "data/rows.h"
 #include "trainer/flags.h"
@@ -73,6 +74,26 @@ void SettleCheckpoints(Options& o) {
                            [&](const char* word) { return absl::StrContains(metric, word); });
 }
 
+void SettleSharding(Options& o) {
+  bool offloads = false;
+  for (const std::string_view word :
+       absl::StrSplit(o.sharding, absl::ByAnyChar(" ,"), absl::SkipEmpty())) {
+    const bool stage = word == "stage1" || word == "stage2" || word == "stage3";
+    Require(stage ? o.sharding_stage == 0 : word == "offload", "--sharding=", o.sharding,
+            ": it must be one of stage1, stage2 and stage3, optionally followed by `offload`");
+    if (stage) o.sharding_stage = word.back() - '0';
+    offloads = offloads || !stage;
+  }
+  Require(!offloads || o.sharding_stage > 0,
+          "--sharding=offload needs a stage; without one, use --optimize_offload");
+  o.optimize_offload = o.optimize_offload || offloads;
+  if (o.sharding_stage == 0) RefuseFlags(o, {"sharding_parallel_degree"}, "without --sharding");
+  const int64_t degree = o.sharding_parallel_degree;
+  Require(degree == -1 || (degree > 0 && o.nproc % degree == 0),
+          "--sharding_parallel_degree=", degree, " does not divide the ", o.nproc,
+          " data-parallel ranks");
+}
+
 void CheckTraining(const Options& o) {
   Require(o.do_train, "--do_train=false contradicts the command; use `lockstep eval`");
   Require(!o.train_file.empty(), "training needs --train_file");
@@ -84,10 +105,13 @@ void CheckTraining(const Options& o) {
     Require(o.global_batch_size % o.per_device_train_batch_size == 0,
             "--global_batch_size=", o.global_batch_size,
             " is not a multiple of --per_device_train_batch_size=", o.per_device_train_batch_size);
-    Require(
-        !o.Given("gradient_accumulation_steps") ||
-            o.global_batch_size == o.gradient_accumulation_steps * o.per_device_train_batch_size,
-        "--global_batch_size contradicts --gradient_accumulation_steps; give one of them");
+    const int64_t round = o.per_device_train_batch_size * o.nproc;
+    Require(o.global_batch_size % round == 0, "--global_batch_size=", o.global_batch_size,
+            " does not divide among ", o.nproc,
+            " ranks with --per_device_train_batch_size=", o.per_device_train_batch_size);
+    Require(!o.Given("gradient_accumulation_steps") ||
+                o.global_batch_size / round == o.gradient_accumulation_steps,
+            "--global_batch_size contradicts --gradient_accumulation_steps; give one of them");
   }
   CheckOptimizer(o);
   if (!o.optimize_offload) RefuseFlags(o, {"offload_dir"}, "without --optimize_offload");
@@ -119,6 +143,7 @@ void SettleFlags(Options& o) {
     RefuseFlags(o, {"text_column"}, "on plain text, which has no columns");
   }
   if (o.command == kTrain) {
+    SettleSharding(o);
     CheckTraining(o);
     SettleCheckpoints(o);
   }

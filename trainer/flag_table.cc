@@ -54,7 +54,7 @@ std::vector<FlagGroup> MakeGroups() {
       {"batch",
        {{FIELD(per_device_train_batch_size), kTrain, "The micro-batch", 1},
         {FIELD(per_device_eval_batch_size), kWithData, "The batch outside training", 1},
-        {FIELD(gradient_accumulation_steps), kTrain, "Micro-batches in a step", 1},
+        {FIELD(gradient_accumulation_steps), kTrain, "Micro-batches in a step, on each rank", 1},
         {FIELD(global_batch_size), kTrain, "Samples in a step, in place of the above", 1}}},
       {"length",
        {{FIELD(num_train_epochs), kTrain, "May have a fraction", 1e-9},
@@ -76,7 +76,7 @@ std::vector<FlagGroup> MakeGroups() {
       {"runtime",
        {Choice({FIELD(mode), kAll, "Both give the same bits"}, {"static", "eager"}),
         Choice({FIELD(device), kAll, "This release has only the CPU back end"}, {"cpu"}),
-        {FIELD(threads), kAll, "All cores if unset", 1, 1024},
+        {FIELD(threads), kAll, "For each rank; its share of the cores if unset", 1, 1024},
         {FIELD(isa), kAll, "avx512, avx2 or sse2; the machine's best if unset"},
         Choice({FIELD(gradient_sum), kTrain, "In integers, or in fp32"}, {"exact", "fast"}),
         {FIELD(dump_passes), kAll, "A folder for each program's text after each pass"}}},
@@ -92,7 +92,12 @@ std::vector<FlagGroup> MakeGroups() {
        {{FIELD(recompute), kTrain, "Compute each block's activations again for backward"},
         {FIELD(optimize_cast), kAll, "Keep a 16-bit copy of each weight, as O2 always does"},
         {FIELD(optimize_offload), kTrain, "Keep moments and master weights in a file"},
-        {FIELD(offload_dir), kTrain, "For that file; --output_dir if unset"}}},
+        {FIELD(offload_dir), kTrain, "For that file; --output_dir if unset"},
+        List({FIELD(sharding), kTrain, "stage1, stage2 or stage3, and optionally `offload`"}),
+        {FIELD(sharding_parallel_degree), kTrain, "Ranks that share one state; all if unset", -1}}},
+      {"processes",
+       {{FIELD(nproc), kAll, "Start so many ranks on this host; not needed under mpirun", 1, 1024},
+        {FIELD(ddp_timeout), kAll, "Seconds that a rank waits for another", 1e-3}}},
       {"output",
        {{FIELD(output_dir), kTrain, "For the model and the metrics"},
         {FIELD(overwrite_output_dir), kTrain, "Replace what an earlier run left there"},
@@ -145,10 +150,9 @@ std::string_view WhyUnsupported(std::string_view name) {
   const auto among = [&](std::initializer_list<std::string_view> names) {
     return std::ranges::find(names, name) != names.end();
   };
-  if (among({"nproc", "sharding", "sharding_parallel_degree", "tensor_parallel_degree",
-             "pipeline_parallel_degree", "pipeline_schedule", "virtual_pp_degree",
-             "ddp_timeout"})) {
-    return "this release runs in one process";
+  if (among({"tensor_parallel_degree", "pipeline_parallel_degree", "pipeline_schedule",
+             "virtual_pp_degree"})) {
+    return "this release has no tensor or pipeline parallelism";
   }
   if (among({"trace_file"})) return "this release writes no timeline";
   if (among({"program"})) return "this release does not store compiled programs";

@@ -6,6 +6,7 @@
 
 #include "core/buffer.h"
 #include "core/random.h"
+#include "distributed/host.h"
 #include "ops/scopes.h"
 
 namespace lockstep::trainer {
@@ -42,7 +43,10 @@ std::string TextAfter(const Tokenizer& tokenizer, std::vector<int32_t> prompt,
 
 Generator::Generator(const Options& options, const models::LoadedModel& loaded,
                      const models::Limits& limits)
-    : loaded_(loaded), limits_(limits), key_(FoldKey(options.seed, "sampling")) {
+    : loaded_(loaded),
+      limits_(limits),
+      sharded_(options.sharding_stage > 0),
+      key_(FoldKey(options.seed, "sampling")) {
   const auto step = [&model = *loaded.model](const TensorMap& inputs) {
     const NoGradScope no_grad;
     model.SetTraining(false);
@@ -96,8 +100,10 @@ std::vector<Generator::Ids> Generator::Translate(Feed source, const Request& req
   std::vector<Ids> latest(rows, start);
   std::vector<Ids> generated(rows);
   std::vector<bool> ended(rows);
-  for (int64_t step = 0; step < request.max_new_tokens && std::ranges::count(ended, false) > 0;
-       ++step) {
+  for (int64_t step = 0; step < request.max_new_tokens; ++step) {
+    int64_t open = std::ranges::count(ended, false);
+    if (sharded_) distributed::SumOverRanks({&open, 1}, "generating");
+    if (open == 0) break;
     const Ids chosen = Step(source, latest, request.sampling);
     for (int64_t row = 0; row < rows; ++row) {
       latest[row] = {chosen[row]};

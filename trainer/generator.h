@@ -56,6 +56,7 @@ class Generator {
 
   const models::LoadedModel& loaded_;
   models::Limits limits_;
+  bool sharded_;  // A rank that has finished then goes on, since the others need its shards.
   uint64_t key_;
   int64_t draws_ = 0;
   std::unique_ptr<Runner> runner_;

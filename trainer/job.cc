@@ -6,8 +6,11 @@
 #include <filesystem>
 
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "core/status.h"
 #include "core/threads.h"
+#include "distributed/host.h"
+#include "distributed/launch.h"
 #include "io/progress.h"
 #include "io/sha256.h"
 #include "kernels/cpu/isa.h"
@@ -21,10 +24,33 @@ constexpr int64_t kDefaultLength = 512;
 // Change this with anything that changes what a task reads from a file, so that caches are rebuilt.
 constexpr int kReadingVersion = 1;
 
+// The best that every rank has.
+std::string CommonIsa() {
+  std::vector<std::string> isas = kernels::cpu::SupportedIsas();
+  for (const std::string& other :
+       distributed::GatherText(absl::StrJoin(isas, " "), "choosing an instruction set")) {
+    const std::vector<std::string> theirs = absl::StrSplit(other, ' ');
+    std::erase_if(isas,
+                  [&](const std::string& isa) { return std::ranges::count(theirs, isa) == 0; });
+  }
+  Require(!isas.empty(), "the ranks have no instruction set in common");
+  return isas[0];
+}
+
+constexpr char kFirstToPrepare[] = "waiting for rank 0 to read the model and the data";
+
 models::ModelSource OpenSource(const Options& options) {
-  if (options.threads > 0) SetThreadCount(static_cast<int>(options.threads));
-  if (!options.isa.empty())
-    WithContext("--isa", [&] { OrThrow(kernels::cpu::SetIsa(options.isa)); });
+  const bool several = options.nproc > 1;
+  if (options.threads > 0 || several) {
+    SetThreadCount(options.threads > 0 ? static_cast<int>(options.threads)
+                                       : distributed::ShareOfCores());
+  }
+  if (!options.isa.empty() || several) {
+    WithContext("--isa", [&] {
+      OrThrow(kernels::cpu::SetIsa(options.isa.empty() ? CommonIsa() : options.isa));
+    });
+  }
+  if (!distributed::IsRankZero()) distributed::Barrier(kFirstToPrepare);
   const bool weights = options.config_name.empty();
   return {weights ? options.model_name_or_path : options.config_name, weights};
 }
@@ -125,6 +151,8 @@ models::LoadedModel Job::LoadModel() {
   if (!loaded.unused.empty()) Note("Not used from the model's files: " + Listed(loaded.unused));
   if (!loaded.fresh.empty())
     Note("Newly initialized, and in need of training: " + Listed(loaded.fresh));
+  if (distributed::IsRankZero()) distributed::Barrier(kFirstToPrepare);
+  distributed::Barrier("waiting for all ranks to read the model and the data");
   return loaded;
 }
 

@@ -8,6 +8,8 @@
 
 namespace lockstep::trainer {
 
+// From the constructor to the end of LoadModel, rank 0 goes first, so that a model is downloaded
+// once. The others wait with no deadline.
 class Job {
  public:
   // Also sets the process's threads and instruction set. Reads no weights yet.

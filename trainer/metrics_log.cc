@@ -23,11 +23,14 @@ std::string Trimmed(const std::string& path, int64_t kept) {
 
 }  // namespace
 
-MetricsLog::MetricsLog(const std::string& folder, int64_t kept)
-    : file_(Trimmed(JoinPath(folder, "metrics.jsonl"), kept), File::Mode::kAppend),
-      events_(JoinPath(folder, "runs"), kept) {}
+MetricsLog::MetricsLog(const std::string& folder, int64_t kept, bool writes) {
+  if (!writes) return;
+  file_.emplace(Trimmed(JoinPath(folder, "metrics.jsonl"), kept), File::Mode::kAppend);
+  events_.emplace(JoinPath(folder, "runs"), kept);
+}
 
 void MetricsLog::Write(int64_t step, const Json& metrics) {
+  if (!file_ || !events_) return;
   Json::Object line = metrics.AsObject();
   std::vector<std::pair<std::string, double>> scalars;
   for (const auto& [name, value] : line) {
@@ -36,9 +39,9 @@ void MetricsLog::Write(int64_t step, const Json& metrics) {
                                       absl::StripPrefix(name, "eval_")),
                          value.Is<bool>() ? value.AsBool() : value.AsDouble());
   }
-  events_.Write(step, scalars);
+  events_->Write(step, scalars);
   line.emplace(line.begin(), "step", step);
-  file_.Write(Json(line).ToString() + "\n");
+  file_->Write(Json(line).ToString() + "\n");
 }
 
 std::string Summary(const Json& metrics) {

@@ -1,6 +1,7 @@
 // A run's metrics.jsonl and TensorBoard events.
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "io/file.h"
@@ -11,18 +12,21 @@ namespace lockstep::trainer {
 
 class MetricsLog {
  public:
-  // Keeps what the folder has logged up to step `kept`, and drops the rest.
-  MetricsLog(const std::string& folder, int64_t kept);
+  // Keeps what the folder has logged up to step `kept`, and drops the rest. Only one rank
+  // `writes`, and the log of any other does nothing.
+  MetricsLog(const std::string& folder, int64_t kept, bool writes);
 
   // `metrics` is an object of numbers and booleans.
   void Write(int64_t step, const Json& metrics);
 
   // Waits until the lines would survive a power cut, as a checkpoint does.
-  void Sync() const { file_.Sync(); }
+  void Sync() const {
+    if (file_) file_->Sync();
+  }
 
  private:
-  File file_;
-  EventWriter events_;
+  std::optional<File> file_;
+  std::optional<EventWriter> events_;
 };
 
 // For a person to read.

@@ -82,6 +82,12 @@ struct Options {
   bool optimize_cast = false;
   bool optimize_offload = false;
   std::string offload_dir;
+  std::string sharding;
+  int sharding_stage = 0;  // Follows from `sharding`. Not a flag.
+  int64_t sharding_parallel_degree = -1;
+
+  int64_t nproc = 1;  // Under a launcher, its count of ranks.
+  double ddp_timeout = 1800;
 
   std::string output_dir;
   bool overwrite_output_dir = false;

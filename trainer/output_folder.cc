@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <random>
 #include <ranges>
 
 #include "absl/strings/numbers.h"
+#include "distributed/host.h"
 #include "io/progress.h"
 #include "models/pretrained.h"
 
@@ -85,6 +87,22 @@ int64_t OutputFolder::Begin(const std::optional<Checkpoint>& resume) const {
   if (resume && Holds(resume->folder())) return resume->state()["step"].AsInt();
   for (const int64_t step : Steps()) RemoveCheckpoint(CheckpointPath(step));
   return 0;
+}
+
+void OutputFolder::CheckShared() const {
+  distributed::Barrier("waiting for the output folder");
+  if (options_.nproc == 1 || options_.save_strategy == "no") return;
+  const std::string name = absl::StrCat(kPrefix, "probe-", std::random_device()(), ".incomplete");
+  if (distributed::IsRankZero()) WriteFile(JoinPath(options_.output_dir, name), "");
+  const std::string probe =
+      JoinPath(options_.output_dir, distributed::GatherText(name, "checking the output folder")[0]);
+  const std::vector<std::string> seen =
+      distributed::GatherText(IsFile(probe) ? "yes" : "", "checking the output folder");
+  if (distributed::IsRankZero()) RemoveAll(probe);
+  const auto blind = std::ranges::find(seen, "");
+  Require(blind == seen.end(), "rank ", blind - seen.begin(),
+          " does not see what rank 0 writes to --output_dir=", options_.output_dir,
+          "; checkpoints need storage that all hosts share, or pass --save_strategy=no");
 }
 
 void OutputFolder::Prune(int64_t newest, int64_t best) const {

@@ -27,6 +27,9 @@ class OutputFolder {
   // the folder's logs are this run's own.
   int64_t Begin(const std::optional<Checkpoint>& resume) const;
 
+  // Throws if the run saves checkpoints, and a rank does not see the folder that rank 0 does.
+  void CheckShared() const;
+
   // Applies --save_total_limit. The newest checkpoint and the best always stay.
   void Prune(int64_t newest, int64_t best) const;
 

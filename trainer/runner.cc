@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/status.h"
+#include "distributed/host.h"
 #include "io/file.h"
 #include "ops/step_state.h"
 #include "static/compile.h"
@@ -48,7 +49,7 @@ class StaticRunner final : public Runner {
   CompiledFunction CompileFor(const InputTypes& types) const {
     CompileOptions compile{.micro_batches = work_.micro_batches};
     int passes = 0;
-    if (!options_.dump_passes.empty()) {
+    if (!options_.dump_passes.empty() && distributed::IsRankZero()) {
       MakeFolders(options_.dump_passes);
       compile.after_pass = [&](std::string_view pass, const std::string& text) {
         const std::string variant = programs_.empty() ? "" : absl::StrCat(programs_.size() + 1);

@@ -6,6 +6,7 @@
 #include "amp/autocast.h"
 #include "core/exact_sum.h"
 #include "core/random.h"
+#include "distributed/host.h"
 #include "ops/autodiff/autodiff.h"
 #include "ops/ops.h"
 
@@ -58,6 +59,15 @@ Tensor ShareOfLoss(const TensorMap& outputs, const TensorMap& inputs) {
   return loss;
 }
 
+void SumCounts(std::map<std::string, int64_t>& labels, int64_t& tokens) {
+  std::vector<int64_t> all = {tokens};
+  for (const auto& [term, count] : labels) all.push_back(count);
+  distributed::SumOverRanks(all, "counting a step's labels");
+  auto next = all.begin();
+  tokens = *next++;
+  for (auto& [term, count] : labels) count = *next++;
+}
+
 }  // namespace
 
 TrainingPlan::TrainingPlan(const Options& o, int64_t examples)
@@ -65,7 +75,7 @@ TrainingPlan::TrainingPlan(const Options& o, int64_t examples)
               .micro_batch_size = o.per_device_train_batch_size,
               .micro_batches = o.global_batch_size > 0
                                    ? o.global_batch_size / o.per_device_train_batch_size
-                                   : o.gradient_accumulation_steps,
+                                   : o.gradient_accumulation_steps * o.nproc,
               .seed = static_cast<uint64_t>(o.seed),
               .shuffle = o.shuffle,
               .drop_last = o.dataloader_drop_last},
@@ -84,6 +94,10 @@ Stepper::Stepper(const Job& job, const models::Model& model, const Dataset& data
     : job_(job),
       data_(data),
       sampler_(plan.sampler),
+      micro_batches_(sampler_.micro_batches / distributed::Group(distributed::Axis::kData).size()),
+      parallel_(model.Parameters(), {.sharding_stage = job.options().sharding_stage,
+                                     .shard_masters = job.options().sharding_stage > 0 &&
+                                                      job.options().fp16_opt_level == "O2"}),
       optimizer_(MakeOptimizer(job.options(), plan, model.Parameters())) {
   const GradientSum sum =
       job.options().gradient_sum == "fast" ? GradientSum::kFast : GradientSum::kExact;
@@ -101,7 +115,7 @@ Stepper::Stepper(const Job& job, const models::Model& model, const Dataset& data
     if (scaler_) outputs.insert({{"loss_scale", report.loss_scale}, {"skipped", report.skipped}});
     return outputs;
   };
-  runner_ = MakeRunner(job.options(), {"train", micro_batch, update, sampler_.micro_batches});
+  runner_ = MakeRunner(job.options(), {"train", micro_batch, update, micro_batches_});
 }
 
 Tensors Stepper::State() const {
@@ -128,15 +142,17 @@ StepResult Stepper::Step(StepCounter& counter) {
   StepResult result{};
   std::vector<Batch> batches;
   std::map<std::string, int64_t> counts;
-  for (int64_t i = 0; i < sampler_.micro_batches; ++i) {
-    batches.push_back(Collate(counter.done(), i));
+  const int64_t first = distributed::Group(distributed::Axis::kData).rank() * micro_batches_;
+  for (int64_t i = 0; i < micro_batches_; ++i) {
+    batches.push_back(Collate(counter.done(), first + i));
     for (const auto& [term, count] : batches.back().counts) counts[term] += count;
     result.tokens += batches.back().tokens;
   }
-  StepScope scope(counter, sampler_.micro_batches);
+  SumCounts(counts, result.tokens);
+  StepScope scope(counter, micro_batches_);
   ExactSum loss;
   TensorMap outputs;
-  for (int64_t i = 0; i < sampler_.micro_batches; ++i) {
+  for (int64_t i = 0; i < micro_batches_; ++i) {
     scope.BeginMicroBatch(i);
     for (const auto& [term, count] : counts) {
       const auto divisor = static_cast<float>(std::max<int64_t>(1, count));
@@ -145,6 +161,7 @@ StepResult Stepper::Step(StepCounter& counter) {
     outputs = runner_->Run(batches[i].feed);
     loss.Add(outputs.at("loss").item());
   }
+  distributed::SumOverRanks(loss.bins, "summing the loss");
   result.loss = loss.Value();
   result.grad_norm = outputs.at("grad_norm").item();
   result.learning_rate = outputs.at("learning_rate").item();

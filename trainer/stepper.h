@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "data/sampler.h"
+#include "eager/data_parallel.h"
 #include "nn/optimizer.h"
 #include "ops/step.h"
 #include "trainer/job.h"
@@ -46,6 +47,8 @@ class Stepper {
   const Job& job_;
   const Dataset& data_;
   Sampler sampler_;
+  int64_t micro_batches_;  // On this rank.
+  DataParallel parallel_;
   std::unique_ptr<nn::Optimizer> optimizer_;
   std::optional<amp::LossScaler> scaler_;
   std::unique_ptr<Runner> runner_;

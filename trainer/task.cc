@@ -1,5 +1,6 @@
 #include "trainer/task.h"
 
+#include "core/exact_sum.h"
 #include "ops/ops.h"
 
 namespace lockstep::trainer {
@@ -37,6 +38,14 @@ std::vector<int32_t> TaskContext::ReadIds(const Row& row, std::string_view colum
     }
     return ids;
   });
+}
+
+double Total(const Tally& tally, const std::string& name) {
+  ExactSum sum;
+  if (const auto found = tally.find(name); found != tally.end()) {
+    for (const double value : found->second) sum.Add(value);
+  }
+  return sum.Value();
 }
 
 }  // namespace lockstep::trainer

@@ -45,15 +45,21 @@ struct Batch {
   int64_t tokens = 0;                     // Without padding.
 };
 
-// Gathers a task's metrics over a validation set.
+// Named lists of numbers. Those of a set's batches are joined in order, whichever rank ran each.
+using Tally = std::map<std::string, std::vector<double>>;
+
+// Zero for a list that is not there.
+double Total(const Tally& tally, const std::string& name);
+
+// Gives a task's metrics over a validation set.
 class Scorer {
  public:
   virtual ~Scorer() = default;
   virtual void Add(const std::vector<Example>& examples, const Batch& batch,
-                   const TensorMap& outputs) = 0;
+                   const TensorMap& outputs, Tally& tally) const = 0;
 
   // Adds to `metrics`, which already has "eval_loss".
-  virtual void Finish(Json& metrics) const = 0;
+  virtual void Finish(const Tally& tally, Json& metrics) const = 0;
 };
 
 // The outputs of Task::Forward that are loss terms begin with this.

@@ -5,8 +5,8 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "core/status.h"
 #include "core/threads.h"
+#include "distributed/host.h"
 #include "io/progress.h"
 #include "kernels/cpu/isa.h"
 #include "trainer/evaluator.h"
@@ -45,7 +45,7 @@ class Trainer {
   }
 
   void Run(int64_t logged) {
-    MetricsLog log(options_.output_dir, logged);
+    MetricsLog log(options_.output_dir, logged, distributed::IsRankZero());
     Announce();
     const Options& o = options_;
     const int64_t eval_interval =
@@ -91,9 +91,8 @@ class Trainer {
   void CheckMetricName() {
     std::vector<Dataset> samples = validation_;
     for (Dataset& sample : samples) sample.Limit(2);
-    if (const auto metrics = CatchErrors([&] { return evaluator_.Evaluate(samples); });
-        metrics.ok())
-      MetricIn(*metrics);
+    const Json metrics = evaluator_.Evaluate(samples, /*trial=*/true);
+    if (!metrics.is_null()) MetricIn(metrics);
   }
 
   double MetricIn(const Json& metrics) const {
@@ -109,11 +108,13 @@ class Trainer {
     for (const Tensor& parameter : loaded_.model->Parameters())
       parameters += NumElements(parameter.shape()).value();
     Note(absl::StrFormat(
-        "Training %s (%d parameters) on %d examples for %d steps of %d, in %s mode and %s on %d %s "
-        "threads",
+        "Training %s (%d parameters) on %d examples for %d steps of %d, in %s mode and %s on %s%d "
+        "%s threads",
         loaded_.config["architectures"].AsArray()[0].AsString(), parameters, data_.size(),
         plan_.steps, plan_.sampler.micro_batch_size * plan_.sampler.micro_batches, options_.mode,
-        PrecisionName(options_), ThreadCount(), kernels::cpu::CurrentIsa()));
+        PrecisionName(options_),
+        options_.nproc > 1 ? absl::StrCat(options_.nproc, " ranks of ") : "", ThreadCount(),
+        kernels::cpu::CurrentIsa()));
   }
 
   void Step(MetricsLog& log, Progress& progress) {
@@ -170,7 +171,8 @@ class Trainer {
       log.Sync();
       WriteCheckpoint(folder, {state, save_model, loaded_.model->Parameters(), stepper_.State()});
     });
-    output_.Prune(counter_.done(), best_step_);
+    if (distributed::IsRankZero()) output_.Prune(counter_.done(), best_step_);
+    distributed::Barrier("waiting for a checkpoint to be saved");
   }
 
   const Options& options_;
@@ -198,7 +200,9 @@ void Train(Options options) {
   output.CheckMayWrite(resume);
   if (resume) AdoptSettings(*resume, options);
   Trainer trainer(options, resume);
-  trainer.Run(output.Begin(resume));
+  const int64_t logged = distributed::IsRankZero() ? output.Begin(resume) : 0;
+  output.CheckShared();
+  trainer.Run(logged);
 }
 
 }  // namespace lockstep::trainer

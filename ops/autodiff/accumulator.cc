@@ -3,6 +3,8 @@
 #include <cmath>
 #include <limits>
 
+#include "distributed/shards.h"
+#include "ops/autodiff/reduction.h"
 #include "ops/infer.h"
 #include "ops/ops.h"
 #include "ops/runtime.h"
@@ -13,12 +15,26 @@ namespace {
 
 TensorType StatusType() { return {DType::kI64, {int64_t{kernels::GradientSum::kStatusSize}}}; }
 
-// Each contribution gets an equal share of the integers' range, so no order can overflow.
-float LimitOf(const Attrs& attrs) {
-  if (!attrs.Flag("exact")) return std::numeric_limits<float>::infinity();
-  const double share =
-      std::ldexp(1, 63 - kernels::kGridBits) / static_cast<double>(attrs.Int("terms"));
-  return static_cast<float>(share);
+using distributed::Axis;
+using distributed::Group;
+
+int64_t GlobalMicroBatches() { return CurrentRuntime().MicroBatches() * Group(Axis::kData).size(); }
+
+void FillZeros(const Tensor& sum, int64_t start, int64_t end) {
+  kernels::BackendFor(sum.device())
+      .fill(0, {DataOf(sum) + start * SizeOf(sum.dtype()), sum.dtype(), {end - start}});
+}
+
+// Leaves each element's total on one rank, so that a second reduction counts it once.
+void UndoReduction(Accumulator& accumulator) {
+  const int stage = StorageOf(accumulator.sum).sharding_stage;
+  const Tensor& sum = HeldPart(accumulator.sum);
+  const int64_t size = NumElements(sum.shape()).value();
+  distributed::Range kept = stage == 1 ? distributed::OwnShard(size) : distributed::Range{0, size};
+  if (Group(stage >= 1 ? Axis::kReplica : Axis::kData).rank() != 0) kept = {0, 0};
+  FillZeros(sum, 0, kept.start);
+  FillZeros(sum, kept.end(), size);
+  accumulator.reduced = false;
 }
 
 const OpDef& kAccumulate = DefineOp({
@@ -40,7 +56,7 @@ const OpDef& kAccumulate = DefineOp({
     .kernel =
         [](const Call& c) {
           c.backend.accumulate_gradient(
-              c.in[2], {LimitOf(c.attrs), c.attrs.Flag("exact"), c.in[3].as<float>()},
+              c.in[2], ContributionOf(c.attrs.Flag("exact"), c.attrs.Int("terms"), c.in[3]),
               {c.in[0], c.in[1]});
         },
 });
@@ -71,6 +87,13 @@ const OpDef& kClear = DefineOp({
 
 const OpDef& AccumulateOp() { return kAccumulate; }
 
+// Each contribution gets an equal share of the integers' range, so no order can overflow.
+kernels::Contribution ContributionOf(bool exact, int64_t terms, const kernels::Array& loss_scale) {
+  const double share = std::ldexp(1, 63 - kernels::kGridBits) / static_cast<double>(terms);
+  return {exact ? static_cast<float>(share) : std::numeric_limits<float>::infinity(), exact,
+          loss_scale.as<float>()};
+}
+
 void CheckGradientSum(const Operands& in, size_t first) {
   Require(in[first].dtype == DType::kF32 || in[first].dtype == DType::kI64,
           "a gradient sum must be f32 or i64");
@@ -82,13 +105,23 @@ void PrepareAccumulator(const std::shared_ptr<Node>& leaf, int64_t uses, Gradien
   Accumulator& accumulator = runtime.AccumulatorOf(leaf);
   Require(accumulator.terms == 0 || !runtime.tracing(), "Backward reaches '", leaf->name,
           "' twice in one traced step; add the losses and call it once");
-  const DType dtype = SumDType(sum == GradientSum::kExact,
-                               std::max(uses * runtime.MicroBatches(), accumulator.terms + uses));
-  if (accumulator.sum.defined() && accumulator.sum.dtype() == dtype) return;
+  if (accumulator.reduced) UndoReduction(accumulator);
+  // Eager ranks may take different branches, so none knows how many terms the others have.
+  const bool unknown = !runtime.tracing() && Group(Axis::kData).size() > 1;
+  const DType dtype = SumDType(
+      sum == GradientSum::kExact,
+      unknown ? INT64_MAX : std::max(uses * GlobalMicroBatches(), accumulator.terms + uses));
+  const int stage = leaf->reducer ? leaf->reducer->stage() : kNotParallel;
+  if (accumulator.sum.defined() && accumulator.sum.dtype() == dtype &&
+      StorageOf(accumulator.sum).sharding_stage == stage)
+    return;
   // There are earlier terms only if Backward runs more often than the StepScope said.
   const Tensor earlier = accumulator.terms > 0 ? accumulator.sum : Tensor();
   accumulator.sum = NewState(leaf->name + ".gradient", StateKind::kGradient,
-                             {dtype, leaf->output_types[0].shape}, [](void*) {});
+                             {dtype, leaf->output_types[0].shape});
+  StorageOf(accumulator.sum).starts_as_zeros = false;
+  StorageOf(accumulator.sum).sharding_stage = stage;
+  if (stage >= 2) StorageOf(accumulator.sum).Split(dtype);
   if (!accumulator.status.defined()) {
     accumulator.status = NewState(leaf->name + ".status", StateKind::kGradient, StatusType());
   }
@@ -100,13 +133,26 @@ void PrepareAccumulator(const std::shared_ptr<Node>& leaf, int64_t uses, Gradien
   }
 }
 
+Accumulator& AccumulatorToReduce(const std::shared_ptr<Node>& leaf, GradientSum sum) {
+  Accumulator& accumulator = leaf->accumulator;
+  if (accumulator.reduced) UndoReduction(accumulator);
+  if (accumulator.terms == 0) {
+    PrepareAccumulator(leaf, 1, sum);
+    FillZeros(HeldPart(accumulator.sum), 0, NumElements(HeldPart(accumulator.sum).shape()).value());
+  }
+  return accumulator;
+}
+
 void Accumulate(const std::shared_ptr<Node>& leaf, const Tensor& gradient, int64_t uses,
                 GradientSum sum, const Tensor& loss_scale) {
   Runtime& runtime = CurrentRuntime();
   Accumulator& accumulator = runtime.AccumulatorOf(leaf);
-  ApplyAll(kAccumulate, {accumulator.sum, accumulator.status, gradient, loss_scale},
-           {{"terms", uses * runtime.MicroBatches()}, {"exact", sum == GradientSum::kExact}});
+  const Tensors inputs = {accumulator.sum, accumulator.status, gradient, loss_scale};
+  const Attrs attrs = {{"terms", uses * GlobalMicroBatches()},
+                       {"exact", sum == GradientSum::kExact}};
   ++accumulator.terms;
+  if (leaf->reducer && !runtime.tracing()) return leaf->reducer->Add(*leaf, inputs, attrs);
+  ApplyAll(kAccumulate, inputs, attrs);
 }
 
 Accumulator* FilledAccumulator(const Tensor& leaf) {
@@ -120,11 +166,14 @@ Accumulator* FilledAccumulator(const Tensor& leaf) {
 void ClearAccumulator(Accumulator& accumulator) {
   ApplyAll(kClear, {accumulator.status});
   accumulator.terms = 0;
+  accumulator.reduced = false;
 }
 
 Tensor Gradient(const Tensor& leaf) {
   const Accumulator* accumulator = FilledAccumulator(leaf);
   if (accumulator == nullptr) return {};
+  Require(StorageOf(accumulator->sum).sharding_stage < 1, "the gradient of '", leaf.name(),
+          "' is sharded, so no rank has it whole; the optimizer's Step reports the norm");
   return Apply(kRead, {accumulator->sum, accumulator->status});
 }
 

@@ -15,8 +15,13 @@ inline DType SumDType(bool exact, int64_t terms) {
   return exact && terms > 2 ? DType::kI64 : DType::kF32;
 }
 
+kernels::Contribution ContributionOf(bool exact, int64_t terms, const kernels::Array& loss_scale);
+
 // Readies the leaf's accumulator for a walk that sends it `uses` gradients.
 void PrepareAccumulator(const std::shared_ptr<Node>& leaf, int64_t uses, GradientSum sum);
+
+// The same, before the sum is added to other ranks': one that has had no gradient becomes zeros.
+Accumulator& AccumulatorToReduce(const std::shared_ptr<Node>& leaf, GradientSum sum);
 
 void Accumulate(const std::shared_ptr<Node>& leaf, const Tensor& gradient, int64_t uses,
                 GradientSum sum, const Tensor& loss_scale = {});

@@ -11,7 +11,7 @@ namespace lockstep {
 namespace {
 
 int64_t VersionOf(const Tensor& tensor) {
-  return tensor.defined() && tensor.impl().storage ? tensor.impl().storage->version.load() : 0;
+  return tensor.defined() && tensor.impl().storage ? tensor.impl().storage->writes() : 0;
 }
 
 bool RequiresGrad(const Tensor& tensor) { return tensor.defined() && tensor.requires_grad(); }

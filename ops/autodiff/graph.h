@@ -11,6 +11,7 @@
 namespace lockstep {
 
 struct Node;
+class Reducer;
 
 // One output of a node. An edge with no node takes no gradient.
 struct Edge {
@@ -22,7 +23,8 @@ struct Edge {
 struct Accumulator {
   Tensor sum;
   Tensor status;
-  int64_t terms = 0;  // Contributions since it was cleared.
+  int64_t terms = 0;     // Contributions since it was cleared.
+  bool reduced = false;  // It holds all ranks' contributions.
 };
 
 // A value that backward needs, with no link to the graph.
@@ -66,6 +68,7 @@ struct Node {
 
   std::vector<std::pair<int, Hook>> hooks;  // With the output that each is on.
   Accumulator accumulator;                  // Of a leaf, in eager mode.
+  std::shared_ptr<Reducer> reducer;         // Of a leaf that a DataParallel has taken.
 };
 
 Edge EdgeOf(const Tensor& tensor);

@@ -1,7 +1,12 @@
 #include "ops/autodiff/update.h"
 
+#include <algorithm>
+#include <set>
+
 #include "core/exact_sum.h"
 #include "ops/autodiff/accumulator.h"
+#include "ops/autodiff/reduction.h"
+#include "ops/collectives.h"
 #include "ops/infer.h"
 #include "ops/ops.h"
 #include "ops/pieces.h"
@@ -23,6 +28,7 @@ const OpDef& kAddSquares = DefineOp({
     .name = "add_squares",
     .inputs = 4,
     .optional = Inputs(3),
+    .elementwise = Inputs(1),
     .amp = AmpClass::kKeep,
     .infer = [](const Operands& in, const Attrs&) -> Types {
       RequireType("the total", in[0], TotalType());
@@ -104,10 +110,26 @@ const OpDef& kSgd = DefineOp({
         },
 });
 
-// What the cast and offload passes make of an update in a program.
+// While tracing, the passes do what follows from this.
+bool WorksOnShard(const Tensor& sum) {
+  return !CurrentRuntime().tracing() && StorageOf(sum).sharding_stage >= 1;
+}
+
+Tensors ShardInputs(const OpDef& op, Tensors inputs) {
+  uint32_t split = 0;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!inputs[i].defined() || !StorageOf(inputs[i]).is_split()) continue;
+    split |= Inputs(i);
+    inputs[i] = HeldPart(inputs[i]);
+  }
+  return OnOwnShard(op, std::move(inputs), split);
+}
+
+// What the cast, data-parallel and offload passes make of an update in a program.
 void UpdateNow(const OpDef& op, Tensors inputs, const Attrs& attrs) {
   const Tensor weight = inputs[kWeight];
   if (HasFreshCopy(weight)) inputs[kWeightCopy] = StorageOf(weight).copy;
+  if (WorksOnShard(inputs[kSum])) inputs = ShardInputs(op, inputs);
   uint32_t offloaded = 0;
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (inputs[i].defined() && StorageOf(inputs[i]).offloaded()) offloaded |= Inputs(i);
@@ -141,6 +163,40 @@ void ApplyUpdate(const OpDef& op, const Tensor& weight, const UpdateScalars& sca
 
 }  // namespace
 
+const OpDef& RootOfSumOp() { return kRootOfSum; }
+
+void FinishGradients(const Tensors& weights) {
+  std::set<const Reducer*> finished;
+  for (const Tensor& weight : weights) {
+    if (!weight.requires_grad()) continue;
+    if (Reducer* reducer = EdgeOf(weight).node->reducer.get()) {
+      if (!CurrentRuntime().tracing() && finished.insert(reducer).second) reducer->Finish();
+    } else if (const Accumulator* gradient = FilledAccumulator(weight)) {
+      Require(gradient->reduced || distributed::Group(distributed::Axis::kData).size() == 1,
+              "the gradient of '", weight.name(),
+              "' is this rank's alone; use DataParallel, or call FusedAllReduceGradients");
+    }
+  }
+}
+
+void ShareUpdates(const Tensors& weights) {
+  Tensors wholes;
+  Tensors copied;
+  for (const Tensor& weight : weights) {
+    if (!WorksOnShard(FilledAccumulator(weight)->sum)) continue;
+    const Storage& storage = StorageOf(weight);
+    if (!storage.is_split()) wholes.push_back(weight);
+    if (!HasFreshCopy(weight)) continue;
+    copied.push_back(weight);
+    if (!StorageOf(storage.copy).is_split()) wholes.push_back(storage.copy);
+  }
+  if (wholes.empty()) return;
+  std::ranges::stable_sort(wholes, {}, &Tensor::dtype);
+  StartAllGather(wholes, "the updated weights");
+  WaitForAll();
+  std::ranges::for_each(copied, MarkCopyFresh);
+}
+
 Tensor AnyOverflow(const Tensors& weights) {
   constexpr int64_t kField = kernels::GradientSum::kOverflow;
   Tensors statuses;
@@ -151,12 +207,18 @@ Tensor AnyOverflow(const Tensors& weights) {
 
 Tensor GlobalGradientNorm(const Tensors& weights, const Tensor& skip) {
   Tensor total = Zeros(TotalType().shape, DType::kI64);
+  const bool sharded = StorageOf(FilledAccumulator(weights.at(0))->sum).sharding_stage >= 1;
+  bool partial = false;
   for (const Tensor& weight : weights) {
     const ModuleScope module(weight.name());
     const Accumulator& gradient = *FilledAccumulator(weight);
-    total = Apply(kAddSquares, {total, gradient.sum, gradient.status, skip});
+    Require(sharded == (StorageOf(gradient.sum).sharding_stage >= 1),
+            "an optimizer's weights must all be sharded, or none");
+    const Tensors inputs = {total, gradient.sum, gradient.status, skip};
+    partial = WorksOnShard(gradient.sum);
+    total = Apply(kAddSquares, partial ? ShardInputs(kAddSquares, inputs) : inputs);
   }
-  return Apply(kRootOfSum, {total});
+  return Apply(kRootOfSum, {partial ? SumOverShards(total, "the gradient norm") : total});
 }
 
 void AdamWUpdate(const Tensor& weight, const Tensor& first_moment, const Tensor& second_moment,

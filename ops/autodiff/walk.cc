@@ -2,6 +2,7 @@
 //
 // Nodes go from the newest to the oldest, and the gradients that reach a value add up as they
 // arrive. So the order of every sum follows from the order of the forward pass alone.
+#include <algorithm>
 #include <map>
 #include <optional>
 #include <set>
@@ -10,6 +11,7 @@
 #include "ops/autodiff/accumulator.h"
 #include "ops/autodiff/autodiff.h"
 #include "ops/autodiff/graph.h"
+#include "ops/autodiff/reduction.h"
 #include "ops/ops.h"
 #include "ops/runtime.h"
 #include "ops/scopes.h"
@@ -67,6 +69,7 @@ class Walk {
       auto next = pending_.extract(pending_.begin());
       Visit(next.key(), std::move(next.mapped()));
     }
+    for (const auto& reducer : reducers_) reducer->EndWalk();
     return std::move(wanted_);
   }
 
@@ -96,7 +99,14 @@ class Walk {
       }
     }
     if (!sum_) return;
-    for (const auto& [leaf, uses] : uses_) PrepareAccumulator(leaf, uses, *sum_);
+    std::map<const Node*, int64_t> counts;
+    for (const auto& [leaf, uses] : uses_) {
+      PrepareAccumulator(leaf, uses, *sum_);
+      if (!leaf->reducer || CurrentRuntime().tracing()) continue;
+      counts[leaf.get()] = uses;
+      if (std::ranges::count(reducers_, leaf->reducer) == 0) reducers_.push_back(leaf->reducer);
+    }
+    for (const auto& reducer : reducers_) reducer->BeginWalk(counts, *sum_);
   }
 
   void Send(const Edge& edge, Tensor gradient) {
@@ -131,6 +141,7 @@ class Walk {
   const Tensor loss_scale_;
   NodeMap<Tensors> wanted_;
   NodeMap<int64_t> uses_;
+  std::vector<std::shared_ptr<Reducer>> reducers_;
   NodeMap<Tensors> pending_;  // The running sum for each output.
 };
 

@@ -6,7 +6,10 @@ lockstep_library(
         ["*.cc"],
         exclude = ["*_test.cc"],
     ),
-    hdrs = glob(["*.h"]),
+    hdrs = glob(
+        ["*.h"],
+        exclude = ["testing.h"],
+    ),
     visibility = ["//static:__pkg__"],
     deps = [
         "//ops/autodiff",
@@ -16,9 +19,11 @@ lockstep_library(
 
 lockstep_test(
     name = "passes_test",
+    srcs = glob(["*_test.cc"]) + ["testing.h"],
     deps = [
         ":passes",
         "//core:testing",
+        "//distributed:testing",
         "//static",
         "//static:serialize",
     ],

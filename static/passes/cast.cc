@@ -30,9 +30,13 @@ void KeepWeightCopies(Program& program) {
     const TensorType type = program.values[instruction.outputs[0]].type;
     if (program.values[weight].source != Source::kState || written[weight]) continue;
     if (!copies.contains(weight)) {
-      copies[weight] =
-          program.Add({type, Source::kState, CopyName(program.values[weight].name, type.dtype),
-                       StateKind::kCopy});
+      const int stage = program.values[weight].sharding_stage;
+      copies[weight] = program.Add({.type = type,
+                                    .source = Source::kState,
+                                    .name = CopyName(program.values[weight].name, type.dtype),
+                                    .kind = StateKind::kCopy,
+                                    .split = stage == 3,
+                                    .sharding_stage = stage});
     }
     if (program.values[copies[weight]].type == type)
       removed[instruction.outputs[0]] = copies[weight];

@@ -1,23 +1,14 @@
-// Each pass, text in and text out.
-#include "core/testing.h"
-#include "static/pass_manager.h"
+// The passes for one process, text in and text out.
 #include "static/passes/cast.h"
 #include "static/passes/cut_by_role.h"
 #include "static/passes/dead_code.h"
 #include "static/passes/gradient_merge.h"
 #include "static/passes/offload.h"
 #include "static/passes/recompute.h"
-#include "static/serialize.h"
-#include "static/text.h"
+#include "static/passes/testing.h"
 
 namespace lockstep::ir {
 namespace {
-
-std::string After(const std::function<void(Program&)>& pass, std::string_view text) {
-  Program program = OrThrow(Parse(text));
-  OrThrow(RunPasses({{"tested", pass}}, nullptr, program));
-  return "\n" + Print(OrThrow(Deserialize(Serialize(program))));
-}
 
 TEST(PassManager, NamesThePassThatBrokeARule) {
   EXPECT_FAILS(After([](Program& program) { program.instructions.clear(); }, R"(

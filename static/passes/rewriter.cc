@@ -1,11 +1,29 @@
 #include "static/passes/rewriter.h"
 
+#include "distributed/shards.h"
+
 namespace lockstep::ir {
 
 Rewriter::Rewriter(Program& program)
     : program_(program),
       originals_(std::exchange(program.instructions, {})),
-      context_(Context(), {.runtime = this}) {}
+      context_(Context(), {.runtime = this}) {
+  for (ValueId id = 0; id < program.values.size(); ++id) {
+    if (program.values[id].source == Source::kState) state_[program.values[id].name] = id;
+  }
+}
+
+Tensor Rewriter::HeldPart(ValueId id) {
+  if (id == kAbsent || !program_.values[id].split) return TensorOf(id);
+  Value shard = program_.values[id];
+  shard.name += kShardSuffix;
+  shard.type.shape = {distributed::OwnShard(NumElements(shard.type.shape).value()).count};
+  shard.split = false;
+  shard.sharding_stage = kNotParallel;
+  const auto [entry, is_new] = state_.try_emplace(shard.name);
+  if (is_new) entry->second = program_.Add(shard);
+  return TensorOf(entry->second);
+}
 
 Tensor Rewriter::TensorOf(ValueId id) const {
   if (id == kAbsent) return {};

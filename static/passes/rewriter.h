@@ -21,6 +21,9 @@ class Rewriter final : private Runtime {
   Tensor TensorOf(ValueId id) const;
   Tensors InputsOf(const Instruction& instruction) const;
 
+  // The rank's shard of a split value, which is declared at the first call. Any other value itself.
+  Tensor HeldPart(ValueId id);
+
   static ValueId IdOf(const Tensor& tensor) {
     return tensor.defined() ? tensor.impl().value : kAbsent;
   }
@@ -40,6 +43,7 @@ class Rewriter final : private Runtime {
   Program& program_;
   const std::vector<Instruction> originals_;
   Instruction model_;
+  std::map<std::string, ValueId> state_;
   ScopedValue<ThreadContext> context_;
 };
 

@@ -21,19 +21,19 @@ class LabelScorer final : public Scorer {
  public:
   LabelScorer(const Labels& labels, const GlueTask* glue) : labels_(labels), glue_(glue) {}
 
-  void Add(const std::vector<Example>& examples, const Batch& /*batch*/,
-           const TensorMap& outputs) override {
-    std::ranges::copy(Predictions(labels_, outputs), std::back_inserter(predicted_));
-    for (const Example& example : examples) gold_.push_back(example.value.at(0));
+  void Add(const std::vector<Example>& examples, const Batch& /*batch*/, const TensorMap& outputs,
+           Tally& tally) const override {
+    std::ranges::copy(Predictions(labels_, outputs), std::back_inserter(tally["predicted"]));
+    for (const Example& example : examples) tally["gold"].push_back(example.value.at(0));
   }
 
-  void Finish(Json& metrics) const override { labels_.Score(predicted_, gold_, glue_, metrics); }
+  void Finish(const Tally& tally, Json& metrics) const override {
+    labels_.Score(tally.at("predicted"), tally.at("gold"), glue_, metrics);
+  }
 
  private:
   const Labels& labels_;
   const GlueTask* glue_;
-  metrics::Values predicted_;
-  metrics::Values gold_;
 };
 
 class Classification final : public Task {

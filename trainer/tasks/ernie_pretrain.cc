@@ -18,15 +18,15 @@ namespace {
 constexpr int kLongestSpan = 3;
 
 class PretrainingScorer final : public AccuracyScorer {
-  void Add(const std::vector<Example>& examples, const Batch& batch,
-           const TensorMap& outputs) override {
-    AccuracyScorer::Add(examples, batch, outputs);
-    order_.Add(examples, batch, outputs);
+  void Add(const std::vector<Example>& examples, const Batch& batch, const TensorMap& outputs,
+           Tally& tally) const override {
+    AccuracyScorer::Add(examples, batch, outputs, tally);
+    order_.Add(examples, batch, outputs, tally);
   }
 
-  void Finish(Json& metrics) const override {
-    AccuracyScorer::Finish(metrics);
-    order_.Finish(metrics);
+  void Finish(const Tally& tally, Json& metrics) const override {
+    AccuracyScorer::Finish(tally, metrics);
+    order_.Finish(tally, metrics);
   }
 
   AccuracyScorer order_{"eval_order_accuracy", "order_labels", "order_predictions"};

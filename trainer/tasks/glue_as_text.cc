@@ -61,30 +61,27 @@ class GlueAsText final : public Seq2Seq {
     WordScorer(const GlueAsText& task, Generator& generator) : task_(task), generator_(generator) {}
 
     void Add(const std::vector<Example>& examples, const Batch& /*batch*/,
-             const TensorMap& /*outputs*/) override {
+             const TensorMap& /*outputs*/, Tally& tally) const override {
       const std::vector<Ids> generated = task_.Generate(examples, generator_);
       for (size_t i = 0; i < examples.size(); ++i) {
         const std::optional<double> value =
             task_.ValueOf(task_.context().RequireTokenizer().Decode(generated[i]));
-        gold_.push_back(examples[i].value.at(0));
+        tally["gold"].push_back(examples[i].value.at(0));
         // Text that is no label counts as a wrong class, or as a score of zero.
-        predicted_.push_back(
-            value.value_or(task_.labels_.are_scores() || gold_.back() != 0 ? 0 : 1));
-        invalid_ += !value;
+        tally["predicted"].push_back(
+            value.value_or(task_.labels_.are_scores() || tally["gold"].back() != 0 ? 0 : 1));
+        tally["invalid"].push_back(!value);
       }
     }
 
-    void Finish(Json& metrics) const override {
-      task_.labels_.Score(predicted_, gold_, &task_.glue_, metrics);
-      metrics.Set("eval_invalid", invalid_);
+    void Finish(const Tally& tally, Json& metrics) const override {
+      task_.labels_.Score(tally.at("predicted"), tally.at("gold"), &task_.glue_, metrics);
+      metrics.Set("eval_invalid", static_cast<int64_t>(Total(tally, "invalid")));
     }
 
    private:
     const GlueAsText& task_;
     Generator& generator_;
-    metrics::Values predicted_;
-    metrics::Values gold_;
-    int64_t invalid_ = 0;
   };
 
   int64_t TargetLength() const override {

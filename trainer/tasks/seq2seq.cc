@@ -18,27 +18,25 @@ class ExactMatchScorer final : public AccuracyScorer {
   ExactMatchScorer(const Seq2Seq& task, Generator& generator)
       : AccuracyScorer("eval_token_accuracy"), task_(task), generator_(generator) {}
 
-  void Add(const std::vector<Example>& examples, const Batch& batch,
-           const TensorMap& outputs) override {
-    AccuracyScorer::Add(examples, batch, outputs);
+  void Add(const std::vector<Example>& examples, const Batch& batch, const TensorMap& outputs,
+           Tally& tally) const override {
+    AccuracyScorer::Add(examples, batch, outputs, tally);
     const std::vector<Ids> generated = task_.Generate(examples, generator_);
     for (size_t i = 0; i < examples.size(); ++i) {
       Ids target = examples[i].labels;
       std::erase_if(target, [&](int32_t id) { return id == kIgnoreLabel || generator_.Ends(id); });
-      right_ += generated[i] == target;
+      tally["exact"].push_back(generated[i] == target);
     }
   }
 
-  void Finish(Json& metrics) const override {
-    AccuracyScorer::Finish(metrics);
-    metrics.Set("eval_exact_match",
-                static_cast<double>(right_) / metrics["eval_samples"].AsDouble());
+  void Finish(const Tally& tally, Json& metrics) const override {
+    AccuracyScorer::Finish(tally, metrics);
+    metrics.Set("eval_exact_match", Total(tally, "exact") / metrics["eval_samples"].AsDouble());
   }
 
  private:
   const Seq2Seq& task_;
   Generator& generator_;
-  int64_t right_ = 0;
 };
 
 }  // namespace

@@ -23,8 +23,8 @@ bool CutsCleanly(std::string_view text, size_t at) {
 }
 
 class LanguageModelScorer final : public AccuracyScorer {
-  void Finish(Json& metrics) const override {
-    AccuracyScorer::Finish(metrics);
+  void Finish(const Tally& tally, Json& metrics) const override {
+    AccuracyScorer::Finish(tally, metrics);
     metrics.Set("eval_perplexity", std::exp(metrics["eval_loss"].AsDouble()));
   }
 };
@@ -138,18 +138,20 @@ TensorMap TokenOutputs(const models::Model& model, std::string_view term, const 
 }
 
 void AccuracyScorer::Add(const std::vector<Example>& /*examples*/, const Batch& batch,
-                         const TensorMap& outputs) {
+                         const TensorMap& outputs, Tally& tally) const {
   const std::vector<int64_t> labels = batch.feed.tensors.at(labels_).ToInts();
   const std::vector<int64_t> predictions = outputs.at(predictions_).ToInts();
+  double& counted = tally[metric_ + "/counted"].emplace_back();
+  double& right = tally[metric_ + "/right"].emplace_back();
   for (size_t i = 0; i < labels.size(); ++i) {
-    counted_ += labels[i] != kIgnoreLabel;
-    right_ += labels[i] == predictions[i];
+    counted += labels[i] != kIgnoreLabel;
+    right += labels[i] == predictions[i];
   }
 }
 
-void AccuracyScorer::Finish(Json& metrics) const {
-  if (counted_ > 0)
-    metrics.Set(metric_, static_cast<double>(right_) / static_cast<double>(counted_));
+void AccuracyScorer::Finish(const Tally& tally, Json& metrics) const {
+  const double counted = Total(tally, metric_ + "/counted");
+  if (counted > 0) metrics.Set(metric_, Total(tally, metric_ + "/right") / counted);
 }
 
 std::unique_ptr<Scorer> MakeLanguageModelScorer() {

@@ -52,16 +52,14 @@ class AccuracyScorer : public Scorer {
         labels_(std::move(labels)),
         predictions_(std::move(predictions)) {}
 
-  void Add(const std::vector<Example>& examples, const Batch& batch,
-           const TensorMap& outputs) override;
-  void Finish(Json& metrics) const override;
+  void Add(const std::vector<Example>& examples, const Batch& batch, const TensorMap& outputs,
+           Tally& tally) const override;
+  void Finish(const Tally& tally, Json& metrics) const override;
 
  private:
   std::string metric_;
   std::string labels_;
   std::string predictions_;
-  int64_t right_ = 0;
-  int64_t counted_ = 0;
 };
 
 // Also "eval_perplexity".

@@ -1,0 +1,77 @@
+#!/usr/bin/env python3
+"""Memory under each sharding stage against its formula, and the throughput of two ranks."""
+
+import argparse
+import statistics
+
+from runs import GPT2_124M, GPT2_124M_PARAMETERS, print_header, print_row, run_training
+
+RANKS = 4
+LENGTH = 64
+MIB = 2**20
+ERNIE_MINI = {
+    "model_type": "ernie",
+    "num_hidden_layers": 6,
+    "hidden_size": 384,
+    "num_attention_heads": 12,
+    "intermediate_size": 1536,
+    "vocab_size": 40000,
+}
+TINY = {"model_type": "gpt2", "vocab_size": 256, "n_layer": 1, "n_embd": 12}
+
+
+def state_mib(stage: int) -> float:
+    """The formula of docs/ranks.md, without the activations and the process itself."""
+    width = 768
+    table = 50257 * width
+    weights, sums, moments = (
+        size / (RANKS if stage >= first else 1) for size, first in ((4, 3), (8, 2), (8, 1))
+    )
+    gathered = 4 * (table + 12 * width * width) if stage == 3 else 0
+    return ((weights + sums + moments) * GPT2_124M_PARAMETERS + 4 * table + gathered) / MIB + 32
+
+
+def compare_stages(mode: str) -> None:
+    flags = f"--mode={mode} --nproc={RANKS}"
+    # Each block keeps 16 values a token and feature. The logits and their gradient come on top.
+    activations = 4 * LENGTH * (12 * 16 * 768 + 2 * 50257) / MIB
+    process = run_training(TINY, flags, 1, LENGTH, 2 * RANKS).peak_mib
+    print(f"{mode}: {process:.0f} MiB for the process, and {activations:.0f} MiB of activations")
+    print_header("stage", "formula", "peak memory", "model state against stage 0", "step")
+    states = []
+    for stage in range(4):
+        sharding = f" --sharding=stage{stage}" if stage else ""
+        run = run_training(GPT2_124M, flags + sharding, 1, LENGTH, 3 * RANKS)
+        formula = state_mib(stage) + activations + process
+        states.append(run.peak_mib - activations - process)
+        peak = f"{run.peak_mib:.0f} MiB ({run.peak_mib / formula - 1:+.0%})"
+        print_row(
+            stage, f"{formula:.0f} MiB", peak, f"{states[-1] / states[0]:.0%}", f"{run.step:.1f} s"
+        )
+
+
+def compare_throughput(mode: str, rounds: int) -> None:
+    steps: dict[int, list[float]] = {1: [], 2: []}
+    for _ in range(rounds):
+        for ranks, seconds in steps.items():
+            flags = f"--mode={mode} --task=classification --threads=1 --nproc={ranks}"
+            seconds += run_training(ERNIE_MINI, flags, 16, 128, 16 * 6 * ranks).steps
+    one, two = (statistics.median(seconds) for seconds in steps.values())
+    print(f"{mode}: a step of ernie-mini takes {one:.3f} s on one rank, and {two:.3f} s on two")
+    print(f"Two ranks reach {one / two:.0%} of twice one's throughput")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", choices=["memory", "throughput"])
+    parser.add_argument("--mode", choices=["static", "eager"], default="static")
+    parser.add_argument("--rounds", type=int, default=3)
+    args = parser.parse_args()
+    if args.what == "memory":
+        compare_stages(args.mode)
+    else:
+        compare_throughput(args.mode, args.rounds)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,59 @@
+load("//tools:rules.bzl", "lockstep_library", "lockstep_test")
+
+package(default_visibility = ["//tools:above_distributed"])
+
+# Links no MPI.
+lockstep_library(
+    name = "distributed",
+    srcs = [
+        "buckets.cc",
+        "host.cc",
+        "mesh.cc",
+        "stream.cc",
+    ],
+    hdrs = [
+        "buckets.h",
+        "communicator.h",
+        "host.h",
+        "mesh.h",
+        "shards.h",
+        "stream.h",
+    ],
+    deps = [
+        "//core",
+        "//kernels",
+    ],
+)
+
+lockstep_library(
+    name = "mpi",
+    srcs = [
+        "launch.cc",
+        "mpi_communicator.cc",
+        "mpi_world.cc",
+    ],
+    hdrs = [
+        "launch.h",
+        "mpi_communicator.h",
+        "mpi_world.h",
+    ],
+    deps = [
+        ":distributed",
+        "@conda//:mpi",
+    ],
+)
+
+lockstep_library(
+    name = "testing",
+    testonly = True,
+    hdrs = ["testing.h"],
+    deps = [":distributed"],
+)
+
+lockstep_test(
+    name = "distributed_test",
+    deps = [
+        ":testing",
+        "//core:testing",
+    ],
+)

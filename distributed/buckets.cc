@@ -1,0 +1,216 @@
+#include "distributed/buckets.h"
+
+#include <cstring>
+
+#include "core/error.h"
+#include "distributed/shards.h"
+#include "distributed/stream.h"
+
+namespace lockstep::distributed {
+namespace {
+
+constexpr int64_t kRoundElements = 1 << 20;
+constexpr int64_t kOwnRound = 1 << 16;  // From this size on, a sum is not worth packing.
+
+// The same run of each rank's shard of one array.
+struct Segment {
+  size_t array;
+  int64_t size;    // Of the whole array.
+  int64_t offset;  // In a shard.
+  int64_t length;
+  int64_t at;  // In a part.
+};
+
+// One transfer. Its staging buffer has an equal part for each shard.
+struct Round {
+  // Which of the array's elements `segment` holds for `rank`.
+  Range Elements(const Segment& segment, int rank) const {
+    const Range shard = ShardOf(segment.size, rank, parts);
+    const int64_t start = std::min(shard.start + segment.offset, shard.end());
+    return {start, std::min(segment.length, shard.end() - start)};
+  }
+
+  Span All() {
+    if (buffer.data() == nullptr) buffer = Buffer(length * parts * SizeOf(dtype));
+    return {buffer.data(), dtype, length * parts};
+  }
+
+  Span Staged(const Segment& segment, int rank) {
+    return All().Part(rank * length + segment.at, Elements(segment, rank).count);
+  }
+
+  DType dtype;
+  int parts;
+  int64_t length = 0;  // Of a part.
+  std::vector<Segment> segments;
+  Buffer buffer;
+};
+
+// Callers move each out, so that its buffer goes when its transfer is done.
+std::vector<std::shared_ptr<Round>> Rounds(const std::vector<Span>& arrays, int parts) {
+  const int64_t room = RoundUp(kRoundElements / parts, kernels::kNormBlock);
+  std::vector<std::shared_ptr<Round>> rounds;
+  for (size_t i = 0; i < arrays.size(); ++i) {
+    const int64_t longest = ShardOf(arrays[i].count, 0, parts).count;
+    for (int64_t done = 0; done < longest;) {
+      if (rounds.empty() || rounds.back()->dtype != arrays[i].dtype ||
+          rounds.back()->length == room) {
+        rounds.push_back(std::make_shared<Round>(Round{arrays[i].dtype, parts}));
+      }
+      Round& round = *rounds.back();
+      const int64_t length = std::min(longest - done, room - round.length);
+      round.segments.push_back({i, arrays[i].count, done, length, round.length});
+      round.length += length;
+      done += length;
+    }
+  }
+  return rounds;
+}
+
+std::string Describe(std::string_view verb, const std::string& name, DType dtype, int64_t count) {
+  return absl::StrCat(verb, " ", name, " (", dtype, "[", count, "])");
+}
+
+void Copy(Span from, Span to) { std::memcpy(to.data, from.data, from.bytes()); }
+
+kernels::Array ArrayOf(Span span) { return {span.data, span.dtype, {span.count}}; }
+
+// Packs each array's shards, sums them, and unpacks the part that is this rank's.
+void SumPacked(Axis axis, const std::vector<Span>& arrays, const std::string& name, bool scatter) {
+  const int own = scatter ? Group(axis).rank() : 0;
+  const auto shared = std::make_shared<std::vector<Span>>(arrays);
+  for (auto& next : Rounds(arrays, scatter ? Group(axis).size() : 1)) {
+    const std::shared_ptr<Round> round = std::move(next);
+    const auto place = [=](const Segment& segment, int rank) {
+      const Range range = round->Elements(segment, rank);
+      return (*shared)[segment.array].Part(range.start, range.count);
+    };
+    Stream::Add({.axis = axis,
+                 .what = Describe(scatter ? "scattering the sum of" : "summing", name, round->dtype,
+                                  round->length),
+                 .start =
+                     [=](Communicator& group) {
+                       return scatter ? group.ReduceScatter(round->All())
+                                      : group.AllReduce(round->All());
+                     },
+                 .before =
+                     [=] {
+                       for (const Segment& segment : round->segments) {
+                         for (int rank = 0; rank < round->parts; ++rank)
+                           Copy(place(segment, rank), round->Staged(segment, rank));
+                       }
+                     },
+                 .after =
+                     [=] {
+                       for (const Segment& segment : round->segments)
+                         Copy(round->Staged(segment, own), place(segment, own));
+                     }});
+  }
+}
+
+// Puts a segment's gradient into the staging buffer, as a sum of one term.
+void StageGradient(const ScatteredGradient& source, const Segment& segment, Round& round) {
+  using kernels::GradientSum;
+  for (int rank = 0; rank < round.parts; ++rank) {
+    const Range range = round.Elements(segment, rank);
+    int64_t status[GradientSum::kStatusSize] = {};
+    kernels::BackendFor(Device::kCpu)
+        .accumulate_gradient(ArrayOf(source.gradient.Part(range.start, range.count)), source.how,
+                             {ArrayOf(round.Staged(segment, rank)),
+                              ArrayOf({status, DType::kI64, GradientSum::kStatusSize})});
+    for (const auto field : {GradientSum::kFault, GradientSum::kOverflow})
+      source.status[field] |= status[field];
+  }
+}
+
+}  // namespace
+
+void AllReduce(Axis axis, const std::vector<Span>& arrays, const std::string& name) {
+  if (Group(axis).size() == 1) return;
+  std::vector<Span> small;
+  for (const Span& array : arrays) {
+    if (array.count < kOwnRound) {
+      small.push_back(array);
+      continue;
+    }
+    for (int64_t at = 0; at < array.count; at += kRoundElements) {
+      const Span piece = array.Part(at, std::min(kRoundElements, array.count - at));
+      Stream::Add({axis, Describe("summing", name, piece.dtype, piece.count),
+                   [=](Communicator& group) { return group.AllReduce(piece); }});
+    }
+  }
+  SumPacked(axis, small, name, false);
+}
+
+void ReduceScatter(const std::vector<Span>& arrays, const std::string& name) {
+  SumPacked(Axis::kSharding, arrays, name, true);
+}
+
+void AllGather(const std::vector<Span>& shards, const std::vector<Span>& wholes,
+               const std::string& name) {
+  const int own = Group(Axis::kSharding).rank();
+  const auto from = std::make_shared<std::vector<Span>>(shards);
+  const auto to = std::make_shared<std::vector<Span>>(wholes);
+  for (auto& next : Rounds(wholes, Group(Axis::kSharding).size())) {
+    const std::shared_ptr<Round> round = std::move(next);
+    std::vector<const void*> fills;
+    for (const Segment& segment : round->segments) fills.push_back(wholes[segment.array].data);
+    Stream::Add({.axis = Axis::kSharding,
+                 .what = Describe("gathering", name, round->dtype, round->length),
+                 .start = [=](Communicator& group) { return group.AllGather(round->All()); },
+                 .before =
+                     [=] {
+                       for (const Segment& segment : round->segments) {
+                         const Span staged = round->Staged(segment, own);
+                         Copy((*from)[segment.array].Part(segment.offset, staged.count), staged);
+                       }
+                     },
+                 .after =
+                     [=] {
+                       for (const Segment& segment : round->segments) {
+                         for (int rank = 0; rank < round->parts; ++rank) {
+                           const Range range = round->Elements(segment, rank);
+                           Copy(round->Staged(segment, rank),
+                                (*to)[segment.array].Part(range.start, range.count));
+                         }
+                       }
+                     },
+                 .fills = fills});
+  }
+}
+
+void ScatterGradients(const std::vector<ScatteredGradient>& gradients, const std::string& name) {
+  constexpr size_t kStagedAhead = 3;
+  const int own = Group(Axis::kSharding).rank();
+  std::vector<Span> staged;
+  std::vector<bool> first;
+  for (const ScatteredGradient& source : gradients) {
+    staged.push_back({nullptr, source.sum.dtype, source.gradient.count});
+    first.push_back(source.status[kernels::GradientSum::kCount]++ == 0);
+  }
+  for (auto& next : Rounds(staged, Group(Axis::kSharding).size())) {
+    const std::shared_ptr<Round> round = std::move(next);
+    Stream::Wait(kStagedAhead);
+    for (const Segment& segment : round->segments)
+      StageGradient(gradients[segment.array], segment, *round);
+    Stream::Add(
+        {.axis = Axis::kSharding,
+         .what = Describe("scattering the gradient of", name, round->dtype, round->length),
+         .start = [=](Communicator& group) { return group.ReduceScatter(round->All()); },
+         .after =
+             [=] {
+               for (const Segment& segment : round->segments) {
+                 const Span term = round->Staged(segment, own);
+                 const Span sum = gradients[segment.array].sum.Part(segment.offset, term.count);
+                 if (first[segment.array]) {
+                   Copy(term, sum);
+                 } else {
+                   kernels::BackendFor(Device::kCpu)
+                       .binary(kernels::Binary::kAdd, ArrayOf(sum), ArrayOf(term), ArrayOf(sum));
+                 }
+               }
+             }});
+  }
+}
+
+}  // namespace lockstep::distributed

@@ -1,0 +1,43 @@
+// Collectives on lists of arrays. Small arrays share a transfer and large ones take several, so
+// that staging memory is bounded.
+//
+// Each call adds to the Stream and returns. Its arrays must stay until they have been waited for.
+// `name` says which they are, and is equal on all ranks.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "distributed/communicator.h"
+#include "distributed/mesh.h"
+#include "kernels/backend.h"
+
+namespace lockstep::distributed {
+
+// Gradients are sent once so many elements are ready.
+inline constexpr int64_t kBucketElements = 1 << 20;
+
+inline Span SpanOf(const kernels::Array& array) { return {array.data, array.dtype, array.size()}; }
+
+void AllReduce(Axis axis, const std::vector<Span>& arrays, const std::string& name);
+
+// These cut each array into shards along the sharding axis.
+
+// Leaves the sum in the rank's own shard of each array.
+void ReduceScatter(const std::vector<Span>& arrays, const std::string& name);
+
+// A shard may lie inside its whole.
+void AllGather(const std::vector<Span>& shards, const std::vector<Span>& wholes,
+               const std::string& name);
+
+struct ScatteredGradient {
+  Span gradient;
+  kernels::Contribution how;
+  Span sum;         // The rank's shard.
+  int64_t* status;  // The rank's own.
+};
+
+// Adds all ranks' gradients to the shards of their sums. It has read the gradients when it returns.
+void ScatterGradients(const std::vector<ScatteredGradient>& gradients, const std::string& name);
+
+}  // namespace lockstep::distributed

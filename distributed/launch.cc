@@ -1,0 +1,67 @@
+#include "distributed/launch.h"
+
+#include <dlfcn.h>
+#include <mpi.h>
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdlib>
+#include <cstring>
+#include <filesystem>
+
+#include "absl/strings/str_split.h"
+#include "core/error.h"
+#include "distributed/host.h"
+
+namespace lockstep::distributed {
+namespace {
+
+// Another installation's mpirun, which PATH may hold, need not understand this library.
+std::string Mpirun() {
+  Dl_info library{};
+  Require(dladdr(reinterpret_cast<void*>(&MPI_Init), &library) != 0, "cannot find the MPI library");
+  return std::filesystem::canonical(library.dli_fname).parent_path().parent_path() / "bin/mpirun";
+}
+
+}  // namespace
+
+void LaunchRanks(int ranks, const std::vector<std::string>& arguments) {
+  std::vector<std::string> command =
+      absl::StrSplit(absl::StrCat("mpirun --allow-run-as-root "
+                                  "--stdin none --bind-to none --map-by :OVERSUBSCRIBE "
+                                  "--mca pml ob1 --mca btl self,sm --host localhost:",
+                                  ranks, " -n ", ranks),
+                     ' ');
+  command[0] = Mpirun();
+  command.push_back(std::filesystem::read_symlink("/proc/self/exe"));
+  for (const std::string& argument : arguments) {
+    // To mpirun, a lone colon begins another program.
+    if (argument == ":") {
+      command.back() += "=:";
+    } else {
+      command.push_back(argument);
+    }
+  }
+  std::vector<char*> words;
+  for (std::string& word : command) words.push_back(word.data());
+  words.push_back(nullptr);
+  setenv("HOME", std::filesystem::temp_directory_path().c_str(), 0);
+  execv(words[0], words.data());
+  Fail("cannot run ", command[0], ": ", std::strerror(errno));
+}
+
+int ShareOfCores() {
+  cpu_set_t cores{};
+  if (sched_getaffinity(0, sizeof(cores), &cores) != 0) CPU_SET(0, &cores);
+  char host[256] = {};
+  gethostname(host, sizeof(host) - 1);
+  const std::string place =
+      host + std::string(reinterpret_cast<const char*>(&cores), sizeof(cores));
+  const auto sharing =
+      static_cast<int>(std::ranges::count(GatherText(place, "dividing the cores"), place));
+  return std::max(1, CPU_COUNT(&cores) / sharing);
+}
+
+}  // namespace lockstep::distributed

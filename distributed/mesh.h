@@ -1,0 +1,72 @@
+// How a job's processes are arranged.
+//
+//   const distributed::Mesh mesh(distributed::MpiWorld());
+//
+// While a mesh lives it is the process's own, and collectives name their ranks by its axes. Without
+// one, the process is alone.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+namespace lockstep::distributed {
+
+class Communicator;
+
+// The data axis is the replica axis times the sharding axis. From the most distant ranks to the
+// nearest, the order is replica, sharding, pipeline, tensor.
+enum class Axis : uint8_t { kWorld, kData, kReplica, kSharding, kPipeline, kTensor };
+inline constexpr int kAxes = 6;
+
+// The ranks that differ from this one only along one axis.
+class Group {
+ public:
+  explicit Group(Axis axis) : axis_(axis) {}
+
+  Axis axis() const { return axis_; }
+  int rank() const;
+  int size() const;
+
+  // The rank in the world of one of the group's.
+  int WorldRank(int rank) const;
+
+ private:
+  Axis axis_;
+};
+
+struct MeshOptions {
+  int sharding_degree = 0;  // It divides the data-parallel degree. Zero means all of it.
+  int pipeline_degree = 1;
+  int tensor_degree = 1;
+  double timeout_seconds = 1800;  // For each transfer.
+};
+
+class [[nodiscard]] Mesh {
+ public:
+  // All ranks of `world` call it together. Null stands for one process.
+  explicit Mesh(Communicator* world, const MeshOptions& options = {});
+  Mesh(const Mesh&) = delete;
+  Mesh& operator=(const Mesh&) = delete;
+  ~Mesh();
+
+ private:
+  friend class Group;
+  friend class Stream;
+
+  struct Line {
+    int size = 1;
+    int stride = 1;
+    Communicator* communicator = nullptr;  // Null for a size of one.
+  };
+
+  static const Mesh* current_;
+
+  int rank_ = 0;
+  double timeout_seconds_;
+  std::array<Line, kAxes> lines_;
+  std::vector<std::unique_ptr<Communicator>> owned_;
+};
+
+}  // namespace lockstep::distributed

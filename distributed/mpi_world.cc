@@ -1,0 +1,60 @@
+#include "distributed/mpi_world.h"
+
+#include <mpi.h>
+
+#include <chrono>
+#include <cstdio>
+#include <cstdlib>
+#include <thread>
+
+#include "core/error.h"
+#include "distributed/mpi_communicator.h"
+
+namespace lockstep::distributed {
+namespace {
+
+bool StartedByLauncher() {
+  if (std::getenv("PMIX_RANK") || std::getenv("OMPI_COMM_WORLD_SIZE")) return true;
+  // Each task would otherwise train alone, and write over the others.
+  for (const char* name : {"SLURM_STEP_NUM_TASKS", "PMI_SIZE"}) {
+    const char* tasks = std::getenv(name);
+    Require(tasks == nullptr || std::string_view(tasks) == "1", name,
+            " says that there are several tasks, "
+            "but they have no PMIx; use `srun --mpi=pmix`, or Open MPI's mpirun");
+  }
+  return false;
+}
+
+// MPI_Finalize waits for all ranks, and those of a failed job may never come. mpirun ends a job
+// when a rank fails, and srun needs an abort, which can overtake the rank's last message.
+void End(int status, void* /*unused*/) {
+  std::fflush(nullptr);
+  if (status == 0) {
+    MPI_Finalize();
+  } else if (std::getenv("OMPI_COMM_WORLD_SIZE") == nullptr) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(500));
+    MPI_Abort(MPI_COMM_WORLD, status);
+  }
+}
+
+Communicator* Start() {
+  int started = 0;
+  MPI_Initialized(&started);  // A user's program may use MPI itself.
+  if (started == 0) {
+    if (!StartedByLauncher()) return nullptr;
+    int level = 0;
+    Require(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &level) == MPI_SUCCESS,
+            "MPI did not start");
+    on_exit(End, nullptr);
+  }
+  return MakeMpiCommunicator().release();
+}
+
+}  // namespace
+
+Communicator* MpiWorld() {
+  static Communicator* const world = Start();
+  return world;
+}
+
+}  // namespace lockstep::distributed

@@ -1,0 +1,147 @@
+#include "distributed/stream.h"
+
+#include <algorithm>
+#include <chrono>
+#include <list>
+#include <map>
+#include <thread>
+
+#include "absl/strings/str_join.h"
+#include "core/error.h"
+#include "core/random.h"
+
+namespace lockstep::distributed {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+struct Label {
+  uint64_t key;  // Zero until it has come.
+  char text[120];
+};
+
+struct Running {
+  Transfer transfer;
+  std::vector<Label> labels;
+  std::unique_ptr<Request> request;
+  bool moving_data = false;
+};
+
+struct Queue {
+  std::list<Running> transfers;
+  std::list<Running> abandoned;  // MPI may still write their buffers.
+};
+
+Queue& TheQueue() {
+  static auto* const queue = new Queue;
+  return *queue;
+}
+
+std::unique_ptr<Request> ExchangeLabels(Running& running, Communicator& communicator) {
+  running.labels.resize(communicator.size());
+  Label& own = running.labels[communicator.rank()];
+  own.key = FoldKey(0, running.transfer.what) | 1;
+  running.transfer.what.copy(own.text, sizeof(own.text) - 1);
+  return communicator.AllGather(
+      {running.labels.data(), DType::kBool, std::ssize(running.labels) * int64_t{sizeof(Label)}});
+}
+
+std::string WhoDoesWhat(const Running& running) {
+  const Group group(running.transfer.axis);
+  if (running.labels.empty()) {
+    return absl::StrCat("rank ", Group(Axis::kWorld).rank(), " is ", running.transfer.what);
+  }
+  std::map<std::string, std::vector<int>> ranks;
+  for (int i = 0; i < group.size(); ++i) {
+    const Label& label = running.labels[i];
+    ranks[label.key == 0 ? "stuck or busy elsewhere" : label.text].push_back(group.WorldRank(i));
+  }
+  return absl::StrJoin(ranks, "; ", [](std::string* out, const auto& entry) {
+    const bool one = entry.second.size() == 1;
+    absl::StrAppend(out, one ? "rank " : "ranks ", absl::StrJoin(entry.second, ", "),
+                    one ? " is " : " are ", entry.first);
+  });
+}
+
+// Ranks may outnumber cores, so one that waits gives its core away.
+void Idle(Clock::duration waited) {
+  if (waited < std::chrono::milliseconds(2)) return std::this_thread::yield();
+  std::this_thread::sleep_for(std::min<Clock::duration>(waited / 64, std::chrono::milliseconds(5)));
+}
+
+}  // namespace
+
+// Takes the first transfer one stage further, if that needs no waiting.
+bool Stream::Advance() try {
+  Running& running = TheQueue().transfers.front();
+  const Transfer& transfer = running.transfer;
+  if (running.request && !running.request->Done()) return false;
+  if (running.moving_data) {
+    if (transfer.after) transfer.after();
+    TheQueue().transfers.pop_front();
+    return true;
+  }
+  Communicator* communicator =
+      Mesh::current_ ? Mesh::current_->lines_[static_cast<int>(transfer.axis)].communicator
+                     : nullptr;
+  if (communicator && transfer.collective && running.labels.empty()) {
+    running.request = ExchangeLabels(running, *communicator);
+    return true;
+  }
+  if (std::ranges::adjacent_find(running.labels, std::not_equal_to(), &Label::key) !=
+      running.labels.end()) {
+    Fail("the ranks are out of step: ", WhoDoesWhat(running));
+  }
+  if (transfer.before) transfer.before();
+  running.request = communicator && transfer.start ? transfer.start(*communicator) : nullptr;
+  running.moving_data = true;
+  return true;
+} catch (...) {
+  Abandon();
+  throw;
+}
+
+void Stream::Add(Transfer transfer) {
+  TheQueue().transfers.push_back({std::move(transfer)});
+  Poll();
+}
+
+void Stream::Poll() {
+  while (!TheQueue().transfers.empty() && Advance()) {
+  }
+}
+
+void Stream::Wait(size_t left) {
+  for (Clock::time_point since = Clock::now(); TheQueue().transfers.size() > left;) {
+    if (Advance()) {
+      since = Clock::now();
+      continue;
+    }
+    const Running& running = TheQueue().transfers.front();
+    const Clock::duration waited = Clock::now() - since;
+    const double timeout = Mesh::current_->timeout_seconds_;
+    if (!running.transfer.patient && std::chrono::duration<double>(waited).count() > timeout) {
+      const std::string state = WhoDoesWhat(running);
+      Abandon();
+      Fail("timed out after ", timeout, " seconds: ", state);
+    }
+    Idle(waited);
+  }
+}
+
+void Stream::WaitFor(const void* filled) {
+  const std::list<Running>& transfers = TheQueue().transfers;
+  const auto last = std::find_if(transfers.rbegin(), transfers.rend(), [&](const Running& running) {
+    return std::ranges::count(running.transfer.fills, filled) != 0;
+  });
+  Wait(std::distance(transfers.rbegin(), last));
+}
+
+void Stream::Abandon() {
+  Queue& queue = TheQueue();
+  if (queue.transfers.empty()) return;
+  queue.abandoned.splice(queue.abandoned.end(), queue.transfers, queue.transfers.begin());
+  queue.transfers.clear();
+}
+
+}  // namespace lockstep::distributed

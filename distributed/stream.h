@@ -1,0 +1,51 @@
+// The process's transfers, which run one after another while it computes.
+//
+// Before a collective, its ranks compare what each takes it for. So a rank that is out of step is
+// an error that names it, and never a wrong sum.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "distributed/communicator.h"
+#include "distributed/mesh.h"
+
+namespace lockstep::distributed {
+
+struct Transfer {
+  Axis axis;
+  std::string what;  // Equal on all ranks, as in "summing gradients".
+
+  // Not called if the axis has one rank.
+  std::function<std::unique_ptr<Request>(Communicator&)> start;
+
+  // May be null.
+  std::function<void()> before;
+  std::function<void()> after;
+
+  std::vector<const void*> fills;  // For WaitFor.
+  bool collective = true;
+  bool patient = false;  // It has no deadline.
+};
+
+// One thread at a time may use it. Failures throw Error, and drop all transfers.
+class Stream {
+ public:
+  static void Add(Transfer transfer);
+
+  // Moves transfers on without waiting. The runtimes call it between kernels.
+  static void Poll();
+
+  // Until at most `left` remain.
+  static void Wait(size_t left = 0);
+  static void WaitFor(const void* filled);
+
+  // After a failure, when the buffers may be gone.
+  static void Abandon();
+
+ private:
+  static bool Advance();
+};
+
+}  // namespace lockstep::distributed

@@ -1,0 +1,90 @@
+#include "eager/reducer.h"
+
+#include <algorithm>
+
+#include "ops/autodiff/accumulator.h"
+#include "ops/collectives.h"
+#include "ops/step_state.h"
+#include "ops/storage.h"
+
+namespace lockstep::eager {
+namespace {
+
+Accumulator& AccumulatorOf(const Tensor& weight) { return EdgeOf(weight).node->accumulator; }
+
+}  // namespace
+
+bool& BackwardSyncs() {
+  thread_local bool syncs = true;
+  return syncs;
+}
+
+void BucketReducer::BeginWalk(const std::map<const Node*, int64_t>& uses, GradientSum sum) {
+  const StepState* step = CurrentStep();
+  syncs_ = BackwardSyncs() && (step == nullptr || step->micro_batch + 1 == step->micro_batches);
+  sum_ = sum;
+  awaited_ = uses;
+  sent_ = 0;
+  sums_ = SumBuckets(stage_);
+  gradients_ = {};
+}
+
+void BucketReducer::Add(const Node& leaf, const Tensors& inputs, const Attrs& attrs) {
+  if (stage_ >= 2)
+    return gradients_.Add({HeldPart(inputs[0]), inputs[1], inputs[2], inputs[3]}, attrs, leaf.name);
+  ApplyAll(AccumulateOp(), inputs, attrs);
+  --awaited_[&leaf];
+  if (syncs_) SendReady();
+}
+
+void BucketReducer::EndWalk() {
+  gradients_.Send();
+  if (gathered_) gathered_->Release();
+  if (syncs_) SendRest();
+  WaitForAll();
+}
+
+void BucketReducer::Finish() {
+  // A rank with no gradient at all must still join the others.
+  const auto in_state = [&](bool reduced) {
+    return std::ranges::any_of(weights_, [&](const Tensor& weight) {
+      return weight.requires_grad() && AccumulatorOf(weight).terms > 0 &&
+             AccumulatorOf(weight).reduced == reduced;
+    });
+  };
+  if (!in_state(true) || in_state(false)) ReduceNow();
+}
+
+void BucketReducer::ReduceNow() {
+  for (const Tensor& weight : weights_) {
+    const Accumulator* filled = FilledAccumulator(weight);
+    if (filled)
+      sum_ = filled->sum.dtype() == DType::kI64 ? GradientSum::kExact : GradientSum::kFast;
+  }
+  BeginWalk({}, sum_);
+  SendRest();
+}
+
+void BucketReducer::SendReady() {
+  for (; sent_ < weights_.size(); ++sent_) {
+    if (!weights_[sent_].requires_grad()) continue;
+    const std::shared_ptr<Node> leaf = EdgeOf(weights_[sent_]).node;
+    if (awaited_[leaf.get()] > 0) return;
+    const Accumulator& gradient = AccumulatorToReduce(leaf, sum_);
+    sums_.Add(HeldPart(gradient.sum), gradient.status, leaf->name);
+  }
+}
+
+void BucketReducer::SendRest() {
+  awaited_.clear();
+  SendReady();
+  sums_.Finish();
+  for (const Tensor& weight : weights_) {
+    if (!weight.requires_grad()) continue;
+    Accumulator& gradient = AccumulatorOf(weight);
+    gradient.reduced = gradient.status.ToInts()[kernels::GradientSum::kCount] != 0;
+    gradient.terms = gradient.reduced ? std::max<int64_t>(1, gradient.terms) : 0;
+  }
+}
+
+}  // namespace lockstep::eager

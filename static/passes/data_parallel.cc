@@ -1,0 +1,78 @@
+#include "static/passes/data_parallel.h"
+
+#include <algorithm>
+#include <span>
+
+#include "absl/strings/strip.h"
+#include "ops/autodiff/accumulator.h"
+#include "ops/autodiff/reduction.h"
+#include "ops/collectives.h"
+#include "static/passes/rewriter.h"
+
+namespace lockstep::ir {
+namespace {
+
+void RewriteBackward(std::span<const Instruction> part, Rewriter& rewriter, Program& program) {
+  const auto is_parallel = [&](const Instruction& instruction) {
+    return instruction.op == &AccumulateOp() &&
+           program.values[instruction.inputs[0]].sharding_stage != kNotParallel;
+  };
+  std::map<ValueId, int> awaited;
+  int stage = kNotParallel;
+  for (const Instruction& instruction : part) {
+    if (!is_parallel(instruction)) continue;
+    const int own = program.values[instruction.inputs[0]].sharding_stage;
+    Require(awaited.empty() || own == stage,
+            "one backward pass reaches weights of two sharding stages");
+    stage = own;
+    ++awaited[instruction.inputs[0]];
+  }
+  const auto follow = [&](Frequency frequency) {
+    rewriter.Follow({.role = Role::kBackward, .frequency = frequency, .stage = part[0].stage});
+  };
+  SumBuckets sums(stage);
+  GradientBuckets gradients;
+  std::vector<std::function<void()>> complete;
+  const auto send_complete = [&] {
+    follow(Frequency::kStep);
+    for (const auto& add : std::exchange(complete, {})) add();
+  };
+  for (const Instruction& instruction : part) {
+    if (!is_parallel(instruction) || stage < 2) program.instructions.push_back(instruction);
+    if (!is_parallel(instruction)) continue;
+    const std::string name(
+        absl::StripSuffix(program.values[instruction.inputs[0]].name, ".gradient"));
+    Tensors inputs = rewriter.InputsOf(instruction);
+    inputs[0] = rewriter.HeldPart(instruction.inputs[0]);
+    if (--awaited[instruction.inputs[0]] == 0)
+      complete.emplace_back([=, &sums] { sums.Add(inputs[0], inputs[1], name); });
+    if (stage < 2) {
+      send_complete();
+    } else {
+      follow(Frequency::kMicroBatch);
+      gradients.Add(inputs, instruction.attrs, name);
+    }
+  }
+  if (awaited.empty()) return;
+  if (stage >= 2) {
+    follow(Frequency::kMicroBatch);
+    gradients.Send();
+    WaitForAll();
+  }
+  send_complete();
+  sums.Finish();
+}
+
+}  // namespace
+
+void InsertGradientCollectives(Program& program) {
+  Rewriter rewriter(program);
+  for (std::span<const Instruction> rest = rewriter.originals(); !rest.empty();) {
+    const auto end = std::ranges::find_if(
+        rest, [&](const Instruction& next) { return next.role != rest[0].role; });
+    RewriteBackward({rest.begin(), end}, rewriter, program);
+    rest = {end, rest.end()};
+  }
+}
+
+}  // namespace lockstep::ir

@@ -1,0 +1,56 @@
+#include "static/passes/shard_updates.h"
+
+#include <algorithm>
+#include <bit>
+#include <set>
+
+#include "ops/autodiff/reduction.h"
+#include "ops/autodiff/update.h"
+#include "ops/collectives.h"
+#include "static/passes/rewriter.h"
+
+namespace lockstep::ir {
+
+void ShardUpdates(Program& program) {
+  Rewriter rewriter(program);
+  std::set<ValueId> partial;  // Results that cover only this rank's shards.
+  Tensors written;
+  const auto share = [&] {
+    if (written.empty()) return;
+    std::ranges::stable_sort(written, {}, &Tensor::dtype);
+    StartAllGather(std::exchange(written, {}), "the updated weights");
+    WaitForAll();
+  };
+  for (Instruction instruction : rewriter.originals()) {
+    const OpDef& op = *instruction.op;
+    if (!IsUpdate(op)) share();
+    rewriter.Follow(instruction);
+    if (&op == &RootOfSumOp() && partial.contains(instruction.inputs[0])) {
+      instruction.inputs[0] = Rewriter::IdOf(
+          SumOverShards(rewriter.TensorOf(instruction.inputs[0]), "the gradient norm"));
+    }
+    // The first elementwise input is the gradient sum.
+    if (op.elementwise != 0 &&
+        program.values[instruction.inputs[std::countr_zero(op.elementwise)]].sharding_stage >= 1) {
+      Tensors inputs;
+      uint32_t split = 0;
+      for (size_t i = 0; i < instruction.inputs.size(); ++i) {
+        const ValueId id = instruction.inputs[i];
+        inputs.push_back(rewriter.HeldPart(id));
+        if (id == kAbsent) continue;
+        if (program.values[id].split) {
+          split |= Inputs(i);
+        } else if (op.Writes(i)) {
+          written.push_back(inputs[i]);
+        }
+      }
+      std::ranges::transform(OnOwnShard(op, inputs, split), instruction.inputs.begin(),
+                             Rewriter::IdOf);
+      partial.insert(instruction.outputs.begin(), instruction.outputs.end());
+    }
+    program.instructions.push_back(std::move(instruction));
+  }
+  share();
+}
+
+}  // namespace lockstep::ir

@@ -1,0 +1,87 @@
+// The contract across ranks: no layout changes a byte of the weights or the metrics.
+#include "distributed/communicator.h"
+#include "distributed/mpi_world.h"
+#include "eager/data_parallel.h"
+#include "ops/ops.h"
+#include "tests/recipes.h"
+#include "trainer/generator.h"
+
+namespace lockstep {
+namespace {
+
+using distributed::MpiWorld;
+
+class AcrossRanks : public testing::TestWithParam<Recipe> {};
+INSTANTIATE_TEST_SUITE_P(All, AcrossRanks, testing::ValuesIn(kRecipes),
+                         [](const auto& info) { return info.param.name; });
+
+// A step has 12 micro-batches, of which the last is short, and evaluation has 5 batches. Over 2, 3
+// and 4 ranks, each stage meets each precision in each mode.
+TEST_P(AcrossRanks, EachStageInEachModeGivesOneProcesssBytes) {
+  const int ranks = MpiWorld()->size();
+  const bool checks = MpiWorld()->rank() == 0;
+  const std::string base = absl::StrCat(
+      "--per_device_train_batch_size=2 --global_batch_size=24 --max_steps=2 "
+      "--per_device_eval_batch_size=5 --eval_steps=2 --validation_file=",
+      RaggedRows());
+  std::map<std::string, std::string> expected;
+  for (const char* precision : kPrecisions) {
+    if (!checks) break;
+    Shell("env -u PMIX_RANK -u OMPI_COMM_WORLD_SIZE trainer/lockstep ",
+          TrainCommand(GetParam(), ScratchPath("one")), base, precision, " --threads=1");
+    expected[precision] = Outcome(ScratchPath("one"));
+  }
+  for (int layout = 0; layout < 8; ++layout) {
+    const int stage = layout / 2;
+    const std::string precision = kPrecisions[(layout + ranks) % 3];
+    const uint64_t extras = FoldKey(FoldKey(ranks, layout), GetParam().name);
+    std::string flags = layout % 2 == 0 ? " --mode=eager" : "";
+    if (stage > 0) absl::StrAppend(&flags, " --sharding=stage", stage);
+    if ((extras & 1) != 0) flags += stage > 0 ? " offload" : " --optimize_offload";
+    if ((extras & 2) != 0) flags += " --recompute";
+    if ((extras & 4) != 0 && !precision.empty()) flags += " --optimize_cast";
+    if ((extras & 8) != 0 && stage > 0 && ranks == 4) flags += " --sharding_parallel_degree=2";
+    Lockstep(TrainCommand(GetParam(), ScratchPath("out")), base, precision, flags);
+    EXPECT_TRUE(!checks || Outcome(ScratchPath("out")) == expected[precision])
+        << precision << flags;
+  }
+}
+
+// Counts up from 1 to its input, and then ends.
+class Counter final : public models::Model {
+ public:
+  Counter()
+      : Model(nn::Root(1)), table_(AddParameter("table", {64, 64}, [](uint64_t, int64_t i) {
+          return i % 65 == 0 ? 1.0F : 0.0F;
+        })) {}
+
+  TensorMap Forward(const TensorMap& inputs) const override { return inputs; }
+
+  Tensor NextLogits(const TensorMap& inputs, models::KvCache& /*cache*/) const override {
+    const Tensor& latest = inputs.at("decoder_input_ids");
+    return Embedding(table_,
+                     Reshape(Where(Less(latest, inputs.at("input_ids")), latest + 1, 63), {-1}));
+  }
+
+ private:
+  Tensor table_;
+};
+
+TEST(Generation, AtStage3OneRankMayEndLongBeforeAnother) {
+  const distributed::Mesh mesh(MpiWorld(), {.timeout_seconds = 60});
+  const models::LoadedModel loaded{
+      std::make_unique<Counter>(),
+      Json::Object{{"decoder_start_token_id", 0}, {"eos_token_id", 63}}};
+  const DataParallel parallel(loaded.model->Parameters(), {.sharding_stage = 3});
+  for (const char* mode : {"eager", "static"}) {
+    const trainer::Options options{.mode = mode, .sharding_stage = 3};
+    const int length = MpiWorld()->rank() == 1 ? 5 : 1;
+    trainer::Feed source;
+    source.AddPadded("input_ids", {{length}}, 1, 0, "fresh");
+    EXPECT_EQ(trainer::Generator(options, loaded, {64}).Translate(source, {9}).at(0).size(),
+              length);
+  }
+}
+
+}  // namespace
+}  // namespace lockstep
