@@ -42,6 +42,10 @@ Communicator* Start() {
   MPI_Initialized(&started);  // A user's program may use MPI itself.
   if (started == 0) {
     if (!StartedByLauncher()) return nullptr;
+    // For asynchronous collectives Open MPI would choose chains of 8 KiB messages, or one tree.
+    setenv("OMPI_MCA_coll_libnbc_iallreduce_algorithm", "rabenseifner", 0);
+    setenv("OMPI_MCA_coll_libnbc_ireduce_algorithm", "binomial", 0);
+    setenv("OMPI_MCA_coll_libnbc_ibcast_algorithm", "binomial", 0);
     int level = 0;
     Require(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &level) == MPI_SUCCESS,
             "MPI did not start");

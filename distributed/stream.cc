@@ -15,6 +15,8 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
+constexpr int kPollsAtATime = 64;
+
 struct Label {
   uint64_t key;  // Zero until it has come.
   char text[120];
@@ -63,10 +65,12 @@ std::string WhoDoesWhat(const Running& running) {
   });
 }
 
-// Ranks may outnumber cores, so one that waits gives its core away.
-void Idle(Clock::duration waited) {
-  if (waited < std::chrono::milliseconds(2)) return std::this_thread::yield();
-  std::this_thread::sleep_for(std::min<Clock::duration>(waited / 64, std::chrono::milliseconds(5)));
+// Ranks may outnumber cores, so one that waits gives its core away. But data moves only while both
+// ends poll, so it sleeps only if the others have not come, or the transfer has stalled.
+void Idle(Clock::duration waited, bool moving_data) {
+  using std::chrono::milliseconds;
+  if (waited < milliseconds(moving_data ? 1000 : 20)) return std::this_thread::yield();
+  std::this_thread::sleep_for(std::min<Clock::duration>(waited / 128, milliseconds(2)));
 }
 
 }  // namespace
@@ -113,7 +117,9 @@ void Stream::Poll() {
 
 void Stream::Wait(size_t left) {
   for (Clock::time_point since = Clock::now(); TheQueue().transfers.size() > left;) {
-    if (Advance()) {
+    bool moved = false;
+    for (int poll = 0; poll < kPollsAtATime && !moved; ++poll) moved = Advance();
+    if (moved) {
       since = Clock::now();
       continue;
     }
@@ -125,7 +131,7 @@ void Stream::Wait(size_t left) {
       Abandon();
       Fail("timed out after ", timeout, " seconds: ", state);
     }
-    Idle(waited);
+    Idle(waited, running.moving_data);
   }
 }
 
