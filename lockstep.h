@@ -16,6 +16,7 @@
 #include "nn/module.h"
 #include "nn/optimizer.h"
 #include "nn/schedule.h"
+#include "nn/tensor_parallel.h"
 #include "ops/autodiff/autodiff.h"
 #include "ops/autodiff/function.h"
 #include "ops/gather_model.h"
@@ -25,4 +26,5 @@
 #include "ops/step.h"
 #include "ops/tensor.h"
 #include "static/compile.h"
+#include "static/stages.h"
 // IWYU pragma: end_exports

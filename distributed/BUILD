@@ -9,6 +9,8 @@ lockstep_library(
         "buckets.cc",
         "host.cc",
         "mesh.cc",
+        "ordered_sums.cc",
+        "schedule.cc",
         "stream.cc",
     ],
     hdrs = [
@@ -16,6 +18,9 @@ lockstep_library(
         "communicator.h",
         "host.h",
         "mesh.h",
+        "ordered_sums.h",
+        "pipeline_schedule.h",
+        "schedule.h",
         "shards.h",
         "stream.h",
     ],

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <vector>
 
 #include "core/dtype.h"
 
@@ -27,6 +28,16 @@ class Request {
 
   // Also moves the transfer on.
   virtual bool Done() = 0;
+};
+
+// Done when all its parts are.
+struct Requests final : Request {
+  bool Done() override {
+    std::erase_if(parts, [](const auto& part) { return part->Done(); });
+    return parts.empty();
+  }
+
+  std::vector<std::unique_ptr<Request>> parts;
 };
 
 // All ranks start their collectives in one order. Each works in place, and sums take f32 or i64.

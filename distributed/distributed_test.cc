@@ -1,6 +1,9 @@
-// The mesh, shards and deadlines, as one rank sees them.
+// The mesh, shards, deadlines and schedules, as one rank sees them.
+#include <set>
+
 #include "core/testing.h"
 #include "distributed/host.h"
+#include "distributed/schedule.h"
 #include "distributed/shards.h"
 #include "distributed/testing.h"
 
@@ -44,6 +47,55 @@ TEST(Stream, ARankThatNeverComesIsNamed) {
   const Mesh mesh(&world, {.timeout_seconds = 0.01});
   EXPECT_FAILS(GatherText("", "counting"),
                "timed out after 0.01 seconds: rank 1 is counting (3 values); ranks 0, 2 are stuck");
+}
+
+TEST(Schedule, IdleTimeFollowsEachFormula) {
+  for (int p = 2; p <= 6; ++p) {
+    for (const int m : {2 * p, 3 * p}) {
+      // A whole backward pass takes twice as long as a forward one, and half of it is for weights.
+      constexpr double kF = 6;
+      constexpr double kB = 12;
+      constexpr double kW = 6;
+      const auto idle = [&](PipelineSchedule kind, int v, JobTimes times) {
+        return Simulate(MakeSchedule(kind, p, v, m), times) - m * (kF + kB);
+      };
+      EXPECT_EQ(idle(PipelineSchedule::kFThenB, 1, {kF, kB}), (p - 1) * (kF + kB));
+      EXPECT_EQ(idle(PipelineSchedule::k1F1B, 1, {kF, kB}), (p - 1) * (kF + kB));
+      for (const int v : {2, 3})
+        EXPECT_EQ(idle(PipelineSchedule::kVpp, v, {kF / v, kB / v}), (p - 1) * (kF + kB) / v);
+      EXPECT_EQ(idle(PipelineSchedule::kZbh1, 1, {kF, kB - kW, kW}), (p - 1) * (kF + kB - 2 * kW));
+    }
+  }
+}
+
+TEST(Schedule, NoCountHangsOrLosesAJob) {
+  using enum PipelineSchedule;
+  for (const auto& [kind, v] :
+       {std::pair{kFThenB, 1}, {k1F1B, 1}, {kZbh1, 1}, {kVpp, 2}, {kVpp, 3}}) {
+    for (int p = 2; p <= 7; ++p) {
+      for (int m = 1; m <= 17; ++m) {
+        const Schedule schedule = MakeSchedule(kind, p, v, m);
+        EXPECT_GT(Simulate(schedule), 0);
+        for (const std::vector<Job>& jobs : schedule) {
+          EXPECT_EQ(std::set(jobs.begin(), jobs.end()).size(), m * v * (kind == kZbh1 ? 3 : 2));
+        }
+      }
+    }
+  }
+  Schedule knotted = MakeSchedule(k1F1B, 2, 1, 1);
+  std::swap(knotted[0][0], knotted[0][1]);
+  EXPECT_FAILS(Simulate(knotted), "rank 0 never starts B0");
+}
+
+TEST(Schedule, Under1F1BStageSHoldsAtMostPMinusSMicroBatches) {
+  const Schedule schedule = MakeSchedule(PipelineSchedule::k1F1B, 5, 1, 12);
+  for (int stage = 0; stage < 5; ++stage) {
+    int held = 0;
+    int most = 0;
+    for (const Job& job : schedule[stage])
+      most = std::max(most, held += job.kind == Job::kForward ? 1 : -1);
+    EXPECT_EQ(most, 5 - stage);
+  }
 }
 
 }  // namespace

@@ -11,24 +11,24 @@ void Barrier(const std::string& what) {
   Stream::Wait();
 }
 
-void SumOverRanks(std::span<int64_t> values, const std::string& what) {
-  Stream::Add({Axis::kWorld, what + " (" + std::to_string(values.size()) + " values)",
-               [&](Communicator& world) {
-                 return world.AllReduce({values.data(), DType::kI64, std::ssize(values)});
-               }});
+void SumOverRanks(std::span<int64_t> values, const std::string& what, Axis axis) {
+  Stream::Add(
+      {axis, what + " (" + std::to_string(values.size()) + " values)", [&](Communicator& ranks) {
+         return ranks.AllReduce({values.data(), DType::kI64, std::ssize(values)});
+       }});
   Stream::Wait();
 }
 
-std::vector<std::string> GatherText(const std::string& text, const std::string& what) {
-  const Group group(Axis::kWorld);
+std::vector<std::string> GatherText(const std::string& text, const std::string& what, Axis axis) {
+  const Group group(axis);
   std::vector<int64_t> sizes(group.size());
   sizes[group.rank()] = std::ssize(text);
-  SumOverRanks(sizes, what);
+  SumOverRanks(sizes, what, axis);
   const int64_t longest = std::ranges::max(sizes);
   std::string all(longest * group.size(), '\0');
   text.copy(all.data() + longest * group.rank(), text.size());
-  Stream::Add({Axis::kWorld, what, [&](Communicator& world) {
-                 return world.AllGather({all.data(), DType::kBool, std::ssize(all)});
+  Stream::Add({axis, what, [&](Communicator& ranks) {
+                 return ranks.AllGather({all.data(), DType::kBool, std::ssize(all)});
                }});
   Stream::Wait();
   std::vector<std::string> texts;

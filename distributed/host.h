@@ -1,4 +1,4 @@
-// Small exchanges of host values among all ranks. Each waits until it is done, and `what` says what
+// Small exchanges of host values among ranks. Each waits until it is done, and `what` says what
 // it is for, as in "counting labels".
 #pragma once
 
@@ -16,9 +16,10 @@ inline bool IsRankZero() { return Group(Axis::kWorld).rank() == 0; }
 // Has no deadline, so it may wait for work of any length.
 void Barrier(const std::string& what);
 
-void SumOverRanks(std::span<int64_t> values, const std::string& what);
+void SumOverRanks(std::span<int64_t> values, const std::string& what, Axis axis = Axis::kWorld);
 
 // Each rank's text, in their order.
-std::vector<std::string> GatherText(const std::string& text, const std::string& what);
+std::vector<std::string> GatherText(const std::string& text, const std::string& what,
+                                    Axis axis = Axis::kWorld);
 
 }  // namespace lockstep::distributed

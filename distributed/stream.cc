@@ -9,6 +9,7 @@
 #include "absl/strings/str_join.h"
 #include "core/error.h"
 #include "core/random.h"
+#include "core/timeline.h"
 
 namespace lockstep::distributed {
 namespace {
@@ -27,9 +28,17 @@ struct Running {
   std::vector<Label> labels;
   std::unique_ptr<Request> request;
   bool moving_data = false;
+  std::unique_ptr<timeline::Span> span;
+};
+
+struct Message {
+  std::shared_ptr<Request> request;
+  std::shared_ptr<void> buffer;
 };
 
 struct Queue {
+  std::vector<Message> messages;
+  std::vector<Message> abandoned_messages;
   std::list<Running> transfers;
   std::list<Running> abandoned;  // MPI may still write their buffers.
 };
@@ -88,6 +97,8 @@ bool Stream::Advance() try {
   Communicator* communicator =
       Mesh::current_ ? Mesh::current_->lines_[static_cast<int>(transfer.axis)].communicator
                      : nullptr;
+  if (communicator && !running.span)
+    running.span = std::make_unique<timeline::Span>(timeline::Lane::kCollectives, transfer.what);
   if (communicator && transfer.collective && running.labels.empty()) {
     running.request = ExchangeLabels(running, *communicator);
     return true;
@@ -111,6 +122,8 @@ void Stream::Add(Transfer transfer) {
 }
 
 void Stream::Poll() {
+  std::erase_if(TheQueue().messages,
+                [](const Message& message) { return message.request->Done(); });
   while (!TheQueue().transfers.empty() && Advance()) {
   }
 }
@@ -143,9 +156,40 @@ void Stream::WaitFor(const void* filled) {
   Wait(std::distance(transfers.rbegin(), last));
 }
 
+std::shared_ptr<Request> Stream::Post(Direction direction, Span values, int rank,
+                                      std::shared_ptr<void> buffer) {
+  Communicator& pipeline = *Mesh::current_->lines_[static_cast<int>(Axis::kPipeline)].communicator;
+  std::shared_ptr<Request> request =
+      direction == Direction::kSend ? pipeline.Send(values, rank) : pipeline.Receive(values, rank);
+  TheQueue().messages.push_back({request, std::move(buffer)});
+  return request;
+}
+
+void Stream::Await(Request& message, const std::string& what) {
+  const timeline::Span span(timeline::Lane::kMessages, what);
+  const Clock::time_point since = Clock::now();
+  for (int64_t polls = 1; !message.Done(); ++polls) {
+    if (polls % kPollsAtATime != 0) continue;
+    Poll();
+    const Clock::duration waited = Clock::now() - since;
+    const double timeout = Mesh::current_->timeout_seconds_;
+    Require(std::chrono::duration<double>(waited).count() <= timeout, "timed out after ", timeout,
+            " seconds: rank ", Group(Axis::kWorld).rank(), " is ", what);
+    Idle(waited, true);
+  }
+}
+
+void Stream::AwaitMessages(const std::string& what) {
+  for (const Message& message : std::vector(TheQueue().messages)) Await(*message.request, what);
+  Poll();
+}
+
 void Stream::Abandon() {
   Queue& queue = TheQueue();
+  std::ranges::move(std::exchange(queue.messages, {}),
+                    std::back_inserter(queue.abandoned_messages));
   if (queue.transfers.empty()) return;
+  queue.transfers.front().span = nullptr;
   queue.abandoned.splice(queue.abandoned.end(), queue.transfers, queue.transfers.begin());
   queue.transfers.clear();
 }

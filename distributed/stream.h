@@ -25,8 +25,8 @@ struct Transfer {
   std::function<void()> after;
 
   std::vector<const void*> fills;  // For WaitFor.
-  bool collective = true;
-  bool patient = false;  // It has no deadline.
+  bool collective = true;          // If not, no labels are compared.
+  bool patient = false;            // It has no deadline.
 };
 
 // One thread at a time may use it. Failures throw Error, and drop all transfers.
@@ -40,6 +40,14 @@ class Stream {
   // Until at most `left` remain.
   static void Wait(size_t left = 0);
   static void WaitFor(const void* filled);
+
+  // A message between pipeline ranks does not queue. Two ranks' messages arrive in the order sent.
+  // `buffer` keeps the memory until the message is done.
+  enum class Direction : uint8_t { kSend, kReceive };
+  static std::shared_ptr<Request> Post(Direction direction, Span values, int rank,
+                                       std::shared_ptr<void> buffer);
+  static void Await(Request& message, const std::string& what);
+  static void AwaitMessages(const std::string& what);
 
   // After a failure, when the buffers may be gone.
   static void Abandon();

@@ -3,10 +3,9 @@
 #include <algorithm>
 #include <set>
 
-#include "distributed/buckets.h"
-#include "distributed/stream.h"
 #include "eager/reducer.h"
 #include "ops/autodiff/accumulator.h"
+#include "ops/broadcast_weight.h"
 #include "ops/runtime.h"
 #include "ops/storage.h"
 
@@ -15,15 +14,6 @@ namespace {
 
 using distributed::Axis;
 using distributed::Group;
-
-void Broadcast(const Tensor& weight) {
-  if (Group(Axis::kData).rank() != 0) StorageOf(weight).Overwrite([](void*) {});
-  const distributed::Span values = distributed::SpanOf(ArrayOf(weight));
-  distributed::Stream::Add(
-      {Axis::kData, absl::StrCat("broadcasting ", weight.name(), " (", weight.type(), ")"),
-       [&](distributed::Communicator& group) { return group.Broadcast(values, 0); }});
-  distributed::Stream::Wait();
-}
 
 // A frozen weight gets one too, since it may thaw.
 std::shared_ptr<Node> LeafOf(const Tensor& weight) {
@@ -60,7 +50,7 @@ DataParallel::DataParallel(const Tensors& weights, const DataParallelOptions& op
   const auto source = std::make_shared<eager::GatheredWeights>();
   const auto reducer = std::make_shared<eager::BucketReducer>(distinct, stage, source);
   for (const Tensor& weight : distinct) {
-    Broadcast(weight);
+    BroadcastWeight(weight, Axis::kData);
     Storage& storage = StorageOf(weight);
     storage.sharding_stage = stage;
     storage.source = source;

@@ -1,6 +1,7 @@
 // The eager runtime: each op runs at once, and leaves a node on the tape.
 #include "ops/runtime.h"
 
+#include "core/timeline.h"
 #include "distributed/stream.h"
 #include "eager/recompute.h"
 #include "ops/autodiff/graph.h"
@@ -49,6 +50,7 @@ class EagerRuntime final : public Runtime {
     } else {
       for (TensorType& type : types) outputs.push_back(NewTensor(std::move(type)));
       const Tensors readable = Readable(op, inputs);
+      const timeline::Span span(timeline::Lane::kOps, op.name, Context().module);
       op.kernel({kernels::BackendFor(Device::kCpu), ArraysOf(readable), ArraysOf(outputs), attrs});
       distributed::Stream::Poll();
       RecordRecipe(op, inputs, attrs, outputs);

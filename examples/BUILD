@@ -3,6 +3,7 @@ load("//tools:rules.bzl", "lockstep_binary")
 PROGRAMS = [
     "data_parallel",
     "little_memory",
+    "model_parallel",
     "own_model",
 ]
 

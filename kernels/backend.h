@@ -105,6 +105,7 @@ struct DropoutMask {
   float rate = 0;
   const int64_t* step_key = nullptr;
   int64_t site = 0;
+  int64_t first = 0;  // Of a tensor that ranks divide: its first column, or in attention, head.
 };
 
 // The last query lines up with the last key. A query that may see no key gives zeros.
@@ -227,6 +228,10 @@ struct Backend {
 };
 
 inline constexpr int64_t kIgnoredLabel = -100;
+
+// A label that counts, but whose class another rank has. Its loss is zero, and its row's sums are
+// not.
+inline constexpr int64_t kForeignLabel = -(int64_t{1} << 53);
 
 const Backend& BackendFor(Device device);
 

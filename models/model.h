@@ -9,6 +9,7 @@
 #include "models/config.h"
 #include "models/kv_cache.h"
 #include "nn/module.h"
+#include "nn/tensor_parallel.h"
 
 namespace lockstep::models {
 
@@ -55,6 +56,7 @@ struct Family {
 
   Limits (*limits)(const Config& config);
   std::unique_ptr<Model> (*make)(const nn::Place& place, const Config& config, Head head);
+  nn::ShardingPlan (*sharding)(const Config& config);
 
   // May be null. Other names that a file may have for a parameter.
   std::vector<std::string> (*aliases)(const std::string& name);

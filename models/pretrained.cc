@@ -175,7 +175,7 @@ void SaveModel(const std::string& folder, const LoadedModel& loaded,
   // The large file is written before anything changes, so a full disk leaves an earlier model
   // whole.
   const std::string staged = JoinPath(folder, absl::StrCat(kWeightsFile, ".new"));
-  SaveTensors(staged, loaded.model->Parameters());
+  SaveTensors(staged, loaded.model->Parameters(), Saved::kGathered);
   Tokenizer::Files files = tokenizer ? tokenizer->files() : Tokenizer::Files();
   files[kConfigFile] = loaded.config.ToPrettyString();
   if (!loaded.generation_config.is_null())

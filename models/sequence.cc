@@ -26,8 +26,8 @@ Tensor PositionsAfter(const Dim& past, const Dim& count) {
   return Arange(count) + LengthAsTensor(past, DType::kI64);
 }
 
-Tensor SplitHeads(const Tensor& x, int64_t heads) {
-  return Reshape(x, {x.dim(0), x.dim(1), heads, x.dim(2).value() / heads});
+Tensor SplitHeads(const Tensor& x, int64_t width) {
+  return Reshape(x, {x.dim(0), x.dim(1), x.dim(2).value() / width, width});
 }
 
 Tensor JoinHeads(const Tensor& x) { return Reshape(x, {x.dim(0), x.dim(1), x.dim(2) * x.dim(3)}); }

@@ -12,7 +12,7 @@ Tensor EmbedTokens(const nn::Embedding& table, const Tensor& ids, int64_t paddin
 Tensor PositionsAfter(const Dim& past, const Dim& count);
 
 // [batch, length, heads * width] as [batch, length, heads, width], and back.
-Tensor SplitHeads(const Tensor& x, int64_t heads);
+Tensor SplitHeads(const Tensor& x, int64_t width);
 Tensor JoinHeads(const Tensor& x);
 
 // [batch, length, width] to [batch, width], at one position. A negative one counts from the end.

@@ -91,13 +91,16 @@ bool WeightFiles::SameValues(const std::string& first, const std::string& second
          BytesOf(load(first).bytes()) == BytesOf(load(second).bytes());
 }
 
-void SaveTensors(const std::string& path, const Tensors& tensors) {
+void SaveTensors(const std::string& path, const Tensors& tensors, Saved saved) {
   std::map<std::string, TensorBytes> named;
   for (const Tensor& tensor : tensors) {
-    const auto write = [tensor](const ByteSink& sink) {
-      ScanBytes(StorageOf(tensor).is_split() ? GatherWeight(tensor) : tensor, sink);
+    const bool gathers = saved == Saved::kGathered;
+    const auto write = [=](const ByteSink& sink) {
+      ScanBytes(gathers ? GatherWeight(tensor) : tensor, sink);
     };
-    Require(named.emplace(tensor.name(), TensorBytes{tensor.type(), write}).second &&
+    Require(named.emplace(tensor.name(),
+                          TensorBytes{gathers ? WholeType(tensor) : tensor.type(), write})
+                    .second &&
                 !tensor.name().empty(),
             "tensors need names of their own to be saved, not '", tensor.name(), "'");
   }

@@ -41,9 +41,10 @@ class WeightFiles {
 // Throws, giving the command that converts them, if the model has PyTorch's or Paddle's pickles.
 void RefuseUnconverted(ModelFiles& files);
 
-// Under the tensors' own names. If any is sharded, rank 0 calls the first and the others the
-// second.
-void SaveTensors(const std::string& path, const Tensors& tensors);
+enum class Saved : uint8_t { kAsHeld, kGathered };
+
+// Under the tensors' own names. To gather them, rank 0 calls the first and the others the second.
+void SaveTensors(const std::string& path, const Tensors& tensors, Saved saved = Saved::kAsHeld);
 void HelpSaveTensors(Tensors tensors);
 
 }  // namespace lockstep::models

@@ -68,7 +68,7 @@ StepReport Optimizer::UpdateAll(const amp::LossScaler* scaler) const {
   Tensors all;
   for (const Entry& entry : entries_) all.push_back(entry.weight);
   FinishGradients(all);
-  ShardSlots();
+  PlaceSlots();
   const auto trains = [](const Tensor& weight) {
     return weight.requires_grad() && FilledAccumulator(weight) != nullptr;
   };
@@ -78,7 +78,7 @@ StepReport Optimizer::UpdateAll(const amp::LossScaler* scaler) const {
     weights.push_back(entry.weight);
     // A full disk shows now, and not when half of the weights are updated.
     for (const Tensor& slot : entry.slots) {
-      if (StorageOf(slot).offloaded()) DataOf(HeldPart(slot));
+      if (StorageOf(slot).offloaded() && StorageOf(slot).placement.IsHeld()) DataOf(HeldPart(slot));
     }
   }
   Require(!weights.empty(), "none of the optimizer's weights has a gradient; call Backward first");
@@ -105,15 +105,19 @@ StepReport Optimizer::UpdateAll(const amp::LossScaler* scaler) const {
 }
 
 // Not in the constructor, since a DataParallel may come after it.
-void Optimizer::ShardSlots() const {
+void Optimizer::PlaceSlots() const {
   for (const Entry& entry : entries_) {
-    if (StorageOf(entry.weight).sharding_stage < 1) continue;
-    for (const Tensor& slot : entry.slots) StorageOf(slot).Split(slot.dtype());
+    const Storage& weight = StorageOf(entry.weight);
+    for (const Tensor& slot : entry.slots) {
+      Require(slot.type() == entry.weight.type(), "make the optimizer after DivideWeights");
+      StorageOf(slot).placement = weight.placement;
+      if (weight.sharding_stage >= 1) StorageOf(slot).Split(slot.dtype());
+    }
   }
 }
 
 Tensors Optimizer::State() const {
-  ShardSlots();
+  PlaceSlots();
   Tensors state = {updates_};
   for (const Entry& entry : entries_)
     state.insert(state.end(), entry.slots.begin(), entry.slots.end());

@@ -70,7 +70,7 @@ class Optimizer {
 
   StepReport StepWith(const amp::LossScaler* scaler);
   StepReport UpdateAll(const amp::LossScaler* scaler) const;
-  void ShardSlots() const;
+  void PlaceSlots() const;
 
   OptimizerOptions options_;
   std::vector<Entry> entries_;

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "ops/divided.h"
 #include "ops/infer.h"
 #include "ops/ops.h"
 
@@ -55,6 +56,9 @@ Tensor Attention(const Tensor& query, const Tensor& key, const Tensor& value,
                  const AttentionOptions& options) {
   Attrs attrs = {{"causal", options.causal}};
   if (options.scale) attrs.Set("scale", *options.scale);
+  if (IsDivided(query))
+    attrs.Set("first",
+              distributed::Group(distributed::Axis::kTensor).rank() * query.dim(2).value());
   const Tensor step_key = DrawDropout(options.dropout, attrs);
   return Apply(kAttention, {query, key, value, options.relative_bias, options.key_mask, step_key},
                attrs);

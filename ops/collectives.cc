@@ -121,8 +121,8 @@ const OpDef& kWaitAll = DefineOp({
     .kernel = [](const Call&) { Stream::Wait(); },
 });
 
-const OpDef& kSumOverShards = DefineOp({
-    .name = "sum_over_shards",
+const OpDef& kSumOver = DefineOp({
+    .name = "sum_over",
     .inputs = 1,
     .has_effects = true,
     .infer = [](const Operands& in, const Attrs& attrs) -> Types {
@@ -132,10 +132,14 @@ const OpDef& kSumOverShards = DefineOp({
     .kernel =
         [](const Call& c) {
           c.backend.cast(c.in[0], c.out[0]);
-          distributed::AllReduce(Axis::kSharding, SpansOf(c.out), c.attrs.String("name"));
+          distributed::AllReduce(AxisOf(c.attrs), SpansOf(c.out), c.attrs.String("name"));
           Stream::Wait();
         },
 });
+
+Attrs Over(Axis axis, const std::string& name) {
+  return {{"over", std::string(kAxisNames[static_cast<int>(axis)])}, {"name", name}};
+}
 
 void Start(const OpDef& op, const Tensors& tensors, Axis axis, const Attrs& attrs) {
   if (!tensors.empty() && Group(axis).size() > 1) ApplyAll(op, tensors, attrs);
@@ -144,8 +148,7 @@ void Start(const OpDef& op, const Tensors& tensors, Axis axis, const Attrs& attr
 }  // namespace
 
 void StartAllReduce(const Tensors& tensors, Axis axis, const std::string& name) {
-  Start(kAllReduce, tensors, axis,
-        {{"over", std::string(kAxisNames[static_cast<int>(axis)])}, {"name", name}});
+  Start(kAllReduce, tensors, axis, Over(axis, name));
 }
 
 void StartReduceScatter(const Tensors& tensors, const std::string& name) {
@@ -171,8 +174,8 @@ void WaitFor(const Tensors& gathered) { ApplyAll(kWait, gathered); }
 
 void WaitForAll() { ApplyAll(kWaitAll, {}); }
 
-Tensor SumOverShards(const Tensor& x, const std::string& name) {
-  return Apply(kSumOverShards, {x}, {{"name", name}});
+Tensor SumOver(Axis axis, const Tensor& x, const std::string& name) {
+  return Group(axis).size() == 1 ? x : Apply(kSumOver, {x}, Over(axis, name));
 }
 
 Tensor OwnWindow(const Tensor& whole) {

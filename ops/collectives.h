@@ -21,8 +21,8 @@ void WaitFor(const Tensors& gathered);
 
 void WaitForAll();
 
-// Returns when it is done.
-Tensor SumOverShards(const Tensor& x, const std::string& name);
+// Returns when it is done, and for one rank, `x` itself.
+Tensor SumOver(distributed::Axis axis, const Tensor& x, const std::string& name);
 
 // The rank's shard of a whole tensor, as a view.
 Tensor OwnWindow(const Tensor& whole);

@@ -1,4 +1,5 @@
 // Ops that pick elements by index.
+#include "ops/divided.h"
 #include "ops/infer.h"
 #include "ops/ops.h"
 
@@ -40,9 +41,12 @@ const OpDef& kEmbedding = DefineOp({
 }  // namespace
 
 Tensor Gather(const Tensor& x, int axis, const Tensor& index) {
+  RefuseDivided("gather", x);
   return Apply(kGather, {x, index}, {{"axis", axis}});
 }
 
-Tensor Embedding(const Tensor& table, const Tensor& ids) { return Apply(kEmbedding, {table, ids}); }
+Tensor Embedding(const Tensor& table, const Tensor& ids) {
+  return DivisionOf(table) ? DividedEmbedding(table, ids) : Apply(kEmbedding, {table, ids});
+}
 
 }  // namespace lockstep

@@ -32,7 +32,8 @@ void CheckDropout(const Operands& in, size_t step_key, const Attrs& attrs) {
 
 kernels::DropoutMask DropoutMaskOf(const kernels::Array& step_key, const Attrs& attrs) {
   const auto rate = static_cast<float>(attrs.Float("rate"));
-  return {rate, step_key.as<int64_t>(), rate == 0 ? 0 : attrs.Int("site")};
+  return {rate, step_key.as<int64_t>(), rate == 0 ? 0 : attrs.Int("site"),
+          attrs.Find("first") ? attrs.Int("first") : 0};
 }
 
 Tensor DrawDropout(double rate, Attrs& attrs) {

@@ -1,4 +1,5 @@
 // Losses, one value for each label.
+#include "ops/divided.h"
 #include "ops/infer.h"
 #include "ops/ops.h"
 
@@ -29,7 +30,8 @@ void RequireSameShape(std::string_view loss, const Tensor& prediction, const Ten
 }  // namespace
 
 Tensor CrossEntropy(const Tensor& logits, const Tensor& labels) {
-  return Apply(kCrossEntropy, {logits, labels});
+  return IsDivided(logits) ? DividedCrossEntropy(logits, labels)
+                           : Apply(kCrossEntropy, {logits, labels});
 }
 
 Tensor SquaredError(const Tensor& prediction, const Tensor& target) {

@@ -6,6 +6,7 @@
 #include "core/scoped.h"
 #include "glog/logging.h"
 #include "ops/runtime.h"
+#include "ops/storage.h"
 
 namespace lockstep {
 namespace {
@@ -73,7 +74,12 @@ Tensors ApplyAll(const OpDef& op, const Tensors& inputs, const Attrs& attrs) {
   in.types.reserve(inputs.size());
   for (const Tensor& input : inputs) in.types.push_back(input.defined() ? &input.type() : nullptr);
   try {
-    return CurrentRuntime().Execute(op, inputs, attrs, InferTypes(op, in, attrs));
+    Tensors outputs = CurrentRuntime().Execute(op, inputs, attrs, InferTypes(op, in, attrs));
+    for (const Tensor& input : inputs) {
+      if (!input.defined() || !input.impl().features) continue;
+      for (const Tensor& output : outputs) output.impl().features = input.impl().features;
+    }
+    return outputs;
   } catch (const Error& error) {
     FailInOp(op, in, Context().module, error);
   }

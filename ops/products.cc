@@ -1,4 +1,5 @@
 // Matrix products.
+#include "ops/divided.h"
 #include "ops/infer.h"
 #include "ops/ops.h"
 
@@ -69,10 +70,14 @@ const OpDef& kMatMul = DefineOp({
 }  // namespace
 
 Tensor Linear(const Tensor& x, const Tensor& weight, const Tensor& bias, WeightLayout layout) {
+  if (DivisionOf(weight)) return DividedLinear(x, weight, bias, layout);
+  RefuseDivided("linear", x);
   return Apply(kLinear, {x, weight, bias}, {{"out_in", layout == WeightLayout::kOutIn}});
 }
 
 Tensor MatMul(const Tensor& a, const Tensor& b) {
+  RefuseDivided("matmul", a);
+  RefuseDivided("matmul", b);
   const Attrs plain = {{"transpose_a", 0}, {"transpose_b", 0}};
   if (a.rank() < 2 || b.rank() < 2 || a.rank() + b.rank() == 4)
     return Apply(kMatMul, {a, b}, plain);

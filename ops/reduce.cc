@@ -1,4 +1,5 @@
 // Reductions. The ops reduce to a shape that broadcasts back to the input's.
+#include "ops/divided.h"
 #include "ops/infer.h"
 #include "ops/ops.h"
 
@@ -75,6 +76,7 @@ Reduced ReduceAxes(const Tensor& x, const std::vector<int>& axes) {
 
 Tensor Reduce(const OpDef& op, const Tensor& x, const std::vector<int>& axes, bool keep_dims,
               Attrs attrs) {
+  RefuseDivided(op.name, x);
   const Reduced reduced = ReduceAxes(x, axes);
   attrs.Set("shape", reduced.kept);
   const Tensor y = Apply(op, {x}, attrs);
@@ -97,6 +99,6 @@ Tensor Max(const Tensor& x, const std::vector<int>& axes, bool keep_dims) {
   return Reduce(kMax, x, axes, keep_dims, {});
 }
 
-Tensor ArgMax(const Tensor& x) { return Apply(kArgMax, {x}); }
+Tensor ArgMax(const Tensor& x) { return IsDivided(x) ? DividedArgMax(x) : Apply(kArgMax, {x}); }
 
 }  // namespace lockstep

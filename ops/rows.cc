@@ -1,4 +1,5 @@
 // Ops on each row of the last axis: norms, softmax and dropout.
+#include "ops/divided.h"
 #include "ops/infer.h"
 #include "ops/ops.h"
 
@@ -50,23 +51,29 @@ const OpDef& kDropout = DefineOp({
         },
 });
 
+Tensor OnWholeRows(const OpDef& op, const Tensors& inputs, const Attrs& attrs) {
+  RefuseDivided(op.name, inputs[0]);
+  return Apply(op, inputs, attrs);
+}
+
 }  // namespace
 
 Tensor LayerNorm(const Tensor& x, const Tensor& weight, const Tensor& bias, double epsilon) {
-  return Apply(kNorm, {x, weight, bias}, {{"epsilon", epsilon}, {"centered", 1}});
+  return OnWholeRows(kNorm, {x, weight, bias}, {{"epsilon", epsilon}, {"centered", 1}});
 }
 
 Tensor RmsNorm(const Tensor& x, const Tensor& weight, double epsilon) {
-  return Apply(kNorm, {x, weight, {}}, {{"epsilon", epsilon}, {"centered", 0}});
+  return OnWholeRows(kNorm, {x, weight, {}}, {{"epsilon", epsilon}, {"centered", 0}});
 }
 
-Tensor Softmax(const Tensor& x) { return Apply(kSoftmax, {x}, {{"log", 0}}); }
-Tensor LogSoftmax(const Tensor& x) { return Apply(kSoftmax, {x}, {{"log", 1}}); }
+Tensor Softmax(const Tensor& x) { return OnWholeRows(kSoftmax, {x}, {{"log", 0}}); }
+Tensor LogSoftmax(const Tensor& x) { return OnWholeRows(kSoftmax, {x}, {{"log", 1}}); }
 
 Tensor Dropout(const Tensor& x, double rate) {
   if (rate == 0) return x;
   Attrs attrs;
   const Tensor step_key = DrawDropout(rate, attrs);
+  if (IsDivided(x)) attrs.Set("first", FirstFeature(x));
   return Apply(kDropout, {x, step_key}, attrs);
 }
 

@@ -53,6 +53,7 @@ struct ThreadContext {
   Runtime* runtime = nullptr;  // Null means the default one.
   std::string module;
   Role role = Role::kForward;
+  int stage = 0;  // Of a pipeline. The tracer moves it on.
   bool grad_enabled = true;
   std::shared_ptr<const CastPolicy> autocast;
 };

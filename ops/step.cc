@@ -1,6 +1,7 @@
 #include "ops/step.h"
 
 #include "core/random.h"
+#include "core/timeline.h"
 #include "distributed/mesh.h"
 #include "ops/runtime.h"
 #include "ops/step_state.h"
@@ -52,11 +53,27 @@ StepScope::StepScope(StepCounter& counter, int64_t micro_batches)
 
 StepScope::~StepScope() = default;
 
-void StepScope::BeginMicroBatch(int64_t index) {
-  Require(index >= state_->micro_batch && index < state_->micro_batches, "micro-batch ", index,
-          " cannot follow ", state_->micro_batch, " in a step of ", state_->micro_batches);
-  if (index != state_->micro_batch) state_->sites = {};
-  state_->micro_batch = index;
+void StepScope::BeginMicroBatch(int64_t index) { state_->BeginMicroBatch(index); }
+
+void StepState::BeginMicroBatch(int64_t index) {
+  Require(index >= micro_batch && index < micro_batches, "micro-batch ", index, " cannot follow ",
+          micro_batch, " in a step of ", micro_batches);
+  if (index != micro_batch) sites = {};
+  micro_batch = index;
+}
+
+std::vector<TensorMap> ForEachMicroBatch(const std::vector<TensorMap>& inputs,
+                                         const TensorFunction& function) {
+  const int64_t declared = current_step ? current_step->micro_batches : 1;
+  Require(inputs.size() == declared, "the StepScope has ", declared, " micro-batches, not ",
+          inputs.size());
+  std::vector<TensorMap> outputs;
+  for (int64_t i = 0; i < declared; ++i) {
+    const timeline::Span span(timeline::Lane::kJobs, absl::StrCat("micro-batch ", i));
+    if (current_step) current_step->BeginMicroBatch(i);
+    outputs.push_back(function(inputs[i]));
+  }
+  return outputs;
 }
 
 }  // namespace lockstep

@@ -30,6 +30,7 @@ struct StepState {
   Sites sites;
 
   Tensor MicroBatchKey() const;
+  void BeginMicroBatch(int64_t index);
 };
 
 // Null outside a StepScope.
@@ -37,5 +38,9 @@ StepState* CurrentStep();
 
 // Throws outside a StepScope.
 StepState& StepForRandomOp();
+
+// Calls `function` on each of the open step's micro-batches in turn.
+std::vector<TensorMap> ForEachMicroBatch(const std::vector<TensorMap>& inputs,
+                                         const TensorFunction& function);
 
 }  // namespace lockstep

@@ -13,6 +13,8 @@ std::byte* Storage::Allocate() {
   Require(!is_split(), "'", name,
           "' is sharded, so this rank has only a part of it; read it with GatherWeight, and write "
           "it before DataParallel shards it");
+  Require(placement.IsHeld(), "'", name,
+          "' is on another pipeline stage; run the model compiled, and read it with GatherWeight");
   if (!offloaded_) buffer_ = Buffer(bytes_, device);
   std::byte* data = offloaded_ ? offload_file->Allocate(bytes_) : buffer_.data();
   if (fill_) {
@@ -56,6 +58,7 @@ void Storage::Split(DType dtype) {
   Storage& storage = StorageOf(part);
   storage.offload_file = offload_file;
   storage.offloaded_ = offloaded_;
+  storage.placement = placement;
   if (data_ != nullptr || fill_) {
     const auto* whole = static_cast<std::byte*>(data());
     WriteOffloaded(whole + own.start * SizeOf(dtype), storage.bytes_, DataOf(part));
@@ -66,9 +69,20 @@ void Storage::Split(DType dtype) {
   buffer_ = {};
 }
 
+void Storage::Discard() {
+  fill_ = nullptr;
+  data_ = nullptr;
+  buffer_ = {};
+}
+
+TensorType WholeType(const Tensor& tensor) {
+  const std::optional<Division>& division = StorageOf(tensor).placement.division;
+  return {tensor.dtype(), division ? division->whole : tensor.shape()};
+}
+
 int64_t Storage::writes() const { return version + (is_split() ? StorageOf(shard).writes() : 0); }
 
-const Tensor& HeldPart(const Tensor& tensor) {
+Tensor HeldPart(const Tensor& tensor) {
   return StorageOf(tensor).is_split() ? StorageOf(tensor).shard : tensor;
 }
 

@@ -11,6 +11,7 @@
 #include "core/buffer.h"
 #include "core/offload_file.h"
 #include "kernels/backend.h"
+#include "ops/placement.h"
 #include "ops/tensor.h"
 
 namespace lockstep {
@@ -54,6 +55,9 @@ class Storage {
   void Split(DType dtype);
   bool is_split() const { return shard.defined(); }
 
+  // For a tensor that other pipeline ranks hold. data() then throws.
+  void Discard();
+
   // `version`, and that of the shard.
   int64_t writes() const;
 
@@ -72,6 +76,7 @@ class Storage {
   int sharding_stage = kNotParallel;  // Of a weight, and of all that belongs to it.
   Tensor shard;
   std::shared_ptr<WeightSource> source;
+  Placement placement;
 
  private:
   std::byte* Allocate();
@@ -95,6 +100,10 @@ struct TensorImpl {
 
   bool is_parameter = false;  // The weight itself, and no view of it.
 
+  // Under tensor parallelism: see divided.h.
+  std::optional<Features> features;
+  Tensor spread;
+
   // Where a gradient goes. A leaf gets its node when it is first needed.
   bool requires_grad = false;
   bool computed = false;  // By a differentiable op.
@@ -115,7 +124,10 @@ Tensor ViewOf(const Tensor& tensor, TensorType type);
 Storage& StorageOf(const Tensor& tensor);
 
 // The shard of a split tensor, and any other itself.
-const Tensor& HeldPart(const Tensor& tensor);
+Tensor HeldPart(const Tensor& tensor);
+
+// Its type before the tensor ranks divided it.
+TensorType WholeType(const Tensor& tensor);
 
 std::byte* DataOf(const Tensor& tensor);
 

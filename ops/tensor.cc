@@ -49,7 +49,8 @@ Tensor ViewOf(const Tensor& tensor, TensorType type) {
                                                         .storage = base.storage,
                                                         .trace = base.trace,
                                                         .value = base.value,
-                                                        .offset = base.offset}));
+                                                        .offset = base.offset,
+                                                        .features = base.features}));
 }
 
 Storage& StorageOf(const Tensor& tensor) {

@@ -5,16 +5,20 @@ package(default_visibility = ["//static:__subpackages__"])
 lockstep_library(
     name = "program",
     srcs = [
+        "messages.cc",
         "parser.cc",
         "printer.cc",
         "verifier.cc",
     ],
     hdrs = [
+        "messages.h",
         "program.h",
         "text.h",
         "verifier.h",
     ],
     deps = ["//ops"],
+    # The ops of messages register themselves.
+    alwayslink = True,
 )
 
 genrule(
@@ -48,10 +52,14 @@ lockstep_library(
     srcs = [
         "executor.cc",
         "memory_plan.cc",
+        "pipeline.cc",
+        "pipeline_jobs.cc",
     ],
     hdrs = [
         "executor.h",
         "memory_plan.h",
+        "pipeline.h",
+        "pipeline_jobs.h",
     ],
     deps = [":program"],
 )
@@ -61,11 +69,13 @@ lockstep_library(
     srcs = [
         "compile.cc",
         "pass_manager.cc",
+        "stages.cc",
         "tracer.cc",
     ],
     hdrs = [
         "compile.h",
         "pass_manager.h",
+        "stages.h",
         "tracer.h",
     ],
     visibility = [

@@ -9,15 +9,18 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/statusor.h"
+#include "distributed/pipeline_schedule.h"
 #include "ops/tensor.h"
 
 namespace lockstep {
 
 namespace ir {
 class Executor;
-}
+class Pipeline;
+}  // namespace ir
 
 struct CompileOptions {
   // With more than one, the optimizer's part of the function runs only after a step's last
@@ -26,6 +29,9 @@ struct CompileOptions {
 
   // Called with "trace" and then with each pass's name, and the program's text after it.
   std::function<void(std::string_view pass, const std::string& text)> after_pass;
+
+  // For weights that AssignStages has placed.
+  PipelineSchedule schedule = PipelineSchedule::k1F1B;
 };
 
 class CompiledFunction {
@@ -35,13 +41,21 @@ class CompiledFunction {
   // does.
   TensorMap operator()(const TensorMap& inputs) const;
 
+  // Runs all of this rank's micro-batches of the open StepScope, and returns the outputs of each. A
+  // pipeline with several needs this call, with the same inputs on each of its ranks.
+  std::vector<TensorMap> RunStep(const std::vector<TensorMap>& micro_batches) const;
+
   std::string ToText() const;
 
  private:
   friend absl::StatusOr<CompiledFunction> Compile(const TensorFunction&, const InputTypes&,
                                                   const CompileOptions&);
 
+  void CheckCallable() const;
+
+  // One of them.
   std::shared_ptr<ir::Executor> executor_;
+  std::shared_ptr<ir::Pipeline> pipeline_;
 };
 
 // Calls `function` once, on stand-ins. Host code in it, such as a check of training(), is not run

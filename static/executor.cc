@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/timeline.h"
 #include "distributed/stream.h"
 #include "ops/step_state.h"
 #include "ops/weight_copy.h"
@@ -46,8 +47,14 @@ Executor::Executor(Program program, const TensorMap& state)
             value.name, "' as ", value.type);
   }
   ResetGradients();
+  for (size_t id = 0; id < state_.size(); ++id) {
+    const Value& value = program_.values[id];
+    if (value.kind == StateKind::kGradient && state.contains(value.name))
+      state_[id] = state.at(value.name);
+  }
   for (const Instruction& instruction : program_.instructions) {
-    communicates_ = communicates_ || instruction.op->has_effects;
+    communicates_ = communicates_ || instruction.op->has_effects ||
+                    distributed::Group(distributed::Axis::kPipeline).size() > 1;
     if (instruction.attrs.Find("site")) sites_.push_back(instruction.attrs.Int("site"));
     for (const ValueId id : instruction.outputs) {
       each_step_[id] = instruction.frequency == Frequency::kStep;
@@ -85,7 +92,7 @@ DimValues Executor::BindInputs(const TensorMap& inputs, Tensors& tensors) const 
   for (size_t id = 0; id < tensors.size(); ++id) {
     const Value& value = program_.values[id];
     if (value.source != Source::kInput) continue;
-    if (value.name == kStepKey) {
+    if (value.name == kStepKey && !inputs.contains(kStepKey)) {
       tensors[id] = StepForRandomOp().MicroBatchKey();
       continue;
     }
@@ -183,6 +190,7 @@ void Executor::Execute(Plan& plan, const Tensors& tensors, bool ends_step) {
       if (written.defined()) ++StorageOf(written).version;
     }
     try {
+      const timeline::Span span(timeline::Lane::kOps, instruction.op->name, instruction.module);
       instruction.op->kernel({backend, step.inputs, step.outputs, step.attrs});
 
       if (communicates_) distributed::Stream::Poll();
@@ -192,29 +200,45 @@ void Executor::Execute(Plan& plan, const Tensors& tensors, bool ends_step) {
   }
 }
 
+TensorMap Executor::RunPlan(Plan& plan, Tensors tensors, bool ends_step) {
+  TensorMap outputs;
+  for (const auto& [name, id] : program_.outputs) {
+    if (each_step_[id] && !ends_step) continue;
+    const ValueId root = plan.memory.roots[id];
+    if (!tensors[root].defined()) tensors[root] = NewTensor(plan.types[root]);
+    outputs[name] = ViewOf(tensors[root], plan.types[id]);
+    outputs[name].impl().offset += plan.memory.starts[id];
+  }
+  std::ranges::for_each(copied_, RefreshCopy);
+  Execute(plan, tensors, ends_step);
+  std::ranges::for_each(copied_, MarkCopyFresh);  // The program writes a copy with its weight.
+  return outputs;
+}
+
 TensorMap Executor::Run(const TensorMap& inputs) {
   const std::scoped_lock lock(mutex_);
   Tensors tensors = state_;
   Plan& plan = PlanFor(BindInputs(inputs, tensors));
   try {
-    const bool ends_step = BeginMicroBatch();
-    TensorMap outputs;
-    for (const auto& [name, id] : program_.outputs) {
-      if (each_step_[id] && !ends_step) continue;
-      const ValueId root = plan.memory.roots[id];
-      if (!tensors[root].defined()) tensors[root] = NewTensor(plan.types[root]);
-      outputs[name] = ViewOf(tensors[root], plan.types[id]);
-      outputs[name].impl().offset += plan.memory.starts[id];
-    }
-    std::ranges::for_each(copied_, RefreshCopy);
-    Execute(plan, tensors, ends_step);
-    std::ranges::for_each(copied_, MarkCopyFresh);  // The program writes a copy with its weight.
-    return outputs;
+    return RunPlan(plan, std::move(tensors), BeginMicroBatch());
   } catch (...) {
     if (communicates_) distributed::Stream::Abandon();
     ResetGradients();
     throw;
   }
+}
+
+TensorMap Executor::RunJob(const TensorMap& inputs) {
+  Tensors tensors = state_;
+  Plan& plan = PlanFor(BindInputs(inputs, tensors));
+  TensorMap outputs = RunPlan(plan, std::move(tensors), true);
+  arena_ = {};
+  return outputs;
+}
+
+DimValues Executor::LengthsOf(const TensorMap& inputs) const {
+  Tensors tensors = state_;
+  return BindInputs(inputs, tensors);
 }
 
 }  // namespace lockstep::ir

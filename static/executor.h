@@ -13,13 +13,22 @@ namespace lockstep::ir {
 
 class Executor {
  public:
-  // `state` holds the program's state by name, except gradient sums and copies of weights.
-  // Throws if any is missing.
+  // `state` holds the program's state by name, except copies of weights. It makes its own gradient
+  // sums where `state` has none. Throws if anything else is missing.
   Executor(Program program, const TensorMap& state);
 
   // Runs one micro-batch, and after a step's last, what runs once a step. Returns the outputs of
   // what ran. Throws Error, and then forgets the step's gradients.
   TensorMap Run(const TensorMap& inputs);
+
+  // For a pipeline: runs all instructions, whatever the step, and holds no memory afterwards. The
+  // step's key is among `inputs`.
+  TensorMap RunJob(const TensorMap& inputs);
+
+  // The named lengths that `inputs` give.
+  DimValues LengthsOf(const TensorMap& inputs) const;
+
+  const std::vector<int64_t>& sites() const { return sites_; }
 
   const Program& program() const { return program_; }
 
@@ -48,6 +57,7 @@ class Executor {
   bool BeginMicroBatch();
   void Execute(Plan& plan, const Tensors& tensors, bool ends_step);
   void ResetGradients();
+  TensorMap RunPlan(Plan& plan, Tensors tensors, bool ends_step);
 
   const Program program_;
   Tensors state_;                // For each value; undefined unless it is state.

@@ -159,6 +159,7 @@ class Parser {
     }
     instruction.role = static_cast<Role>(OneOf(kRoleNames).value_or(0));
     if (Keyword("each_step")) instruction.frequency = Frequency::kStep;
+    instruction.deferred = Keyword("deferred");
     if (Keyword("stage")) instruction.stage = Integer();
     if (Keyword("recomputes")) instruction.recomputed_from = Use();
     while (Keyword("region")) instruction.regions.push_back(Integer());

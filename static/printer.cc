@@ -50,6 +50,7 @@ std::string PrintInstruction(const Program& program, const Instruction& instruct
   if (!attrs.empty()) absl::StrAppend(&line, " {", absl::StrJoin(attrs, ", "), "}");
   absl::StrAppend(&line, " ", kRoleNames[static_cast<int>(instruction.role)]);
   if (instruction.frequency == Frequency::kStep) line += " each_step";
+  if (instruction.deferred) line += " deferred";
   if (instruction.stage != 0) absl::StrAppend(&line, " stage ", instruction.stage);
   if (instruction.recomputed_from != kAbsent)
     line += " recomputes " + names[instruction.recomputed_from];

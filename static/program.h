@@ -54,7 +54,13 @@ struct Instruction {
   std::string module;
   ValueId recomputed_from = kAbsent;  // The first output of the instruction that this repeats.
   std::vector<int> regions;           // The calls of Recompute around it, the outermost first.
+  bool deferred = false;  // In the backward role: no other stage waits for it, and it runs apart.
 };
+
+// A pipeline runs each of these groups of instructions as a job of its own.
+inline bool InOneJob(const Instruction& a, const Instruction& b) {
+  return a.role == b.role && a.stage == b.stage && a.deferred == b.deferred;
+}
 
 struct Program {
   ValueId Add(Value value) {

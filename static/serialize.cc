@@ -48,6 +48,7 @@ void Store(const Instruction& instruction, proto::Instruction& out) {
   out.set_frequency(static_cast<proto::Instruction::Frequency>(instruction.frequency));
   out.set_stage(instruction.stage);
   out.set_module(instruction.module);
+  out.set_deferred(instruction.deferred);
   out.set_recomputed_from(instruction.recomputed_from);
   out.mutable_regions()->Assign(instruction.regions.begin(), instruction.regions.end());
 }
@@ -64,7 +65,8 @@ Instruction Load(const proto::Instruction& in) {
                           .stage = in.stage(),
                           .module = in.module(),
                           .recomputed_from = in.recomputed_from(),
-                          .regions = {in.regions().begin(), in.regions().end()}};
+                          .regions = {in.regions().begin(), in.regions().end()},
+                          .deferred = in.deferred()};
   for (const proto::Attr& attr : in.attrs()) instruction.attrs.Set(attr.name(), Load(attr));
   return instruction;
 }

@@ -1,9 +1,11 @@
 #include "static/tracer.h"
 
+#include <algorithm>
 #include <atomic>
 
 #include "core/scoped.h"
 #include "ops/autodiff/accumulator.h"
+#include "ops/split_weights.h"
 #include "ops/step_state.h"
 
 namespace lockstep::ir {
@@ -18,8 +20,12 @@ class Tracer final : public Runtime {
   Tensors Execute(const OpDef& op, const Tensors& inputs, const Attrs& attrs,
                   Types types) override {
     CheckWrites(op, inputs);
-    Instruction instruction{
-        .op = &op, .attrs = attrs, .role = Context().role, .module = Context().module};
+    if (Context().role == Role::kForward) FollowStages(inputs);
+    Instruction instruction{.op = &op,
+                            .attrs = attrs,
+                            .role = Context().role,
+                            .stage = Context().role == Role::kOptimize ? 0 : Context().stage,
+                            .module = Context().module};
     for (const Tensor& input : inputs) instruction.inputs.push_back(ValueOf(input));
     if (instruction.role == Role::kForward) instruction.regions = regions_;
     Tensors outputs;
@@ -72,10 +78,36 @@ class Tracer final : public Runtime {
       value.sharding_stage = storage.sharding_stage;
       if (value.kind == StateKind::kGradient) state_.erase(value.name);
     }
-    return {std::move(program_), std::move(state_)};
+    return {std::move(program_), std::move(state_), stage_map_ ? stage_map_->stages : 1};
   }
 
  private:
+  // The forward pass enters a stage with the first module or weight that belongs to it.
+  void FollowStages(const Tensors& inputs) {
+    int& stage = Context().stage;
+    if (stage_map_) {
+      const auto found = stage_map_->by_block.find(BlockOf(Context().module));
+      if (found != stage_map_->by_block.end()) stage = std::max(stage, found->second);
+    }
+    std::vector<const Storage*> weights;
+    for (const Tensor& input : inputs) {
+      const Storage* storage = input.defined() ? input.impl().storage.get() : nullptr;
+      if (storage == nullptr || storage->placement.stages.empty()) continue;
+      weights.push_back(storage);
+      stage_map_ = storage->placement.stage_map;
+      const std::vector<int>& stages = storage->placement.stages;
+      size_t& visits = visits_[storage];
+      if (std::ranges::count(last_weights_, storage) == 0) ++visits;
+      const auto next = std::lower_bound(
+          stages.begin() + static_cast<int64_t>(std::min(visits, stages.size())) - 1, stages.end(),
+          stage);
+      Require(next != stages.end(), "'", storage->name,
+              "' is on an earlier pipeline stage than what it is used with");
+      stage = *next;
+    }
+    if (!weights.empty()) last_weights_ = std::move(weights);
+  }
+
   Tensor StandIn(ValueId id) const {
     return Tensor(std::make_shared<TensorImpl>(
         TensorImpl{.type = program_.values[id].type, .trace = id_, .value = id}));
@@ -118,6 +150,9 @@ class Tracer final : public Runtime {
   Sites sites_;
   std::vector<int> regions_;
   int region_count_ = 0;
+  std::shared_ptr<const StageMap> stage_map_;
+  std::map<const Storage*, size_t> visits_;
+  std::vector<const Storage*> last_weights_;
 };
 
 }  // namespace
@@ -126,6 +161,7 @@ Traced Trace(const std::function<TensorMap(const TensorMap&)>& function,
              const std::map<std::string, TensorType>& inputs) {
   Tracer tracer;
   const ScopedValue<Runtime*> runtime(Context().runtime, &tracer);
+  const ScopedValue stage(Context().stage, 0);
   TensorMap stand_ins;
   for (const auto& [name, type] : inputs) stand_ins[name] = tracer.AddInput(name, type);
   return tracer.Finish(function(stand_ins));

@@ -15,6 +15,8 @@ struct Traced {
   // The real tensors that the function used, by their names in the program. Gradient sums are not
   // among them: an executor has its own.
   TensorMap state;
+
+  int stages = 1;  // Of the pipeline that its weights belong to.
 };
 
 // Throws what `function` throws.

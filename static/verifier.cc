@@ -65,6 +65,7 @@ class Verifier {
       CheckTypes(instruction, operands);
       CheckEffects(instruction);
       CheckTiming(instruction);
+      CheckStage(instruction);
     } catch (const Error& error) {
       FailInOp(*instruction.op, operands, instruction.module, error);
     }
@@ -122,9 +123,39 @@ class Verifier {
     }
   }
 
+  // Values go up the stages in the forward role, and gradients down in the backward role. That may
+  // reuse what its stage's forward role received, and asks for nothing more.
+  void CheckStage(const Instruction& instruction) {
+    Require(
+        instruction.stage >= 0 && (!instruction.deferred || instruction.role == Role::kBackward),
+        "its stage is negative, or it is deferred outside the backward role");
+    if (instruction.recomputed_from != kAbsent) {
+      Require(producers_[instruction.recomputed_from]->stage == instruction.stage,
+              "a recomputation must stay in its stage");
+    }
+    for (const ValueId id : instruction.inputs) {
+      const Instruction* producer = id == kAbsent ? nullptr : producers_[id];
+      if (producer == nullptr || producer->stage == instruction.stage ||
+          instruction.role == Role::kOptimize)
+        continue;
+      if (instruction.role == Role::kForward) {
+        Require(producer->stage < instruction.stage,
+                "the forward role cannot read from a later stage");
+        received_.emplace(id, instruction.stage);
+      } else if (producer->role == Role::kForward) {
+        Require(received_.contains({id, instruction.stage}),
+                "it needs a forward value that its stage never received");
+      } else {
+        Require(producer->stage > instruction.stage && !producer->deferred,
+                "a gradient must come from a later stage, and not be deferred");
+      }
+    }
+  }
+
   const Program& program_;
   std::vector<const Instruction*> producers_;
   bool in_step_ = false;
+  std::set<std::pair<ValueId, int>> received_;  // With the stage.
 };
 
 }  // namespace

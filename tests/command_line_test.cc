@@ -41,7 +41,7 @@ TEST(Flags, OneThatCannotTakeEffectIsRefused) {
       {"--mode=lazy", "it must be one of: static, eager"},
       {"--isa=mmx", "--isa: this machine has no instruction set 'mmx'"},
       {"--prompt=a", "--prompt has no effect on this command"},
-      {"--virtual_pp_degree=2", "--virtual_pp_degree is not supported"},
+      {"--program=x", "--program is not supported"},
       {"--eval_steps=2", "--eval_steps has no effect without --validation_file"},
       {"--optim=sgd --adam_beta1=0.5", "--adam_beta1 has no effect with --optim=sgd"},
       {"--max_steps=2 --num_train_epochs=1", "give one of them"},

@@ -15,6 +15,7 @@ TEST(Launch, EachLayoutResumesFromTheOneBefore) {
       "--nproc=4 --sharding=stage3 --sharding_parallel_degree=2 --global_batch_size=12",
       "--nproc=3 --sharding='stage2 offload' --mode=eager",
       "--nproc=2 --recompute",
+      "--nproc=4 --pipeline_parallel_degree=2 --pipeline_schedule=VPP --sharding=stage2",
       "--nproc=4 --sharding=stage1 --mode=eager",
       "--nproc=1 --sharding=stage3",
       "--nproc=3 --sharding stage3 offload --mode=eager"};
@@ -32,10 +33,48 @@ TEST(Launch, EachLayoutResumesFromTheOneBefore) {
     EXPECT_TRUE(Outcome(ScratchPath("out")) == Outcome(ScratchPath("unbroken"))) << precision;
   }
   // Four ranks of stage 1 each wrote a part.
-  EXPECT_GT(File(ScratchPath("out/checkpoint-4/optimizer-3.safetensors")).size(), 100000);
+  EXPECT_GT(File(ScratchPath("out/checkpoint-5/optimizer-3.safetensors")).size(), 100000);
   EXPECT_FAILS(
       Shell("trainer/lockstep ", Command("out"), "--resume_from_checkpoint=latest --nproc=5"),
       "12 micro-batches a step, which do not divide among 5 ranks");
+}
+
+TEST(Launch, ACheckpointOfDividedWeightsLoadsInAnyLayout) {
+  const std::string common = "--global_batch_size=4 --max_steps=2 --resume_from_checkpoint=";
+  const std::string first = ScratchPath("out/checkpoint-1");
+  Shell("trainer/lockstep ", Command("out"), common,
+        "latest --nproc=4 --tensor_parallel_degree=2 --sharding=stage3");
+  Shell("trainer/lockstep ", Command("same"), common, first,
+        " --nproc=4 --tensor_parallel_degree=2 --pipeline_parallel_degree=2");
+  EXPECT_TRUE(ReadFile(ScratchPath("same/model.safetensors")) ==
+              ReadFile(ScratchPath("out/model.safetensors")));
+  // Another tensor degree rounds differently, and moments that were joined wrongly would differ by
+  // far more.
+  Lockstep(Command("one"), common, first);
+  Shell("trainer/lockstep ", Command("four"), common, first,
+        " --nproc=4 --tensor_parallel_degree=4");
+  const models::WeightFiles one(ScratchPath("one/model.safetensors"));
+  for (const char* other : {"out", "four"}) {
+    const models::WeightFiles file(ScratchPath(other) + "/model.safetensors");
+    for (const char* name : {"transformer.h.1.attn.c_attn.weight",
+                             "transformer.h.0.mlp.c_proj.weight", "transformer.wte.weight"}) {
+      EXPECT_THAT(StoredValues(file, name),
+                  testing::Pointwise(testing::FloatNear(2e-5), StoredValues(one, name)))
+          << other << name;
+    }
+  }
+}
+
+TEST(Launch, GenerationIsTheSameOnDividedModels) {
+  for (const char* name : {"gpt2", "t5"}) {
+    const std::string line = absl::StrCat(
+        "generate --prompt=hello --max_new_tokens=12 --model_name_or_path=", Reference("models/"),
+        name, " --tokenizer_name=", Reference("letters.json"));
+    Shell("sh -c 'trainer/lockstep ", line,
+          " --nproc=4 --tensor_parallel_degree=2 --pipeline_parallel_degree=2 >",
+          ScratchPath("printed"), "'");
+    EXPECT_EQ(ReadFile(ScratchPath("printed")), Lockstep(line));
+  }
 }
 
 TEST(Launch, EvaluationAndPredictionTakeEachRowOnceAndInOrder) {
@@ -61,6 +100,13 @@ TEST(Launch, AFailureIsToldOnce) {
       {"--nproc=3 --sharding=stage1 --sharding_parallel_degree=2", "does not divide the 3"},
       {"--sharding=stage4", "one of stage1, stage2 and stage3"},
       {"--sharding=offload", "needs a stage"},
+      {"--nproc=2 --pipeline_parallel_degree=2 --mode=eager", "eager mode has no program"},
+      {"--nproc=2 --pipeline_parallel_degree=2 --pipeline_split=h.9",
+       "are left are: transformer.wte.weight, transformer.h.0"},
+      {"--nproc=2 --pipeline_parallel_degree=2 --pipeline_schedule=1F1B --virtual_pp_degree=2",
+       "without --pipeline_schedule=VPP"},
+      {"--pipeline_schedule=ZBH1", "without --pipeline_parallel_degree"},
+      {"--tensor_parallel_degree=2", "does not divide the 1 ranks"},
       {"--sharding_parallel_degree=1", "without --sharding"}};
   for (const auto& [flags, message] : cases) {
     const std::string failure =

@@ -26,7 +26,7 @@ Json WriteOwnPart(const std::string& folder, const Tensors& tensors) {
     const auto [part, offset] = PartToSave(tensor);
     if (NumElements(part.shape()) == 0) continue;
     parts.push_back(part);
-    slices.emplace_back(tensor.name(), DescribeSlice(tensor, file, offset));
+    slices.emplace_back(tensor.name(), DescribePart(tensor, file, offset));
   }
   models::SaveTensors(JoinPath(folder, file), parts);
   return Json::Object{
@@ -46,7 +46,7 @@ Json Manifest(const std::string& folder, const CheckpointContents& contents,
     if (!digests.contains(name)) digests[name] = Sha256::Of(File(JoinPath(folder, name)));
   }
   for (const Tensor& weight : contents.weights)
-    slices[weight.name()] = {DescribeSlice(weight, models::kWeightsFile, 0)};
+    slices[weight.name()] = {DescribeWhole(weight, models::kWeightsFile)};
   Json::Object tensors;
   for (const Tensors* list : {&contents.weights, &contents.optimizer}) {
     for (const Tensor& tensor : *list)

@@ -16,6 +16,7 @@
 #include "trainer/evaluator.h"
 #include "trainer/flags.h"
 #include "trainer/tasks/encoder_inputs.h"
+#include "trainer/trace_file.h"
 #include "trainer/train.h"
 
 namespace lockstep::trainer {
@@ -148,9 +149,13 @@ void Run(const std::vector<std::string>& arguments, distributed::Communicator* w
   const distributed::Mesh mesh(
       world,
       {.sharding_degree = static_cast<int>(std::max<int64_t>(0, options.sharding_parallel_degree)),
+       .pipeline_degree = static_cast<int>(options.pipeline_parallel_degree),
+       .tensor_degree = static_cast<int>(options.tensor_parallel_degree),
        .timeout_seconds = options.ddp_timeout});
+  TraceFile trace(options.trace_file);
   info->run(options, out);
   distributed::Barrier("finishing");
+  trace.Finish();
 }
 
 }  // namespace

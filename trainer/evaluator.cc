@@ -26,7 +26,7 @@ void Evaluator::ForEachBatch(
     const std::function<std::string(const std::vector<Example>&, const Batch&)>& run,
     const std::function<void(const std::string&)>& collect) const {
   Progress progress(label, dataset.size());
-  const distributed::Group ranks(distributed::Axis::kWorld);
+  const distributed::Group ranks(distributed::Axis::kData);
   const int64_t size = job_.options().per_device_eval_batch_size;
   const auto run_from = [&](int64_t first, int64_t count) {
     std::vector<Example> examples;
@@ -45,7 +45,7 @@ void Evaluator::ForEachBatch(
     } else if (job_.options().sharding_stage > 0) {
       run_from(round, 1);  // Only because the others need this rank's shards.
     }
-    for (const std::string& result : distributed::GatherText(own, label)) {
+    for (const std::string& result : distributed::GatherText(own, label, ranks.axis())) {
       if (!result.empty()) collect(result);
     }
     progress.Update(std::min(dataset.size(), round + size * ranks.size()));

@@ -74,6 +74,26 @@ void SettleCheckpoints(Options& o) {
                            [&](const char* word) { return absl::StrContains(metric, word); });
 }
 
+void SettleModelRanks(Options& o) {
+  Require(o.nproc % (o.tensor_parallel_degree * o.pipeline_parallel_degree) == 0,
+          "--tensor_parallel_degree=", o.tensor_parallel_degree,
+          " times --pipeline_parallel_degree=", o.pipeline_parallel_degree, " does not divide the ",
+          o.nproc, " ranks; give --nproc a multiple of it");
+  if (o.pipeline_parallel_degree == 1) {
+    return RefuseFlags(o, {"pipeline_schedule", "virtual_pp_degree", "pipeline_split"},
+                       "without --pipeline_parallel_degree");
+  }
+  Require(o.mode == "static",
+          "--pipeline_parallel_degree needs --mode=static: a pipeline cuts a program into jobs and "
+          "reorders them, and eager mode has no program");
+  if (o.virtual_pp_degree > 1 && !o.Given("pipeline_schedule")) o.pipeline_schedule = "VPP";
+  if (o.pipeline_schedule != "VPP")
+    return RefuseFlags(o, {"virtual_pp_degree"}, "without --pipeline_schedule=VPP");
+  if (!o.Given("virtual_pp_degree")) o.virtual_pp_degree = 2;
+  Require(o.virtual_pp_degree > 1,
+          "--pipeline_schedule=VPP needs a --virtual_pp_degree of at least 2");
+}
+
 void SettleSharding(Options& o) {
   bool offloads = false;
   for (const std::string_view word :
@@ -89,8 +109,8 @@ void SettleSharding(Options& o) {
   o.optimize_offload = o.optimize_offload || offloads;
   if (o.sharding_stage == 0) RefuseFlags(o, {"sharding_parallel_degree"}, "without --sharding");
   const int64_t degree = o.sharding_parallel_degree;
-  Require(degree == -1 || (degree > 0 && o.nproc % degree == 0),
-          "--sharding_parallel_degree=", degree, " does not divide the ", o.nproc,
+  Require(degree == -1 || (degree > 0 && o.DataRanks() % degree == 0),
+          "--sharding_parallel_degree=", degree, " does not divide the ", o.DataRanks(),
           " data-parallel ranks");
 }
 
@@ -105,9 +125,9 @@ void CheckTraining(const Options& o) {
     Require(o.global_batch_size % o.per_device_train_batch_size == 0,
             "--global_batch_size=", o.global_batch_size,
             " is not a multiple of --per_device_train_batch_size=", o.per_device_train_batch_size);
-    const int64_t round = o.per_device_train_batch_size * o.nproc;
+    const int64_t round = o.per_device_train_batch_size * o.DataRanks();
     Require(o.global_batch_size % round == 0, "--global_batch_size=", o.global_batch_size,
-            " does not divide among ", o.nproc,
+            " does not divide among ", o.DataRanks(),
             " ranks with --per_device_train_batch_size=", o.per_device_train_batch_size);
     Require(!o.Given("gradient_accumulation_steps") ||
                 o.global_batch_size / round == o.gradient_accumulation_steps,
@@ -131,6 +151,7 @@ void SettleFlags(Options& o) {
           o.command == kTrain ? ", or --config_name for fresh weights" : "");
   Require(o.model_name_or_path.empty() || o.config_name.empty(),
           "give --model_name_or_path or --config_name, not both");
+  SettleModelRanks(o);
   CheckPrecision(o);
   if (o.mode == "eager") RefuseFlags(o, {"dump_passes"}, "with --mode=eager, which has no passes");
   const auto has_no_columns = [](const std::string& file) {

@@ -1,7 +1,5 @@
 #include "trainer/flag_table.h"
 
-#include <algorithm>
-
 namespace lockstep::trainer {
 namespace {
 
@@ -79,6 +77,7 @@ std::vector<FlagGroup> MakeGroups() {
         {FIELD(threads), kAll, "For each rank; its share of the cores if unset", 1, 1024},
         {FIELD(isa), kAll, "avx512, avx2 or sse2; the machine's best if unset"},
         Choice({FIELD(gradient_sum), kTrain, "In integers, or in fp32"}, {"exact", "fast"}),
+        {FIELD(trace_file), kAll, "A timeline of all ranks, for Perfetto"},
         {FIELD(dump_passes), kAll, "A folder for each program's text after each pass"}}},
       {"precision",
        {{FIELD(fp16), kAll, "Mixed precision in fp16, with a dynamic loss scale"},
@@ -97,6 +96,14 @@ std::vector<FlagGroup> MakeGroups() {
         {FIELD(sharding_parallel_degree), kTrain, "Ranks that share one state; all if unset", -1}}},
       {"processes",
        {{FIELD(nproc), kAll, "Start so many ranks on this host; not needed under mpirun", 1, 1024},
+        {FIELD(tensor_parallel_degree), kAll, "Ranks that divide each layer", 1, 1 << 15},
+        {FIELD(pipeline_parallel_degree), kAll, "Ranks that divide the layers; static mode only", 1,
+         1 << 15},
+        Choice({FIELD(pipeline_schedule), kTrain, "The order of a pipeline's jobs"},
+               {"1F1B", "FThenB", "VPP", "ZBH1"}),
+        {FIELD(virtual_pp_degree), kTrain, "Stages on each rank; 2 under VPP if unset", 1, 1024},
+        List({FIELD(pipeline_split), kAll,
+              "The modules that later stages begin with; by cost if unset"}),
         {FIELD(ddp_timeout), kAll, "Seconds that a rank waits for another", 1e-3}}},
       {"output",
        {{FIELD(output_dir), kTrain, "For the model and the metrics"},
@@ -147,16 +154,7 @@ std::string_view CanonicalFlagName(std::string_view name) {
 }
 
 std::string_view WhyUnsupported(std::string_view name) {
-  const auto among = [&](std::initializer_list<std::string_view> names) {
-    return std::ranges::find(names, name) != names.end();
-  };
-  if (among({"tensor_parallel_degree", "pipeline_parallel_degree", "pipeline_schedule",
-             "virtual_pp_degree"})) {
-    return "this release has no tensor or pipeline parallelism";
-  }
-  if (among({"trace_file"})) return "this release writes no timeline";
-  if (among({"program"})) return "this release does not store compiled programs";
-  return "";
+  return name == "program" ? "this release does not store compiled programs" : "";
 }
 
 }  // namespace lockstep::trainer

@@ -7,6 +7,7 @@
 #include "core/buffer.h"
 #include "core/random.h"
 #include "distributed/host.h"
+#include "ops/divided.h"
 #include "ops/scopes.h"
 
 namespace lockstep::trainer {
@@ -51,7 +52,7 @@ Generator::Generator(const Options& options, const models::LoadedModel& loaded,
     const NoGradScope no_grad;
     model.SetTraining(false);
     KvCache cache(inputs);
-    const Tensor logits = model.NextLogits(inputs, cache);
+    const Tensor logits = Joined(model.NextLogits(inputs, cache));
     TensorMap outputs = cache.outputs();
     outputs["logits"] = logits;
     return outputs;
@@ -102,7 +103,7 @@ std::vector<Generator::Ids> Generator::Translate(Feed source, const Request& req
   std::vector<bool> ended(rows);
   for (int64_t step = 0; step < request.max_new_tokens; ++step) {
     int64_t open = std::ranges::count(ended, false);
-    if (sharded_) distributed::SumOverRanks({&open, 1}, "generating");
+    if (sharded_) distributed::SumOverRanks({&open, 1}, "generating", distributed::Axis::kData);
     if (open == 0) break;
     const Ids chosen = Step(source, latest, request.sampling);
     for (int64_t row = 0; row < rows; ++row) {

@@ -14,6 +14,7 @@
 #include "io/progress.h"
 #include "io/sha256.h"
 #include "kernels/cpu/isa.h"
+#include "static/stages.h"
 #include "trainer/tasks/tasks.h"
 
 namespace lockstep::trainer {
@@ -144,7 +145,27 @@ std::vector<Dataset> Job::PrepareValidation() const {
   return sets;
 }
 
-models::LoadedModel Job::LoadModel() {
+void Job::LayOut(const models::LoadedModel& loaded, const std::vector<Example>& sample) const {
+  const Options& o = options();
+  const models::Model& model = *loaded.model;
+  if (o.pipeline_parallel_degree > 1) {
+    const auto forward = [&](const TensorMap& inputs) { return task_->Forward(model, inputs); };
+    const Batch batch = task_->Collate(sample, std::vector<uint64_t>(sample.size()));
+    const StageOptions stages{
+        static_cast<int>(o.virtual_pp_degree),
+        absl::StrSplit(o.pipeline_split, absl::ByAnyChar(" ,"), absl::SkipEmpty())};
+    std::vector<std::string> starts = WithContext(
+        o.pipeline_split.empty() ? "--pipeline_parallel_degree" : "--pipeline_split",
+        [&] { return AssignStages(model.Parameters(), forward, batch.feed.tensors, stages); });
+    std::ranges::replace(starts, "", "(no weights)");
+    Note("The pipeline's stages begin at: " + absl::StrJoin(starts, ", "));
+  }
+  WithContext("--tensor_parallel_degree", [&] {
+    nn::DivideWeights(model.Parameters(), source_.family().sharding(models::Config(loaded.config)));
+  });
+}
+
+models::LoadedModel Job::LoadModel(const std::vector<Example>& sample) {
   Json config = context_.config;
   task_->Configure(config);
   models::LoadedModel loaded = source_.Build(task_->head(), std::move(config), options().seed);
@@ -153,6 +174,7 @@ models::LoadedModel Job::LoadModel() {
     Note("Newly initialized, and in need of training: " + Listed(loaded.fresh));
   if (distributed::IsRankZero()) distributed::Barrier(kFirstToPrepare);
   distributed::Barrier("waiting for all ranks to read the model and the data");
+  LayOut(loaded, sample);
   return loaded;
 }
 

@@ -27,9 +27,13 @@ class Job {
   // None without a validation file, and two for MNLI.
   std::vector<Dataset> PrepareValidation() const;
 
-  models::LoadedModel LoadModel();
+  // Leaves this rank its part of the weights. `sample` is a typical batch, by which a pipeline's
+  // stages are balanced.
+  models::LoadedModel LoadModel(const std::vector<Example>& sample = {Example()});
 
  private:
+  void LayOut(const models::LoadedModel& loaded, const std::vector<Example>& sample) const;
+
   models::ModelSource source_;
   TaskContext context_;
   std::unique_ptr<Task> task_;

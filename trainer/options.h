@@ -18,6 +18,7 @@ struct Options {
 
   bool Given(std::string_view flag) const { return given.contains(flag); }
   bool TracksBest() const { return !metric_for_best_model.empty(); }
+  int64_t DataRanks() const { return nproc / tensor_parallel_degree / pipeline_parallel_degree; }
 
   std::string model_name_or_path;
   std::string config_name;
@@ -70,6 +71,7 @@ struct Options {
   std::string isa;
   std::string gradient_sum = "exact";
   std::string dump_passes;
+  std::string trace_file;
 
   bool fp16 = false;
   bool bf16 = false;
@@ -87,6 +89,11 @@ struct Options {
   int64_t sharding_parallel_degree = -1;
 
   int64_t nproc = 1;  // Under a launcher, its count of ranks.
+  int64_t tensor_parallel_degree = 1;
+  int64_t pipeline_parallel_degree = 1;
+  std::string pipeline_schedule = "1F1B";
+  int64_t virtual_pp_degree = 1;
+  std::string pipeline_split;
   double ddp_timeout = 1800;
 
   std::string output_dir;

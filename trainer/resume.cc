@@ -86,9 +86,9 @@ void AdoptSettings(const Checkpoint& checkpoint, Options& options) {
   if (!options.Given("gradient_accumulation_steps") && !options.Given("global_batch_size") &&
       global_batch % options.per_device_train_batch_size == 0) {
     options.global_batch_size = global_batch;
-    Require(global_batch / options.per_device_train_batch_size % options.nproc == 0,
+    Require(global_batch / options.per_device_train_batch_size % options.DataRanks() == 0,
             checkpoint.folder(), " has ", global_batch / options.per_device_train_batch_size,
-            " micro-batches a step, which do not divide among ", options.nproc, " ranks");
+            " micro-batches a step, which do not divide among ", options.DataRanks(), " ranks");
   }
   if (!options.isa.empty()) return;
   Require(Supported(saved["--isa"]), checkpoint.folder(), " was trained with ",

@@ -18,14 +18,23 @@ TensorMap RunWork(const Work& work, const TensorMap& inputs, bool ends_step) {
   return outputs;
 }
 
+PipelineSchedule ScheduleNamed(const std::string& name) {
+  if (name == "FThenB") return PipelineSchedule::kFThenB;
+  if (name == "VPP") return PipelineSchedule::kVpp;
+  return name == "ZBH1" ? PipelineSchedule::kZbh1 : PipelineSchedule::k1F1B;
+}
+
 class EagerRunner final : public Runner {
  public:
   explicit EagerRunner(Work work) : work_(std::move(work)) {}
 
-  TensorMap Run(const Feed& feed) override {
-    const StepState* step = CurrentStep();
-    return RunWork(work_, feed.tensors,
-                   step == nullptr || step->micro_batch + 1 == step->micro_batches);
+  TensorMap Run(const Feed& feed) override { return RunWork(work_, feed.tensors, true); }
+
+  std::vector<TensorMap> RunStep(const InputTypes& /*types*/,
+                                 const std::vector<TensorMap>& inputs) override {
+    return ForEachMicroBatch(inputs, [&](const TensorMap& batch) {
+      return RunWork(work_, batch, &batch == &inputs.back());
+    });
   }
 
  private:
@@ -36,18 +45,25 @@ class StaticRunner final : public Runner {
  public:
   StaticRunner(const Options& options, Work work) : options_(options), work_(std::move(work)) {}
 
-  TensorMap Run(const Feed& feed) override {
-    auto found = std::ranges::find(programs_, feed.types, &Program::first);
-    if (found == programs_.end())
-      found = programs_.emplace(found, feed.types, CompileFor(feed.types));
-    return found->second(feed.tensors);
+  TensorMap Run(const Feed& feed) override { return ProgramFor(feed.types)(feed.tensors); }
+
+  std::vector<TensorMap> RunStep(const InputTypes& types,
+                                 const std::vector<TensorMap>& inputs) override {
+    return ProgramFor(types).RunStep(inputs);
   }
 
  private:
   using Program = std::pair<InputTypes, CompiledFunction>;
 
+  const CompiledFunction& ProgramFor(const InputTypes& types) {
+    const auto found = std::ranges::find(programs_, types, &Program::first);
+    return found != programs_.end() ? found->second
+                                    : programs_.emplace_back(types, CompileFor(types)).second;
+  }
+
   CompiledFunction CompileFor(const InputTypes& types) const {
-    CompileOptions compile{.micro_batches = work_.micro_batches};
+    CompileOptions compile{.micro_batches = work_.micro_batches,
+                           .schedule = ScheduleNamed(options_.pipeline_schedule)};
     int passes = 0;
     if (!options_.dump_passes.empty() && distributed::IsRankZero()) {
       MakeFolders(options_.dump_passes);

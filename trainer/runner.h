@@ -24,6 +24,10 @@ class Runner {
  public:
   virtual ~Runner() = default;
   virtual TensorMap Run(const Feed& feed) = 0;
+
+  // All of this rank's micro-batches of the open step. `types` are those of each.
+  virtual std::vector<TensorMap> RunStep(const InputTypes& types,
+                                         const std::vector<TensorMap>& inputs) = 0;
 };
 
 // In static mode, each set of input names is compiled when it first comes.

@@ -23,6 +23,36 @@ Range HeldRange(const Tensor& tensor) {
   return StorageOf(tensor).is_split() ? OwnShard(size) : Range{0, size};
 }
 
+// An undivided tensor is one run, all of which is this rank's.
+struct OwnElements {
+  explicit OwnElements(const Tensor& tensor) : held(HeldRange(tensor)) {
+    if (const std::optional<Division>& division = StorageOf(tensor).placement.division) {
+      period = division->length * division->inner;
+      own = {division->OwnRange().start * division->inner,
+             division->OwnRange().count * division->inner};
+    } else {
+      period = NumElements(tensor.shape()).value();
+      own = {0, period};
+    }
+  }
+
+  // Calls read(place in the whole, place in the rank's memory, count) for what it has of `run`.
+  template <typename Read>
+  void Within(Range run, const Read& read) const {
+    for (int64_t i = run.start / period; i * period < run.end(); ++i) {
+      const int64_t shift =
+          i * period + own.start - i * own.count;  // From the rank's part to the whole.
+      const int64_t first = std::max({run.start - shift, i * own.count, held.start});
+      const int64_t end = std::min({run.end() - shift, (i + 1) * own.count, held.end()});
+      if (first < end) read(first + shift, first - held.start, end - first);
+    }
+  }
+
+  Range held;
+  int64_t period;
+  Range own{};  // In each period.
+};
+
 // A slice is a run of a box's elements in row-major order, from `offset` on. Reads those that the
 // rank holds into `target`, and returns how many the slice has.
 int64_t PlaceSlice(const Json& slice, const SafetensorsReader& file, const Tensor& tensor,
@@ -30,18 +60,20 @@ int64_t PlaceSlice(const Json& slice, const SafetensorsReader& file, const Tenso
   const auto found = file.entries().find(slice["key"].AsString());
   Require(found != file.entries().end() && found->second.dtype == tensor.dtype(), file.path(),
           " does not hold it as ", tensor.dtype());
-  const Extents whole = Evaluate(tensor.shape());
+  const Shape shape = WholeType(tensor).shape;
+  const Extents whole = slice.Has("view") ? ToExtents(slice["view"]) : Evaluate(shape);
   const Extents start = ToExtents(slice["start"]);
   const Extents box = ToExtents(slice["shape"]);
   const int64_t offset = slice["offset"].AsInt();
   const int64_t count = NumElements(found->second.extents);
-  bool fits = start.size() == whole.size() && box.size() == whole.size();
+  bool fits = start.size() == whole.size() && box.size() == whole.size() &&
+              NumElements(shape) == NumElements(ToShape(whole));
   for (size_t axis = 0; fits && axis < whole.size(); ++axis) {
     fits = start[axis] >= 0 && box[axis] >= 0 && box[axis] <= whole[axis] - start[axis];
   }
   Require(fits && offset >= 0 && offset <= NumElements(box) - count,
           "a slice lies outside the tensor");
-  const Range held = HeldRange(tensor);
+  const OwnElements own(tensor);
   const kernels::Layout layout = kernels::DenseLayout(whole);
   const int64_t size = SizeOf(tensor.dtype());
   for (int64_t done = 0, run = 0; done < count; done += run) {
@@ -50,12 +82,9 @@ int64_t PlaceSlice(const Json& slice, const SafetensorsReader& file, const Tenso
     run = box == whole ? count : std::min(count - done, box.back() - rest % box.back());
     for (size_t axis = box.size(); axis-- > 0; rest /= box[axis])
       at += (start[axis] + rest % box[axis]) * layout.strides[axis];
-    const int64_t first = std::max(at, held.start);
-    const int64_t end = std::min(at + run, held.end());
-    if (first < end) {
-      file.Read(found->second, (done + first - at) * size, (end - first) * size,
-                target + (first - held.start) * size);
-    }
+    own.Within({at, run}, [&](int64_t from, int64_t to, int64_t length) {
+      file.Read(found->second, (done + from - at) * size, length * size, target + to * size);
+    });
   }
   return count;
 }
@@ -63,6 +92,7 @@ int64_t PlaceSlice(const Json& slice, const SafetensorsReader& file, const Tenso
 }  // namespace
 
 std::pair<Tensor, int64_t> PartToSave(const Tensor& tensor) {
+  if (!StorageOf(tensor).placement.IsFirstHolder()) return {NewTensor({tensor.dtype(), {0}}), 0};
   const Range held = HeldRange(tensor);
   const Range own =
       OwnShard(held.count, StorageOf(tensor).is_split() ? Axis::kReplica : Axis::kData);
@@ -72,25 +102,40 @@ std::pair<Tensor, int64_t> PartToSave(const Tensor& tensor) {
   return {part, held.start + own.start};
 }
 
-Json DescribeSlice(const Tensor& tensor, const std::string& file, int64_t offset) {
+Json DescribeWhole(const Tensor& tensor, const std::string& file) {
   return Json::Object{{"file", file},
                       {"key", tensor.name()},
                       {"start", ToJson(Extents(tensor.rank()))},
-                      {"shape", ToJson(Evaluate(tensor.shape()))},
-                      {"offset", offset}};
+                      {"shape", ToJson(Evaluate(WholeType(tensor).shape))},
+                      {"offset", 0}};
+}
+
+Json DescribePart(const Tensor& tensor, const std::string& file, int64_t offset) {
+  Json slice = DescribeWhole(tensor, file);
+  slice.Set("offset", offset);
+  if (StorageOf(tensor).placement.division) {
+    const OwnElements elements(tensor);
+    const int64_t runs = NumElements(tensor.shape()).value() / elements.own.count;
+    slice.Set("view", ToJson({runs, elements.period}));
+    slice.Set("start", ToJson({0, elements.own.start}));
+    slice.Set("shape", ToJson({runs, elements.own.count}));
+  }
+  return slice;
 }
 
 Json DescribeTensor(const Tensor& tensor, const Json::Array& slices) {
   return Json::Object{{"dtype", NameOf(tensor.dtype())},
-                      {"shape", ToJson(Evaluate(tensor.shape()))},
+                      {"shape", ToJson(Evaluate(WholeType(tensor).shape))},
                       {"slices", slices}};
 }
 
 void LoadSlices(const Json& described,
                 const std::function<const SafetensorsReader&(const std::string&)>& open,
                 const Tensor& tensor) {
-  Require(ToShape(ToExtents(described["shape"])) == tensor.shape(), "the model has it as ",
-          tensor.type(), ", and the checkpoint differs");
+  const TensorType whole = WholeType(tensor);
+  Require(ToShape(ToExtents(described["shape"])) == whole.shape, "the model has it as ", whole,
+          ", and the checkpoint differs");
+  if (!StorageOf(tensor).placement.IsHeld()) return;
   Storage& storage = StorageOf(HeldPart(tensor));
   storage.Overwrite([](void*) {});
   std::byte* target = DataOf(HeldPart(tensor));
@@ -98,7 +143,7 @@ void LoadSlices(const Json& described,
   for (const Json& slice : described["slices"].AsArray())
     count += PlaceSlice(slice, open(slice["file"].AsString()), tensor, target);
   ReleaseOffloaded(target);
-  Require(NumElements(tensor.shape()) == count, "its slices do not cover it");
+  Require(NumElements(whole.shape) == count, "its slices do not cover it");
 }
 
 }  // namespace lockstep::trainer

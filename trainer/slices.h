@@ -14,7 +14,8 @@ namespace lockstep::trainer {
 // divide them.
 std::pair<Tensor, int64_t> PartToSave(const Tensor& tensor);
 
-Json DescribeSlice(const Tensor& tensor, const std::string& file, int64_t offset);
+Json DescribeWhole(const Tensor& tensor, const std::string& file);
+Json DescribePart(const Tensor& tensor, const std::string& file, int64_t offset);
 Json DescribeTensor(const Tensor& tensor, const Json::Array& slices);
 
 // Overwrites what this rank holds of `tensor`. `open` gives the file of a name.

@@ -62,7 +62,7 @@ Tensor ShareOfLoss(const TensorMap& outputs, const TensorMap& inputs) {
 void SumCounts(std::map<std::string, int64_t>& labels, int64_t& tokens) {
   std::vector<int64_t> all = {tokens};
   for (const auto& [term, count] : labels) all.push_back(count);
-  distributed::SumOverRanks(all, "counting a step's labels");
+  distributed::SumOverRanks(all, "counting a step's labels", distributed::Axis::kData);
   auto next = all.begin();
   tokens = *next++;
   for (auto& [term, count] : labels) count = *next++;
@@ -75,7 +75,7 @@ TrainingPlan::TrainingPlan(const Options& o, int64_t examples)
               .micro_batch_size = o.per_device_train_batch_size,
               .micro_batches = o.global_batch_size > 0
                                    ? o.global_batch_size / o.per_device_train_batch_size
-                                   : o.gradient_accumulation_steps * o.nproc,
+                                   : o.gradient_accumulation_steps * o.DataRanks(),
               .seed = static_cast<uint64_t>(o.seed),
               .shuffle = o.shuffle,
               .drop_last = o.dataloader_drop_last},
@@ -149,19 +149,20 @@ StepResult Stepper::Step(StepCounter& counter) {
     result.tokens += batches.back().tokens;
   }
   SumCounts(counts, result.tokens);
-  StepScope scope(counter, micro_batches_);
-  ExactSum loss;
-  TensorMap outputs;
-  for (int64_t i = 0; i < micro_batches_; ++i) {
-    scope.BeginMicroBatch(i);
+  std::vector<TensorMap> inputs;
+  for (Batch& batch : batches) {
     for (const auto& [term, count] : counts) {
       const auto divisor = static_cast<float>(std::max<int64_t>(1, count));
-      batches[i].feed.Add(absl::StrCat(kCountPrefix, term), Tensor::FromFloats({}, {divisor}), {});
+      batch.feed.Add(absl::StrCat(kCountPrefix, term), Tensor::FromFloats({}, {divisor}), {});
     }
-    outputs = runner_->Run(batches[i].feed);
-    loss.Add(outputs.at("loss").item());
+    inputs.push_back(batch.feed.tensors);
   }
-  distributed::SumOverRanks(loss.bins, "summing the loss");
+  const StepScope scope(counter, micro_batches_);
+  const std::vector<TensorMap> all = runner_->RunStep(batches[0].feed.types, inputs);
+  ExactSum loss;
+  for (const TensorMap& one : all) loss.Add(one.at("loss").item());
+  distributed::SumOverRanks(loss.bins, "summing the loss", distributed::Axis::kData);
+  const TensorMap& outputs = all.back();
   result.loss = loss.Value();
   result.grad_norm = outputs.at("grad_norm").item();
   result.learning_rate = outputs.at("learning_rate").item();

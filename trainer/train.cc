@@ -9,6 +9,7 @@
 #include "distributed/host.h"
 #include "io/progress.h"
 #include "kernels/cpu/isa.h"
+#include "ops/storage.h"
 #include "trainer/evaluator.h"
 #include "trainer/metrics_log.h"
 #include "trainer/output_folder.h"
@@ -26,6 +27,12 @@ int64_t Interval(const std::string& strategy, int64_t steps, const TrainingPlan&
 
 bool Due(int64_t step, int64_t interval) { return interval > 0 && step % interval == 0; }
 
+std::vector<Example> FirstBatch(const Dataset& data, const TrainingPlan& plan) {
+  std::vector<Example> examples;
+  for (const int64_t index : plan.sampler.MicroBatch(0, 0)) examples.push_back(data[index]);
+  return examples;
+}
+
 class Trainer {
  public:
   // Reads and checks everything, and writes nothing to the output folder.
@@ -35,7 +42,7 @@ class Trainer {
         data_(job_.Prepare(options.train_file, Split::kTraining, options.max_train_samples)),
         validation_(job_.PrepareValidation()),
         plan_(options, data_.size()),
-        loaded_(job_.LoadModel()),
+        loaded_(job_.LoadModel(FirstBatch(data_, plan_))),
         stepper_(job_, *loaded_.model, data_, plan_),
         evaluator_(job_, loaded_),
         settings_(RunSettings(job_, loaded_, data_, plan_, validation_)),
@@ -106,7 +113,7 @@ class Trainer {
   void Announce() const {
     int64_t parameters = 0;
     for (const Tensor& parameter : loaded_.model->Parameters())
-      parameters += NumElements(parameter.shape()).value();
+      parameters += NumElements(WholeType(parameter).shape).value();
     Note(absl::StrFormat(
         "Training %s (%d parameters) on %d examples for %d steps of %d, in %s mode and %s on %s%d "
         "%s threads",

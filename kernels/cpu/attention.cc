@@ -164,8 +164,8 @@ class Head {
   void Drop(int64_t head, int64_t first, int64_t count, int64_t end, const float* from,
             float* to) const {
     for (int64_t i = 0; i < count; ++i) {
-      dropout_.Apply((head << 32) + first + i, from + i * span_, RoundUp(end, kLanes),
-                     to + i * span_);
+      dropout_.Apply(((in_.dropout.first + head) << 32) + first + i, from + i * span_,
+                     RoundUp(end, kLanes), to + i * span_);
     }
   }
 

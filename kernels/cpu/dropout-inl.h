@@ -20,14 +20,16 @@ class SampleDropout {
         scale_(mask.rate == 1 ? 0 : 1 / (1 - mask.rate)) {}
 
   // The vector form of RowBits. `from` and `to` may be one row.
-  HWY_INLINE void Apply(int64_t row, const float* from, int64_t n, float* to) const {
+  HWY_INLINE void Apply(int64_t row, const float* from, int64_t n, float* to,
+                        int64_t first_column = 0) const {
     const hn::RebindToUnsigned<D> d;
     const uint64_t row_key = FoldKey(key_, row);
     const auto high = hn::Set(d, static_cast<uint32_t>(row_key >> 32));
     const auto step = hn::Set(d, static_cast<uint32_t>(kLanes * kRowMultipliers[0]));
     const auto threshold = hn::Set(d, threshold_);
     const V scale = Splat(scale_);
-    auto counter = hn::Iota(d, static_cast<uint32_t>(row_key)) * hn::Set(d, kRowMultipliers[0]);
+    auto counter =
+        hn::Iota(d, static_cast<uint32_t>(row_key + first_column)) * hn::Set(d, kRowMultipliers[0]);
     ForBlocks(n, [&](auto block) HWY_ATTR {
       auto x =
           hn::Xor3(counter, hn::ShiftRight<15>(counter), high) * hn::Set(d, kRowMultipliers[1]);

@@ -21,7 +21,7 @@ void Dropout(const Array& x, const DropoutMask& mask, const Array& y) {
       const SampleDropout dropout(mask, row / sample_rows);
       for (int64_t i = row % sample_rows; i < sample_rows && row < end; ++i, ++row) {
         float* out = Target(y, row * n, scratch);
-        dropout.Apply(i, Read(x, row * n, n, scratch), n, out);
+        dropout.Apply(i, Read(x, row * n, n, scratch), n, out, mask.first);
         Write(out, n, y, row * n);
       }
     }

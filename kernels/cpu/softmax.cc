@@ -54,8 +54,9 @@ void Softmax(const Array& x, bool log, const Array& y) {
 void CheckLabels(const Array& labels, int64_t classes) {
   for (int64_t i = 0, n = labels.size(); i < n; ++i) {
     const int64_t label = labels.as<int64_t>()[i];
-    Require(label == kIgnoredLabel || (label >= 0 && label < classes), "the label ", label,
-            " is out of range: it must be from 0 to ", classes - 1, ", or ", kIgnoredLabel);
+    Require(label == kIgnoredLabel || label == kForeignLabel || (label >= 0 && label < classes),
+            "the label ", label, " is out of range: it must be from 0 to ", classes - 1, ", or ",
+            kIgnoredLabel);
   }
 }
 
@@ -72,7 +73,7 @@ void CrossEntropy(const Array& logits, const Array& labels, const Array& loss,
       if (label != kIgnoredLabel) {
         const float* in = Read(logits, row * n, n, scratch);
         sum = LogSumOf(in, n);
-        loss.as<float>()[row] = sum.rest - (in[label] - sum.shift);
+        if (label != kForeignLabel) loss.as<float>()[row] = sum.rest - (in[label] - sum.shift);
       }
       log_sum.as<LogSum>()[row] = sum;
     }
@@ -98,7 +99,7 @@ void CrossEntropyGrad(const Array& dloss, const Array& logits, const Array& labe
           const V p = BoundedExp(block.Load(in) - Splat(sum.shift) - Splat(sum.rest));
           block.Store(p * Splat(upstream), out);
         });
-        out[label] -= upstream;
+        if (label != kForeignLabel) out[label] -= upstream;
       }
       Write(out, n, dlogits, row * n);
     }

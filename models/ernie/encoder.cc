@@ -26,7 +26,7 @@ Tensor Residual::operator()(const Tensor& x, const Tensor& stream) const {
 
 Layer::Layer(const nn::Place& place, const Settings& s)
     : Module(place),
-      heads_(s.heads),
+      head_width_(s.width / s.heads),
       attention_dropout_(s.c.Rate("attention_probs_dropout_prob", 0.1)),
       activation_(s.activation),
       query_(Child("attention.self.query"), s.width, s.width, s.Projection()),
@@ -38,9 +38,9 @@ Layer::Layer(const nn::Place& place, const Settings& s)
 
 Tensor Layer::operator()(const Tensor& x, const Tensor& mask) const {
   const ModuleScope scope = Enter();
-  const Tensor query = SplitHeads(query_(x), heads_);
-  const Tensor key = SplitHeads(key_(x), heads_);
-  const Tensor value = SplitHeads(value_(x), heads_);
+  const Tensor query = SplitHeads(query_(x), head_width_);
+  const Tensor key = SplitHeads(key_(x), head_width_);
+  const Tensor value = SplitHeads(value_(x), head_width_);
   const Tensor mixed = Attention(
       query, key, value, {.key_mask = mask, .dropout = training() ? attention_dropout_ : 0});
   const Tensor stream = after_attention_(JoinHeads(mixed), x);

@@ -49,7 +49,7 @@ class Layer : public nn::Module {
   Tensor operator()(const Tensor& x, const Tensor& mask) const;
 
  private:
-  int64_t heads_;
+  int64_t head_width_;
   double attention_dropout_;
   Activation activation_;
   nn::Linear query_;

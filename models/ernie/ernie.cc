@@ -3,6 +3,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
 #include "models/ernie/encoder.h"
+#include "models/ernie/sharding.h"
 #include "models/sequence.h"
 
 namespace lockstep::models {
@@ -102,6 +103,7 @@ Family MakeFamily(const std::string& type, const std::string& class_name) {
                      Head head) -> std::unique_ptr<Model> {
             return std::make_unique<Ernie>(place, Settings(config), head);
           },
+          .sharding = [](const Config& config) { return ErnieSharding(Settings(config).heads); },
           .aliases = Aliases,
           .is_head =
               [](const std::string& name) {

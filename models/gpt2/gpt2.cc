@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "models/causal_model.h"
+#include "models/gpt2/sharding.h"
 #include "models/sequence.h"
 #include "nn/layers.h"
 
@@ -42,7 +43,7 @@ class SelfAttention : public nn::Module {
  public:
   SelfAttention(const nn::Place& place, const Settings& s, int64_t layer)
       : Module(place),
-        heads_(s.heads),
+        head_width_(s.head_width),
         scale_((s.c.Flag("scale_attn_weights", true) ? 1 / std::sqrt(s.head_width) : 1) /
                static_cast<double>(s.c.Flag("scale_attn_by_inverse_layer_idx", false) ? layer + 1
                                                                                       : 1)),
@@ -53,7 +54,8 @@ class SelfAttention : public nn::Module {
 
   Tensor operator()(const Tensor& x, KvCache& cache) const {
     const ModuleScope scope = Enter();
-    const Tensors parts = Split(SplitHeads(in_(x), 3 * heads_), 2, {heads_, heads_, heads_});
+    const Tensor joint = SplitHeads(in_(x), head_width_);
+    const Tensors parts = Split(joint, 2, Shape(3, joint.dim(2).value() / 3));
     const Tensor key = cache.Extend(path() + ".key", parts[1]);
     const Tensor value = cache.Extend(path() + ".value", parts[2]);
     const Tensor mixed = Attention(
@@ -62,7 +64,7 @@ class SelfAttention : public nn::Module {
   }
 
  private:
-  int64_t heads_;
+  int64_t head_width_;
   double scale_;
   double rate_;
   nn::Linear in_;
@@ -153,7 +155,8 @@ Family Gpt2Family() {
               },
           .make = [](const nn::Place& place, const Config& config, Head) -> std::unique_ptr<Model> {
             return std::make_unique<Gpt2>(place, Settings(config));
-          }};
+          },
+          .sharding = [](const Config& config) { return Gpt2Sharding(Settings(config).heads); }};
 }
 
 }  // namespace lockstep::models

@@ -2,6 +2,7 @@
 
 #include "models/causal_model.h"
 #include "models/llama/rotary.h"
+#include "models/llama/sharding.h"
 #include "models/sequence.h"
 #include "nn/layers.h"
 
@@ -35,8 +36,7 @@ class Layer : public nn::Module {
  public:
   Layer(const nn::Place& place, const Settings& s)
       : Module(place),
-        heads_(s.heads),
-        key_heads_(s.key_heads),
+        head_width_(s.head_width),
         dropout_(s.c.Rate("attention_dropout", 0)),
         activation_(ActivationNamed(s.c.json().String("hidden_act", "silu"))),
         attention_norm_(Child("input_layernorm"), s.width, s.epsilon),
@@ -56,9 +56,9 @@ class Layer : public nn::Module {
   Tensor operator()(Tensor x, const llama::Rotation& rotate, KvCache& cache) const {
     const ModuleScope scope = Enter();
     Tensor normed = attention_norm_(x);
-    const Tensor query = rotate(SplitHeads(query_(normed), heads_));
-    const Tensor key = cache.Extend(key_.path(), rotate(SplitHeads(key_(normed), key_heads_)));
-    const Tensor value = cache.Extend(value_.path(), SplitHeads(value_(normed), key_heads_));
+    const Tensor query = rotate(SplitHeads(query_(normed), head_width_));
+    const Tensor key = cache.Extend(key_.path(), rotate(SplitHeads(key_(normed), head_width_)));
+    const Tensor value = cache.Extend(value_.path(), SplitHeads(value_(normed), head_width_));
     x = x + out_(JoinHeads(Attention(query, key, value,
                                      {.causal = true, .dropout = training() ? dropout_ : 0})));
     normed = mlp_norm_(x);
@@ -67,8 +67,7 @@ class Layer : public nn::Module {
   }
 
  private:
-  int64_t heads_;
-  int64_t key_heads_;
+  int64_t head_width_;
   double dropout_;
   Activation activation_;
   nn::RmsNorm attention_norm_;
@@ -129,7 +128,12 @@ Family LlamaFamily() {
               },
           .make = [](const nn::Place& place, const Config& config, Head) -> std::unique_ptr<Model> {
             return std::make_unique<Llama>(place, Settings(config));
-          }};
+          },
+          .sharding =
+              [](const Config& config) {
+                const Settings s(config);
+                return LlamaSharding(s.heads, s.key_heads);
+              }};
 }
 
 }  // namespace lockstep::models

@@ -6,6 +6,7 @@
 #include "absl/strings/strip.h"
 #include "models/sequence.h"
 #include "models/t5/position_bias.h"
+#include "models/t5/sharding.h"
 
 namespace lockstep::models {
 namespace {
@@ -46,7 +47,7 @@ class AttentionLayer : public nn::Module {
  public:
   AttentionLayer(const nn::Place& place, const Settings& s, const std::string& name)
       : Module(place),
-        heads_(s.heads),
+        head_width_(s.head_width),
         rate_(s.dropout),
         query_(Child(name + ".q"), s.width, s.heads * s.head_width,
                s.Projection(s.width * s.head_width)),
@@ -63,10 +64,11 @@ class AttentionLayer : public nn::Module {
     const ModuleScope scope = Enter();
     const Tensor normed = norm_(x);
     const auto project = [&](const nn::Linear& linear) {
-      if (!source.defined()) return cache.Extend(linear.path(), SplitHeads(linear(normed), heads_));
-      return cache.Keep(linear.path(), [&] { return SplitHeads(linear(source), heads_); });
+      if (!source.defined())
+        return cache.Extend(linear.path(), SplitHeads(linear(normed), head_width_));
+      return cache.Keep(linear.path(), [&] { return SplitHeads(linear(source), head_width_); });
     };
-    const Tensor query = SplitHeads(query_(normed), heads_);
+    const Tensor query = SplitHeads(query_(normed), head_width_);
     const Tensor key = project(key_);
     const Tensor value = project(value_);
     options.scale = 1;
@@ -75,7 +77,7 @@ class AttentionLayer : public nn::Module {
   }
 
  private:
-  int64_t heads_;
+  int64_t head_width_;
   double rate_;
   nn::Linear query_;
   nn::Linear key_;
@@ -240,6 +242,7 @@ Family T5Family() {
           .make = [](const nn::Place& place, const Config& config, Head) -> std::unique_ptr<Model> {
             return std::make_unique<T5>(place, Settings(config));
           },
+          .sharding = [](const Config& config) { return T5Sharding(Settings(config).heads); },
           .aliases = [](const std::string& name) -> std::vector<std::string> {
             if (name != "shared.weight") return {};
             return {"encoder.embed_tokens.weight", "decoder.embed_tokens.weight"};

@@ -28,7 +28,7 @@ void FillZeros(const Tensor& sum, int64_t start, int64_t end) {
 // Leaves each element's total on one rank, so that a second reduction counts it once.
 void UndoReduction(Accumulator& accumulator) {
   const int stage = StorageOf(accumulator.sum).sharding_stage;
-  const Tensor& sum = HeldPart(accumulator.sum);
+  const Tensor sum = HeldPart(accumulator.sum);
   const int64_t size = NumElements(sum.shape()).value();
   distributed::Range kept = stage == 1 ? distributed::OwnShard(size) : distributed::Range{0, size};
   if (Group(stage >= 1 ? Axis::kReplica : Axis::kData).rank() != 0) kept = {0, 0};
@@ -105,6 +105,8 @@ void PrepareAccumulator(const std::shared_ptr<Node>& leaf, int64_t uses, Gradien
   Accumulator& accumulator = runtime.AccumulatorOf(leaf);
   Require(accumulator.terms == 0 || !runtime.tracing(), "Backward reaches '", leaf->name,
           "' twice in one traced step; add the losses and call it once");
+  Require(runtime.tracing() || Group(Axis::kPipeline).size() == 1,
+          "a pipeline needs a compiled function");
   if (accumulator.reduced) UndoReduction(accumulator);
   // Eager ranks may take different branches, so none knows how many terms the others have.
   const bool unknown = !runtime.tracing() && Group(Axis::kData).size() > 1;
@@ -151,6 +153,7 @@ void Accumulate(const std::shared_ptr<Node>& leaf, const Tensor& gradient, int64
   const Attrs attrs = {{"terms", uses * GlobalMicroBatches()},
                        {"exact", sum == GradientSum::kExact}};
   ++accumulator.terms;
+  if (runtime.tracing()) accumulator.stages.push_back(Context().stage);
   if (leaf->reducer && !runtime.tracing()) return leaf->reducer->Add(*leaf, inputs, attrs);
   ApplyAll(kAccumulate, inputs, attrs);
 }
@@ -172,8 +175,9 @@ void ClearAccumulator(Accumulator& accumulator) {
 Tensor Gradient(const Tensor& leaf) {
   const Accumulator* accumulator = FilledAccumulator(leaf);
   if (accumulator == nullptr) return {};
-  Require(StorageOf(accumulator->sum).sharding_stage < 1, "the gradient of '", leaf.name(),
-          "' is sharded, so no rank has it whole; the optimizer's Step reports the norm");
+  Require(StorageOf(accumulator->sum).sharding_stage < 1 && Group(Axis::kPipeline).size() == 1,
+          "the gradient of '", leaf.name(),
+          "' is spread over the ranks; the optimizer's Step reports the norm");
   return Apply(kRead, {accumulator->sum, accumulator->status});
 }
 

@@ -77,6 +77,7 @@ std::shared_ptr<Node> Connect(std::string_view name, const Tensors& inputs,
   auto node = std::make_shared<Node>();  // After any new leaf, so that its number is higher.
   node->name = name;
   node->module = Context().module;
+  node->stage = Context().stage;
   node->inputs = std::move(edges);
   for (const Tensor& input : inputs) {
     node->input_types.push_back(input.defined() ? input.type() : TensorType());

@@ -23,8 +23,9 @@ struct Edge {
 struct Accumulator {
   Tensor sum;
   Tensor status;
-  int64_t terms = 0;     // Contributions since it was cleared.
-  bool reduced = false;  // It holds all ranks' contributions.
+  int64_t terms = 0;        // Contributions since it was cleared.
+  bool reduced = false;     // It holds all ranks' contributions.
+  std::vector<int> stages;  // That sent them, in a pipeline.
 };
 
 // A value that backward needs, with no link to the graph.
@@ -57,6 +58,7 @@ struct Node {
   int64_t sequence;  // Later nodes have higher numbers. The walk goes down them.
   std::string name;  // Of the op, or of a leaf's tensor.
   std::string module;
+  int stage = 0;
   std::vector<Edge> inputs;
   Types input_types;
   Types output_types;

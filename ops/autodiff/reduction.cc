@@ -3,10 +3,12 @@
 #include <algorithm>
 
 #include "distributed/buckets.h"
+#include "distributed/ordered_sums.h"
 #include "distributed/shards.h"
 #include "ops/autodiff/accumulator.h"
 #include "ops/collectives.h"
 #include "ops/infer.h"
+#include "ops/placement.h"
 
 namespace lockstep {
 namespace {
@@ -46,6 +48,33 @@ const OpDef& kScatterGradients = DefineOp({
                  SpanOf(c.in[i]), c.in[i + 1].as<int64_t>()});
           }
           distributed::ScatterGradients(gradients, c.attrs.String("name"));
+        },
+});
+
+std::vector<int> RanksIn(const Attrs& attrs, std::string_view name) {
+  std::vector<int> ranks;
+  for (const Dim& rank : attrs.Dims(name)) ranks.push_back(static_cast<int>(rank.value()));
+  return ranks;
+}
+
+const OpDef& kSumOverStages = DefineOp({
+    .name = "sum_over_stages",
+    .inputs = 2,
+    .writes = Inputs(0, 1),
+    .elementwise = Inputs(0),
+    .infer = [](const Operands& in, const Attrs& attrs) -> Types {
+      CheckGradientSum(in, 0);
+      Require(!RanksIn(attrs, "sources").empty() &&
+                  std::ranges::includes(RanksIn(attrs, "holders"), RanksIn(attrs, "sources")),
+              "the gradient must come from ranks that hold the weight");
+      return {};
+    },
+    .kernel =
+        [](const Call& c) {
+          for (const kernels::Array& array : c.in) {
+            distributed::SumAmong(SpanOf(array), RanksIn(c.attrs, "sources"),
+                                  RanksIn(c.attrs, "holders"), c.attrs.String("name"));
+          }
         },
 });
 
@@ -89,6 +118,16 @@ void GradientBuckets::Send() {
   attrs_.Set("terms", std::exchange(terms_, {}));
   elements_ = 0;
   ApplyAll(kScatterGradients, std::exchange(inputs_, {}), attrs_);
+}
+
+void SumOverStages(const Accumulator& gradient, const std::vector<int>& holders,
+                   const std::string& name) {
+  if (holders.size() == 1) return;
+  const std::vector<int> sources = RanksOfStages(gradient.stages);
+  ApplyAll(kSumOverStages, {gradient.sum, gradient.status},
+           {{"sources", Shape(sources.begin(), sources.end())},
+            {"holders", Shape(holders.begin(), holders.end())},
+            {"name", name}});
 }
 
 Tensors OnOwnShard(const OpDef& op, Tensors inputs, uint32_t split) {

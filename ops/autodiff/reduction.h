@@ -63,6 +63,10 @@ class GradientBuckets {
   Attrs attrs_;
 };
 
+// Sums the gradient of a weight that several pipeline ranks hold.
+void SumOverStages(const Accumulator& gradient, const std::vector<int>& holders,
+                   const std::string& name);
+
 // The inputs with which an op works on the rank's shard alone: those that it takes elementwise and
 // that are not `split` become windows.
 Tensors OnOwnShard(const OpDef& op, Tensors inputs, uint32_t split);

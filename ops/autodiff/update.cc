@@ -18,6 +18,8 @@
 namespace lockstep {
 namespace {
 
+using distributed::Axis;
+
 TensorType TotalType() { return {DType::kI64, {ExactSum::kBins}}; }
 
 void CheckSkip(const Operands& in, size_t skip) {
@@ -110,6 +112,12 @@ const OpDef& kSgd = DefineOp({
         },
 });
 
+Tensor SumOverModelRanks(const Tensor& x, const std::string& name) {
+  return SumOver(Axis::kPipeline, SumOver(Axis::kTensor, x, name), name);
+}
+
+bool IsHeld(const Tensor& weight) { return StorageOf(weight).placement.IsHeld(); }
+
 // While tracing, the passes do what follows from this.
 bool WorksOnShard(const Tensor& sum) {
   return !CurrentRuntime().tracing() && StorageOf(sum).sharding_stage >= 1;
@@ -144,6 +152,7 @@ void UpdateNow(const OpDef& op, Tensors inputs, const Attrs& attrs) {
 
 void ApplyUpdate(const OpDef& op, const Tensor& weight, const UpdateScalars& scalars,
                  const Tensors& rest, const Attrs& attrs) {
+  if (!IsHeld(weight)) return;
   const ModuleScope module(weight.name());
   const Accumulator& gradient = *FilledAccumulator(weight);
   Tensors inputs = {gradient.sum,
@@ -163,17 +172,18 @@ void ApplyUpdate(const OpDef& op, const Tensor& weight, const UpdateScalars& sca
 
 }  // namespace
 
-const OpDef& RootOfSumOp() { return kRootOfSum; }
-
 void FinishGradients(const Tensors& weights) {
   std::set<const Reducer*> finished;
   for (const Tensor& weight : weights) {
     if (!weight.requires_grad()) continue;
+    if (const Accumulator* gradient = FilledAccumulator(weight); gradient && IsHeld(weight)) {
+      SumOverStages(*gradient, StorageOf(weight).placement.Holders(), weight.name());
+    }
     if (Reducer* reducer = EdgeOf(weight).node->reducer.get()) {
       if (!CurrentRuntime().tracing() && finished.insert(reducer).second) reducer->Finish();
     } else if (const Accumulator* gradient = FilledAccumulator(weight)) {
-      Require(gradient->reduced || distributed::Group(distributed::Axis::kData).size() == 1,
-              "the gradient of '", weight.name(),
+      Require(gradient->reduced || distributed::Group(Axis::kData).size() == 1, "the gradient of '",
+              weight.name(),
               "' is this rank's alone; use DataParallel, or call FusedAllReduceGradients");
     }
   }
@@ -202,23 +212,25 @@ Tensor AnyOverflow(const Tensors& weights) {
   Tensors statuses;
   for (const Tensor& weight : weights) statuses.push_back(FilledAccumulator(weight)->status);
   const Tensor rows = Reshape(Concat(statuses, 0), {std::ssize(statuses), -1});
-  return Greater(Sum(Slice(rows, 1, kField, kField + 1)), 0);
+  return Greater(SumOverModelRanks(Sum(Slice(rows, 1, kField, kField + 1)), "overflows"), 0);
 }
 
 Tensor GlobalGradientNorm(const Tensors& weights, const Tensor& skip) {
   Tensor total = Zeros(TotalType().shape, DType::kI64);
   const bool sharded = StorageOf(FilledAccumulator(weights.at(0))->sum).sharding_stage >= 1;
-  bool partial = false;
+
   for (const Tensor& weight : weights) {
     const ModuleScope module(weight.name());
     const Accumulator& gradient = *FilledAccumulator(weight);
     Require(sharded == (StorageOf(gradient.sum).sharding_stage >= 1),
             "an optimizer's weights must all be sharded, or none");
+    if (!StorageOf(weight).placement.IsFirstHolder()) continue;
     const Tensors inputs = {total, gradient.sum, gradient.status, skip};
-    partial = WorksOnShard(gradient.sum);
-    total = Apply(kAddSquares, partial ? ShardInputs(kAddSquares, inputs) : inputs);
+    total =
+        Apply(kAddSquares, WorksOnShard(gradient.sum) ? ShardInputs(kAddSquares, inputs) : inputs);
   }
-  return Apply(kRootOfSum, {partial ? SumOverShards(total, "the gradient norm") : total});
+  if (sharded) total = SumOver(Axis::kSharding, total, "the gradient norm");
+  return Apply(kRootOfSum, {SumOverModelRanks(total, "the gradient norm")});
 }
 
 void AdamWUpdate(const Tensor& weight, const Tensor& first_moment, const Tensor& second_moment,

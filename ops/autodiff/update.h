@@ -11,8 +11,6 @@ void FinishGradients(const Tensors& weights);
 // After an update: gives all ranks the shards that this one wrote.
 void ShareUpdates(const Tensors& weights);
 
-const OpDef& RootOfSumOp();
-
 // bool[]: whether a scaled gradient of any of `weights` was not finite. Each must have a gradient.
 Tensor AnyOverflow(const Tensors& weights);
 

@@ -123,6 +123,7 @@ class Walk {
 
   void Visit(const std::shared_ptr<Node>& node, Tensors gradients) {
     const ModuleScope module(node->module);
+    const ScopedValue stage(Context().stage, node->stage);
     for (int i = 0; i < gradients.size() && !node->is_leaf(); ++i) {
       if (gradients[i].defined()) gradients[i] = RunHooks(*node, i, gradients[i]);
     }

@@ -22,6 +22,7 @@ lockstep_test(
     srcs = glob(["*_test.cc"]) + ["testing.h"],
     deps = [
         ":passes",
+        "//amp",
         "//core:testing",
         "//distributed:testing",
         "//static",

@@ -27,8 +27,12 @@ void RewriteBackward(std::span<const Instruction> part, Rewriter& rewriter, Prog
     stage = own;
     ++awaited[instruction.inputs[0]];
   }
+  const Instruction* latest = part.data();
   const auto follow = [&](Frequency frequency) {
-    rewriter.Follow({.role = Role::kBackward, .frequency = frequency, .stage = part[0].stage});
+    rewriter.Follow({.role = Role::kBackward,
+                     .frequency = frequency,
+                     .stage = latest->stage,
+                     .deferred = latest->deferred});
   };
   SumBuckets sums(stage);
   GradientBuckets gradients;
@@ -37,7 +41,16 @@ void RewriteBackward(std::span<const Instruction> part, Rewriter& rewriter, Prog
     follow(Frequency::kStep);
     for (const auto& add : std::exchange(complete, {})) add();
   };
+  // A pipeline runs each job apart, so no bucket spans two.
+  const auto end_job = [&] {
+    if (stage < 2) return;
+    follow(Frequency::kMicroBatch);
+    gradients.Send();
+    WaitForAll();
+  };
   for (const Instruction& instruction : part) {
+    if (!InOneJob(*latest, instruction)) end_job();
+    latest = &instruction;
     if (!is_parallel(instruction) || stage < 2) program.instructions.push_back(instruction);
     if (!is_parallel(instruction)) continue;
     const std::string name(
@@ -54,11 +67,7 @@ void RewriteBackward(std::span<const Instruction> part, Rewriter& rewriter, Prog
     }
   }
   if (awaited.empty()) return;
-  if (stage >= 2) {
-    follow(Frequency::kMicroBatch);
-    gradients.Send();
-    WaitForAll();
-  }
+  end_job();
   send_complete();
   sums.Finish();
 }

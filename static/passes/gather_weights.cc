@@ -13,25 +13,27 @@ namespace {
 struct Visit {
   std::string block;
   size_t first;  // The instruction that begins it.
-  int updates;   // How many optimize instructions came before. No gather may pass one.
+  int fences;    // How many came before. No gather may pass an update, or a pipeline job's end.
   std::vector<ValueId> weights;
   Tensors gathered;
 };
 
 std::vector<Visit> FindVisits(const Program& program) {
   std::vector<Visit> visits;
-  int updates = 0;
+  const bool pipelined = distributed::Group(distributed::Axis::kPipeline).size() > 1;
+  int fences = 0;
   for (size_t at = 0; at < program.instructions.size(); ++at) {
     const Instruction& instruction = program.instructions[at];
-    updates += instruction.role == Role::kOptimize;
+    fences += instruction.role == Role::kOptimize ||
+              (pipelined && at > 0 && !InOneJob(program.instructions[at - 1], instruction));
     for (size_t i = 0; i < instruction.inputs.size(); ++i) {
       const ValueId id = instruction.inputs[i];
       if (id == kAbsent || !program.values[id].split) continue;
       Require(!instruction.op->Writes(i), "only an optimizer can write the sharded '",
               program.values[id].name, "'");
       const std::string block = BlockOf(program.values[id].name);
-      if (visits.empty() || visits.back().block != block || visits.back().updates != updates) {
-        visits.push_back({block, at, updates});
+      if (visits.empty() || visits.back().block != block || visits.back().fences != fences) {
+        visits.push_back({block, at, fences});
       }
       if (std::ranges::count(visits.back().weights, id) == 0) visits.back().weights.push_back(id);
     }
@@ -61,7 +63,7 @@ void GatherSplitWeights(Program& program) {
     while (next < visits.size() && visits[next].first == at) {
       Visit& visit = visits[next++];
       if (visit.gathered.empty()) start(visit);
-      if (next < visits.size() && visits[next].updates == visit.updates) start(visits[next]);
+      if (next < visits.size() && visits[next].fences == visit.fences) start(visits[next]);
       WaitFor(visit.gathered);
       for (size_t i = 0; i < visit.weights.size(); ++i)
         wholes[visit.weights[i]] = Rewriter::IdOf(visit.gathered[i]);

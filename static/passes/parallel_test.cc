@@ -71,11 +71,10 @@ sgd(@sum, @status, %1, %1, _, !@w, _, !@v) optimize)"),
       state + R"(optimizer @v.shard: f32[476] offloaded
 %0: i64[476] = window(@sum) {start=1024, count=476} optimize
 %1: i64[69] = add_squares(@zero, %0, @status, _) optimize
-%2: i64[69] = sum_over_shards(%1) {name="the gradient norm"} optimize
-%3: f32[] = root_of_sum(%2) optimize
-%4: i64[476] = window(@sum) {start=1024, count=476} optimize
-%5: f32[476] = window(@w) {start=1024, count=476} optimize
-sgd(%4, @status, %3, %3, _, !%5, _, !@v.shard) optimize
+%2: f32[] = root_of_sum(%1) optimize
+%3: i64[476] = window(@sum) {start=1024, count=476} optimize
+%4: f32[476] = window(@w) {start=1024, count=476} optimize
+sgd(%3, @status, %2, %2, _, !%4, _, !@v.shard) optimize
 all_gather(!@w) {name="the updated weights"} optimize
 wait_all() optimize
 )");

@@ -6,7 +6,9 @@
 namespace lockstep::ir {
 namespace {
 
+// A region ends with its stage, so what a stage has received is kept and never sent again.
 size_t SharedDepth(const Instruction& a, const Instruction& b) {
+  if (a.stage != b.stage) return 0;
   return std::ranges::mismatch(a.regions, b.regions).in1 - a.regions.begin();
 }
 

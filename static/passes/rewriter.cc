@@ -43,7 +43,8 @@ Tensors Rewriter::Execute(const OpDef& op, const Tensors& inputs, const Attrs& a
                           .role = model_.role,
                           .frequency = model_.frequency,
                           .stage = model_.stage,
-                          .module = model_.module};
+                          .module = model_.module,
+                          .deferred = model_.deferred};
   for (const Tensor& input : inputs) instruction.inputs.push_back(IdOf(input));
   Tensors outputs;
   for (TensorType& type : types) {

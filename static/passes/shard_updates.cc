@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <set>
 
 #include "ops/autodiff/reduction.h"
 #include "ops/autodiff/update.h"
@@ -13,7 +12,6 @@ namespace lockstep::ir {
 
 void ShardUpdates(Program& program) {
   Rewriter rewriter(program);
-  std::set<ValueId> partial;  // Results that cover only this rank's shards.
   Tensors written;
   const auto share = [&] {
     if (written.empty()) return;
@@ -25,10 +23,6 @@ void ShardUpdates(Program& program) {
     const OpDef& op = *instruction.op;
     if (!IsUpdate(op)) share();
     rewriter.Follow(instruction);
-    if (&op == &RootOfSumOp() && partial.contains(instruction.inputs[0])) {
-      instruction.inputs[0] = Rewriter::IdOf(
-          SumOverShards(rewriter.TensorOf(instruction.inputs[0]), "the gradient norm"));
-    }
     // The first elementwise input is the gradient sum.
     if (op.elementwise != 0 &&
         program.values[instruction.inputs[std::countr_zero(op.elementwise)]].sharding_stage >= 1) {
@@ -40,13 +34,12 @@ void ShardUpdates(Program& program) {
         if (id == kAbsent) continue;
         if (program.values[id].split) {
           split |= Inputs(i);
-        } else if (op.Writes(i)) {
+        } else if (IsUpdate(op) && op.Writes(i)) {
           written.push_back(inputs[i]);
         }
       }
       std::ranges::transform(OnOwnShard(op, inputs, split), instruction.inputs.begin(),
                              Rewriter::IdOf);
-      partial.insert(instruction.outputs.begin(), instruction.outputs.end());
     }
     program.instructions.push_back(std::move(instruction));
   }

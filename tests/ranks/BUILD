@@ -1,13 +1,17 @@
-# Tests that run on several MPI processes. One launch runs all the cases.
+# Tests that run on several MPI processes. One launch runs all the cases. Ranks wait for each other
+# by polling, which is slow beside other work, so each launch runs alone.
 load("//tools:rules.bzl", "lockstep_test")
 
 lockstep_test(
     name = "on_2_ranks",
     size = "medium",
-    srcs = glob(["*.cc"]),
+    srcs = glob([
+        "*.cc",
+        "*.h",
+    ]),
     data = ["//trainer:lockstep"],
     env = {"RANKS": "2"},
-    tags = ["cpu:2"],
+    tags = ["exclusive"],
     deps = [
         "//tests:modes",
         "//tests:run",
@@ -20,10 +24,19 @@ lockstep_test(
         size = "medium",
         srcs = [":on_2_ranks"],
         env = {"RANKS": ranks},
-        tags = ["cpu:2"],
+        tags = ["exclusive"],
     )
     for ranks in [
         "3",
         "4",
     ]
 ]
+
+sh_test(
+    name = "on_8_ranks",
+    size = "medium",
+    srcs = [":on_2_ranks"],
+    args = ["--gtest_filter=*Combined*"],
+    env = {"RANKS": "8"},
+    tags = ["exclusive"],
+)

@@ -3,7 +3,7 @@
 #include "distributed/mpi_world.h"
 #include "eager/data_parallel.h"
 #include "ops/ops.h"
-#include "tests/recipes.h"
+#include "tests/ranks/layouts.h"
 #include "trainer/generator.h"
 
 namespace lockstep {
@@ -19,17 +19,14 @@ INSTANTIATE_TEST_SUITE_P(All, AcrossRanks, testing::ValuesIn(kRecipes),
 // and 4 ranks, each stage meets each precision in each mode.
 TEST_P(AcrossRanks, EachStageInEachModeGivesOneProcesssBytes) {
   const int ranks = MpiWorld()->size();
-  const bool checks = MpiWorld()->rank() == 0;
+
   const std::string base = absl::StrCat(
       "--per_device_train_batch_size=2 --global_batch_size=24 --max_steps=2 "
       "--per_device_eval_batch_size=5 --eval_steps=2 --validation_file=",
       RaggedRows());
   std::map<std::string, std::string> expected;
   for (const char* precision : kPrecisions) {
-    if (!checks) break;
-    Shell("env -u PMIX_RANK -u OMPI_COMM_WORLD_SIZE trainer/lockstep ",
-          TrainCommand(GetParam(), ScratchPath("one")), base, precision, " --threads=1");
-    expected[precision] = Outcome(ScratchPath("one"));
+    expected[precision] = TrainAlone(GetParam(), base + precision);
   }
   for (int layout = 0; layout < 8; ++layout) {
     const int stage = layout / 2;
@@ -41,8 +38,8 @@ TEST_P(AcrossRanks, EachStageInEachModeGivesOneProcesssBytes) {
     if ((extras & 2) != 0) flags += " --recompute";
     if ((extras & 4) != 0 && !precision.empty()) flags += " --optimize_cast";
     if ((extras & 8) != 0 && stage > 0 && ranks == 4) flags += " --sharding_parallel_degree=2";
-    Lockstep(TrainCommand(GetParam(), ScratchPath("out")), base, precision, flags);
-    EXPECT_TRUE(!checks || Outcome(ScratchPath("out")) == expected[precision])
+    EXPECT_TRUE(TrainOnAllRanks(GetParam(), absl::StrCat(base, precision, flags)) ==
+                expected[precision])
         << precision << flags;
   }
 }

@@ -1,0 +1,101 @@
+#include "distributed/ordered_sums.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "core/buffer.h"
+#include "core/error.h"
+#include "distributed/stream.h"
+#include "kernels/backend.h"
+
+namespace lockstep::distributed {
+namespace {
+
+constexpr int64_t kPiece = 1 << 20;
+
+kernels::Array ArrayOf(Span span) { return {span.data, span.dtype, {span.count}}; }
+
+void AddUp(const std::vector<Span>& terms, Span sum) {
+  const kernels::Backend& backend = kernels::BackendFor(Device::kCpu);
+  const DType wide = IsFloat(sum.dtype) ? DType::kF32 : sum.dtype;
+  const Buffer buffer(sum.count * SizeOf(wide));
+  const kernels::Array total{buffer.data(), wide, {sum.count}};
+  backend.cast(ArrayOf(terms[0]), total);
+  for (size_t i = 1; i < terms.size(); ++i)
+    backend.binary(kernels::Binary::kAdd, total, ArrayOf(terms[i]), total);
+  backend.cast(total, ArrayOf(sum));
+}
+
+}  // namespace
+
+void SumOverTensorRanks(Span term, Span sum, const std::string& name) {
+  const Group group(Axis::kTensor);
+  const int64_t each = CeilDiv(term.count, group.size());
+  const auto piece_of = [&](int rank) {
+    const int64_t start = std::min(term.count, rank * each);
+    return term.Part(start, std::min(each, term.count - start));
+  };
+  const Span own = piece_of(group.rank());
+  const auto buffer = std::make_shared<Buffer>(each * group.size() * SizeOf(term.dtype));
+  const Span staged{buffer->data(), term.dtype, each * group.size()};
+  std::vector<Span> terms;
+  for (int rank = 0; rank < group.size(); ++rank)
+    terms.push_back(rank == group.rank() ? own : staged.Part(rank * each, own.count));
+  const std::string what =
+      absl::StrCat("summing ", name, " (", term.dtype, "[", term.count, "]) over the tensor ranks");
+  Stream::Add(
+      {.axis = Axis::kTensor,
+       .what = what,
+       .start =
+           [&](Communicator& ranks) {
+             auto all = std::make_unique<Requests>();
+             for (int rank = 0; rank < group.size(); ++rank) {
+               if (rank == group.rank()) continue;
+               all->parts.push_back(ranks.Receive(terms[rank], rank));
+               all->parts.push_back(ranks.Send(piece_of(rank), rank));
+             }
+             return all;
+           },
+       .after = [&, buffer] { AddUp(terms, staged.Part(group.rank() * each, own.count)); }});
+  Stream::Add({.axis = Axis::kTensor,
+               .what = what,
+               .start = [staged, buffer](Communicator& ranks) { return ranks.AllGather(staged); },
+               .collective = false});
+  Stream::Wait();
+  std::memcpy(sum.data, staged.data, sum.bytes());
+}
+
+void SumAmong(Span values, const std::vector<int>& sources, const std::vector<int>& holders,
+              const std::string& name) {
+  const int own = Group(Axis::kPipeline).rank();
+  for (int64_t at = 0; at < values.count; at += kPiece) {
+    const Span piece = values.Part(at, std::min(kPiece, values.count - at));
+    const auto buffer = std::make_shared<Buffer>(piece.bytes() * std::ssize(sources));
+    std::vector<Span> terms;
+    for (const int source : sources) {
+      terms.push_back(source == own ? piece
+                                    : Span{buffer->data() + piece.bytes() * terms.size(),
+                                           piece.dtype, piece.count});
+    }
+    Stream::Add({.axis = Axis::kPipeline,
+                 .what = "sharing " + name + " with the other stages that hold it",
+                 .start =
+                     [&](Communicator& ranks) {
+                       auto all = std::make_unique<Requests>();
+                       for (size_t i = 0; i < sources.size(); ++i) {
+                         if (sources[i] != own)
+                           all->parts.push_back(ranks.Receive(terms[i], sources[i]));
+                       }
+                       for (const int holder : holders) {
+                         if (holder != own && std::ranges::binary_search(sources, own))
+                           all->parts.push_back(ranks.Send(piece, holder));
+                       }
+                       return all;
+                     },
+                 .after = [&, buffer] { AddUp(terms, piece); },
+                 .collective = false});
+    Stream::Wait();
+  }
+}
+
+}  // namespace lockstep::distributed

@@ -1,0 +1,27 @@
+// Trains a recipe on all ranks, or on fewer for comparison.
+#pragma once
+
+#include "distributed/communicator.h"
+#include "distributed/mpi_world.h"
+#include "tests/recipes.h"
+
+namespace lockstep {
+
+inline int Ranks() { return distributed::MpiWorld()->size(); }
+inline int Rank() { return distributed::MpiWorld()->rank(); }
+
+// Each returns the outcome on rank 0, and "" on the others.
+inline std::string TrainOnAllRanks(const Recipe& recipe, const std::string& flags) {
+  Lockstep(TrainCommand(recipe, ScratchPath("out")), flags);
+  return Rank() == 0 ? Outcome(ScratchPath("out")) : "";
+}
+
+// In a job of its own, into "alone".
+inline std::string TrainAlone(const Recipe& recipe, const std::string& flags) {
+  if (Rank() != 0) return "";
+  Shell("env -i PATH=\"$PATH\" HOME=", ScratchPath(""), " trainer/lockstep ",
+        TrainCommand(recipe, ScratchPath("alone")), flags, " --threads=1");
+  return Outcome(ScratchPath("alone"));
+}
+
+}  // namespace lockstep

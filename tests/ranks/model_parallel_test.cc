@@ -1,0 +1,158 @@
+// The contract under pipelines and tensor parallelism.
+#include "absl/strings/str_replace.h"
+#include "tests/ranks/layouts.h"
+
+namespace lockstep {
+namespace {
+
+using testing::ElementsAre;
+
+// The recipes, with heads that 2 and 4 ranks divide, and sizes that they do not.
+std::vector<Recipe> Recipes() {
+  std::vector<Recipe> recipes(std::begin(kRecipes), std::end(kRecipes));
+  for (Recipe& recipe : recipes) {
+    absl::StrReplaceAll(
+        {{"\"num_heads\": 3", "\"num_heads\": 4"},
+         {"\"num_attention_heads\": 6, \"num_key_value_heads\": 2",
+          "\"num_attention_heads\": 8, \"num_key_value_heads\": 4, \"attention_bias\": true"},
+         {"132", "64"},
+         {"140", "70"}},
+        &recipe.config);
+  }
+  return recipes;
+}
+
+// Eight micro-batches of different lengths, and an evaluation.
+std::string Base() {
+  return "--per_device_train_batch_size=2 --global_batch_size=16 --max_steps=2 --eval_steps=2 "
+         "--max_eval_samples=5 --per_device_eval_batch_size=2 --validation_file=" +
+         RaggedRows();
+}
+
+class ModelParallel : public testing::TestWithParam<Recipe> {};
+INSTANTIATE_TEST_SUITE_P(All, ModelParallel, testing::ValuesIn(Recipes()),
+                         [](const auto& info) { return info.param.name; });
+
+TEST_P(ModelParallel, EachScheduleGivesOneEagerProcesssBytes) {
+  const std::string base = absl::StrCat(
+      Base(), kPrecisions[(Ranks() + GetParam().name.size()) % 3],
+      GetParam().name == "t5" ? " --predict_with_generate --max_target_length=62" : "");
+  const std::string expected = TrainAlone(GetParam(), base + " --mode=eager");
+  for (const char* schedule : {"FThenB", "1F1B", "VPP", "ZBH1"}) {
+    const uint64_t extras = FoldKey(FoldKey(Ranks(), schedule), GetParam().name);
+    const std::string flags = absl::StrCat(
+        " --pipeline_parallel_degree=", Ranks(), " --pipeline_schedule=", schedule,
+        (extras & 1) != 0 ? " --recompute" : "", (extras & 2) != 0 ? " --optimize_offload" : "");
+    EXPECT_TRUE(TrainOnAllRanks(GetParam(), base + flags) == expected) << flags;
+  }
+  // Two stages with data parallelism and each sharding stage, where tied weights meet shards.
+  for (int stage = 1; stage <= 3 && Ranks() == 4; ++stage) {
+    const std::string flags = absl::StrCat(
+        " --pipeline_parallel_degree=2 --sharding=stage", stage, " --pipeline_schedule=",
+        std::array{"1F1B", "VPP", "ZBH1"}[(stage + GetParam().name.size()) % 3]);
+    EXPECT_TRUE(TrainOnAllRanks(GetParam(), base + flags) == expected) << flags;
+  }
+}
+
+TEST_P(ModelParallel, TensorRanksMatchOneProcessAndTheModesEachOther) {
+  const std::string flags = absl::StrCat(Base(), " --tensor_parallel_degree=", Ranks());
+  if (Ranks() == 3) {
+    EXPECT_FAILS(TrainOnAllRanks(GetParam(), flags),
+                 "does not divide the model's attention heads; use one of 1, 2, 4");
+    return;
+  }
+  TrainAlone(GetParam(), Base());
+  EXPECT_TRUE(TrainOnAllRanks(GetParam(), flags + " --mode=eager --recompute") ==
+              TrainOnAllRanks(GetParam(), flags));
+  if (Rank() != 0) return;
+  for (const char* key :
+       {"loss", "grad_norm", "eval_loss", "eval_accuracy", "eval_token_accuracy"}) {
+    const std::vector<double> expected = Logged(ScratchPath("alone"), key);
+    const std::vector<double> actual = Logged(ScratchPath("out"), key);
+    for (size_t i = 0; i < expected.size(); ++i)
+      EXPECT_NEAR(actual.at(i), expected[i], 1e-5 * expected[i]) << key;
+  }
+  // Adam moves an element by up to 1e-3 a step, whatever the size of its gradient.
+  const models::WeightFiles joined(ScratchPath("out/model.safetensors"));
+  const models::WeightFiles whole(ScratchPath("alone/model.safetensors"));
+  for (const std::string& name : whole.Names()) {
+    EXPECT_THAT(StoredValues(joined, name),
+                testing::Pointwise(testing::FloatNear(3e-4), StoredValues(whole, name)))
+        << name;
+  }
+}
+
+// On 8 ranks, the first layouts are tensor 2 by pipeline 4, and the last are 2 by 2 by 2.
+TEST_P(ModelParallel, CombinedLayoutsOfOneTensorDegreeGiveTheSameBytes) {
+  const std::string base =
+      Base() + (GetParam().name.size() % 2 == 0 ? " --bf16" : " --fp16 --fp16_opt_level=O2") +
+      absl::StrCat(" --tensor_parallel_degree=", Ranks() % 2 == 0 ? 2 : 1);
+  const int rest = Ranks() % 2 == 0 ? Ranks() / 2 : Ranks();
+  const std::string expected = TrainOnAllRanks(
+      GetParam(), base + (rest == 3 ? " --pipeline_parallel_degree=3" : " --mode=eager"));
+  std::vector<std::string> layouts;
+  for (const char* schedule : {"1F1B", "FThenB"}) {
+    layouts.push_back(rest == 1 ? ""
+                                : absl::StrCat(" --pipeline_parallel_degree=", rest,
+                                               " --pipeline_schedule=", schedule));
+  }
+  for (int stage = 1; stage <= 3 && rest % 2 == 0; ++stage) {
+    layouts.push_back(absl::StrCat(
+        " --sharding=stage", stage,
+        " --recompute --optimize_cast --optimize_offload --pipeline_parallel_degree=", rest / 2));
+  }
+  for (const std::string& layout : layouts)
+    EXPECT_TRUE(TrainOnAllRanks(GetParam(), base + layout) == expected) << layout;
+}
+
+// What each rank did, from the trace file.
+struct Trace {
+  explicit Trace(const std::string& flags) : jobs(Ranks()) {
+    TrainOnAllRanks(Recipes().back(),
+                    absl::StrCat("--per_device_train_batch_size=1 --gradient_accumulation_steps=8 "
+                                 "--max_steps=1 --trace_file=",
+                                 ScratchPath("trace.json"), " --pipeline_parallel_degree=", Ranks(),
+                                 " ", flags));
+    if (Rank() != 0) return;
+    const Json trace = Json::ParseFile(ScratchPath("trace.json"));
+    for (const Json& event : trace["traceEvents"].AsArray()) {
+      const std::string& name = event["name"].AsString();
+      if (event["cat"] == Json("jobs"))
+        jobs.at(event["pid"].AsInt()) += name == "OPT" ? name : name + " ";
+      sends += name.starts_with("sending");
+      receives += name.starts_with("receiving");
+      attentions += name == "attention";
+    }
+  }
+
+  std::vector<std::string> jobs;
+  int sends = 0;
+  int receives = 0;
+  int attentions = 0;
+};
+
+TEST(Pipeline, EachRankRunsItsJobsInTheSchedulesOrder) {
+  const Trace all_forward_first("--pipeline_schedule=FThenB");
+  const Trace in_turn("");
+  if (Rank() != 0) return;
+  EXPECT_THAT(all_forward_first.jobs,
+              testing::Each("F0 F1 F2 F3 F4 F5 F6 F7 B0 B1 B2 B3 B4 B5 B6 B7 OPT"));
+  const std::vector<std::string> of_four = {"F0 F1 F2 F3 B0 F4 B1 F5 B2 F6 B3 F7 B4 B5 B6 B7 OPT",
+                                            "F0 F1 F2 B0 F3 B1 F4 B2 F5 B3 F6 B4 F7 B5 B6 B7 OPT",
+                                            "F0 F1 B0 F2 B1 F3 B2 F4 B3 F5 B4 F6 B5 F7 B6 B7 OPT",
+                                            "F0 B0 F1 B1 F2 B2 F3 B3 F4 B4 F5 B5 F6 B6 F7 B7 OPT"};
+  EXPECT_EQ(in_turn.jobs, std::vector(of_four.end() - Ranks(), of_four.end()));
+}
+
+TEST(Pipeline, RecomputeSendsNothingAgain) {
+  const Trace plain("--bf16");
+  const Trace recomputed("--bf16 --recompute");
+  if (Rank() != 0) return;
+  EXPECT_GE(plain.sends, 8 * 2 * (Ranks() - 1));
+  EXPECT_THAT(
+      (std::array{plain.receives, recomputed.sends, recomputed.receives, recomputed.attentions}),
+      ElementsAre(plain.sends, plain.sends, plain.sends, 2 * plain.attentions));
+}
+
+}  // namespace
+}  // namespace lockstep
