@@ -25,7 +25,8 @@ def compare_times(rounds: int) -> None:
     for _ in range(rounds):
         for name, flags in layouts.items():
             flags += f" --threads=1 --gradient_accumulation_steps={MICRO_BATCHES}"
-            steps[name] += run_training(MODEL, flags, 2, 128, 2 * MICRO_BATCHES * 4).steps
+            # The second step still touches new memory.
+            steps[name] += run_training(MODEL, flags, 2, 128, 2 * MICRO_BATCHES * 7).steps[1:]
     one = statistics.median(steps.pop("one rank"))
     print(f"One rank of one thread: {one:.3f} s")
     # In micro-batches' times on a stage, with forward, backward and weights a third each.

@@ -147,13 +147,17 @@ TEST(Checkpoints, SlicesOfAnyLayoutAreJoined) {
   EXPECT_FAILS(trainer::Checkpoint(ScratchPath("c")), "format version 99");
 }
 
-// The sample was saved with these flags and --isa=sse2. A later release may round differently.
+// Each sample was saved with its flags and --isa=sse2, the second on two tensor ranks. A later
+// release may round differently.
 TEST(Checkpoints, Version1StillResumes) {
-  const std::string sample = "tests/testdata/checkpoint_v1";
-  Lockstep("train --flagfile=", sample, "/flags --resume_from_checkpoint=", sample,
-           "/checkpoint-2 --output_dir=", ScratchPath("out"));
-  EXPECT_THAT(Logged(ScratchPath("out"), "loss"),
-              testing::Pointwise(testing::DoubleNear(1e-5), Logged(sample, "loss")));
+  for (const auto& [name, tolerance] :
+       {std::pair{"checkpoint_v1", 1e-5}, {"checkpoint_v1_ranks", 3e-3}}) {
+    const std::string sample = JoinPath("tests/testdata", name);
+    Lockstep("train --flagfile=", sample, "/flags --resume_from_checkpoint=", sample,
+             "/checkpoint-2 --output_dir=", ScratchPath(name));
+    EXPECT_THAT(Logged(ScratchPath(name), "loss"),
+                testing::Pointwise(testing::DoubleNear(tolerance), Logged(sample, "loss")));
+  }
   OrThrow(kernels::cpu::SetIsa(kernels::cpu::SupportedIsas()[0]));
 }
 

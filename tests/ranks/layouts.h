@@ -13,7 +13,12 @@ inline int Rank() { return distributed::MpiWorld()->rank(); }
 // Each returns the outcome on rank 0, and "" on the others.
 inline std::string TrainOnAllRanks(const Recipe& recipe, const std::string& flags) {
   Lockstep(TrainCommand(recipe, ScratchPath("out")), flags);
-  return Rank() == 0 ? Outcome(ScratchPath("out")) : "";
+  if (Rank() != 0) return "";
+  // Runs in which fp16 skips every step would agree too easily.
+  EXPECT_THAT(ReadFile(ScratchPath("out/metrics.jsonl")),
+              testing::ContainsRegex("\"grad_norm\": [0-9]"))
+      << flags;
+  return Outcome(ScratchPath("out"));
 }
 
 // In a job of its own, into "alone".
