@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <cstdlib>
 #include <map>
@@ -78,20 +79,21 @@ class Pool {
   FreeList<std::byte*> free_;
 };
 
-Pool& ThePool() {
-  static Pool* const pool = new Pool;
-  return *pool;
+Pool& PoolFor(Lifetime lifetime) {
+  static auto* const pools = new std::array<Pool, 2>;
+  return (*pools)[static_cast<int>(lifetime)];
 }
 
 std::atomic<int64_t> buffer_count = 0;
 
 }  // namespace
 
-Buffer::Buffer(int64_t bytes, Device device) : size_(bytes), device_(device) {
+Buffer::Buffer(int64_t bytes, Device device, Lifetime lifetime)
+    : size_(bytes), device_(device), lifetime_(lifetime) {
   buffer_count.fetch_add(1, std::memory_order_relaxed);
   if (bytes < 0 || bytes > (int64_t{1} << 60)) FailOutOfMemory(int64_t{1} << 60);
   if (bytes >= kSmall) {
-    data_ = ThePool().Take(RoundUp(bytes, kPage));
+    data_ = PoolFor(lifetime_).Take(RoundUp(bytes, kPage));
     return;
   }
   data_ = static_cast<std::byte*>(
@@ -101,7 +103,7 @@ Buffer::Buffer(int64_t bytes, Device device) : size_(bytes), device_(device) {
 
 Buffer::~Buffer() {
   if (size_ >= kSmall) {
-    ThePool().Give(data_, RoundUp(size_, kPage));
+    PoolFor(lifetime_).Give(data_, RoundUp(size_, kPage));
   } else {
     std::free(data_);
   }

@@ -15,7 +15,9 @@ std::byte* Storage::Allocate() {
           "it before DataParallel shards it");
   Require(placement.IsHeld(), "'", name,
           "' is on another pipeline stage; run the model compiled, and read it with GatherWeight");
-  if (!offloaded_) buffer_ = Buffer(bytes_, device);
+  const Lifetime lifetime =
+      kind == StateKind::kConstant ? Lifetime::kWithinStep : Lifetime::kAcrossSteps;
+  if (!offloaded_) buffer_ = Buffer(bytes_, device, lifetime);
   std::byte* data = offloaded_ ? offload_file->Allocate(bytes_) : buffer_.data();
   if (fill_) {
     fill_(data);
