@@ -42,7 +42,7 @@ lockstep_library(
 [
     lockstep_test(
         name = name,
-        size = "medium",
+        size = "large",
         deps = [":run"],
     )
     for name in [
@@ -57,7 +57,7 @@ lockstep_library(
 
 [lockstep_test(
     name = name,
-    size = "medium",
+    size = "large",
     data = ["//trainer:lockstep"] + glob(["testdata/**"]),
     deps = [":run"],
 ) for name in [

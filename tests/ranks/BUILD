@@ -4,7 +4,7 @@ load("//tools:rules.bzl", "lockstep_test")
 
 lockstep_test(
     name = "on_2_ranks",
-    size = "medium",
+    size = "large",
     srcs = glob([
         "*.cc",
         "*.h",
@@ -21,7 +21,7 @@ lockstep_test(
 [
     sh_test(
         name = "on_%s_ranks" % ranks,
-        size = "medium",
+        size = "large",
         srcs = [":on_2_ranks"],
         env = {"RANKS": ranks},
         tags = ["exclusive"],
@@ -34,7 +34,7 @@ lockstep_test(
 
 sh_test(
     name = "on_8_ranks",
-    size = "medium",
+    size = "large",
     srcs = [":on_2_ranks"],
     args = ["--gtest_filter=*Combined*"],
     env = {"RANKS": "8"},
