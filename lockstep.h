@@ -21,6 +21,7 @@
 #include "ops/autodiff/function.h"
 #include "ops/gather_model.h"
 #include "ops/ops.h"
+#include "ops/profile.h"
 #include "ops/recompute.h"
 #include "ops/scopes.h"
 #include "ops/step.h"

@@ -7,13 +7,8 @@ are measured with a vocabulary of 256, so that logits neither count nor hide the
 
 import argparse
 
-from runs import (
-    GPT2_124M,
-    GPT2_124M_PARAMETERS,
-    print_header,
-    print_row,
-    run_training,
-)
+from runs import print_header, print_row, run_training
+from workloads import GPT2_124M, GPT2_124M_PARAMETERS
 
 SAVERS = ["", "--recompute", "--bf16 --fp16_opt_level=O2", "--optimize_offload"]
 

@@ -1,22 +1,14 @@
 #!/usr/bin/env python3
-"""Memory under each sharding stage against its formula, and the throughput of two ranks."""
+"""Memory under each sharding stage against its formula."""
 
 import argparse
-import statistics
 
-from runs import GPT2_124M, GPT2_124M_PARAMETERS, print_header, print_row, run_training
+from runs import print_header, print_row, run_training
+from workloads import GPT2_124M, GPT2_124M_PARAMETERS
 
 RANKS = 4
 LENGTH = 64
 MIB = 2**20
-ERNIE_MINI = {
-    "model_type": "ernie",
-    "num_hidden_layers": 6,
-    "hidden_size": 384,
-    "num_attention_heads": 12,
-    "intermediate_size": 1536,
-    "vocab_size": 40000,
-}
 TINY = {"model_type": "gpt2", "vocab_size": 256, "n_layer": 1, "n_embd": 12}
 
 
@@ -50,27 +42,10 @@ def compare_stages(mode: str) -> None:
         )
 
 
-def compare_throughput(mode: str, rounds: int) -> None:
-    steps: dict[int, list[float]] = {1: [], 2: []}
-    for _ in range(rounds):
-        for ranks, seconds in steps.items():
-            flags = f"--mode={mode} --task=classification --threads=1 --nproc={ranks}"
-            seconds += run_training(ERNIE_MINI, flags, 16, 128, 16 * 6 * ranks).steps
-    one, two = (statistics.median(seconds) for seconds in steps.values())
-    print(f"{mode}: a step of ernie-mini takes {one:.3f} s on one rank, and {two:.3f} s on two")
-    print(f"Two ranks reach {one / two:.0%} of twice one's throughput")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["memory", "throughput"])
     parser.add_argument("--mode", choices=["static", "eager"], default="static")
-    parser.add_argument("--rounds", type=int, default=3)
-    args = parser.parse_args()
-    if args.what == "memory":
-        compare_stages(args.mode)
-    else:
-        compare_throughput(args.mode, args.rounds)
+    compare_stages(parser.parse_args().mode)
 
 
 if __name__ == "__main__":

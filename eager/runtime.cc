@@ -1,7 +1,6 @@
 // The eager runtime: each op runs at once, and leaves a node on the tape.
 #include "ops/runtime.h"
 
-#include "core/timeline.h"
 #include "distributed/stream.h"
 #include "eager/recompute.h"
 #include "ops/autodiff/graph.h"
@@ -50,8 +49,9 @@ class EagerRuntime final : public Runtime {
     } else {
       for (TensorType& type : types) outputs.push_back(NewTensor(std::move(type)));
       const Tensors readable = Readable(op, inputs);
-      const timeline::Span span(timeline::Lane::kOps, op.name, Context().module);
-      op.kernel({kernels::BackendFor(Device::kCpu), ArraysOf(readable), ArraysOf(outputs), attrs});
+      RunKernel(op,
+                {kernels::BackendFor(Device::kCpu), ArraysOf(readable), ArraysOf(outputs), attrs},
+                Context().module);
       distributed::Stream::Poll();
       RecordRecipe(op, inputs, attrs, outputs);
     }

@@ -19,6 +19,7 @@ const OpDef& kAttention = DefineOp({
       return {in[0]};
     },
     .kernel = [](const Call& c) { c.backend.attention(AttentionInputsOf(c), c.out[0]); },
+    .flops = AttentionFlops,
 });
 
 }  // namespace
@@ -50,6 +51,13 @@ kernels::AttentionInputs AttentionInputsOf(const Call& call) {
           .scale = static_cast<float>(scale),
           .causal = call.attrs.Flag("causal"),
           .dropout = DropoutMaskOf(call.in[5], call.attrs)};
+}
+
+double AttentionFlops(const Call& call) {
+  const double hidden =
+      call.attrs.Flag("causal") ? static_cast<double>(call.in[0].extents[1] - 1) / 2 : 0;
+  return 4 * static_cast<double>(call.in[0].size()) *
+         (static_cast<double>(call.in[1].extents[1]) - hidden);
 }
 
 Tensor Attention(const Tensor& query, const Tensor& key, const Tensor& value,

@@ -11,4 +11,6 @@ inline constexpr uint32_t kOptionalAttentionInputs = Inputs(3, 4, 5);
 void CheckAttention(const Operands& in, const Attrs& attrs);
 kernels::AttentionInputs AttentionInputsOf(const Call& call);
 
+double AttentionFlops(const Call& call);
+
 }  // namespace lockstep

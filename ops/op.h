@@ -67,6 +67,9 @@ struct OpDef {
   // Null for a view, whose one output shares the first input's memory, from ViewStart on.
   void (*kernel)(const Call& call) = nullptr;
 
+  // May be null. The floating-point operations that the result needs, for the profile.
+  double (*flops)(const Call& call) = nullptr;
+
   bool Writes(size_t input) const { return Has(writes, input); }
   bool IsElementwiseIn(size_t input) const { return Has(elementwise, input); }
   bool Has(uint32_t mask, size_t input) const {
@@ -93,6 +96,9 @@ Tensors ApplyAll(const OpDef& op, const Tensors& inputs, const Attrs& attrs = {}
 inline Tensor Apply(const OpDef& op, const Tensors& inputs, const Attrs& attrs = {}) {
   return ApplyAll(op, inputs, attrs)[0];
 }
+
+// How a runtime calls an op's kernel, so that the timeline and the profile see it.
+void RunKernel(const OpDef& op, const Call& call, std::string_view module);
 
 // Checks the count of inputs, then calls the op's rule.
 Types InferTypes(const OpDef& op, const Operands& in, const Attrs& attrs);

@@ -29,6 +29,8 @@ const OpDef& kLinear = DefineOp({
                             .transpose_b = c.attrs.Flag("out_in")},
                            c.in[0], c.in[1], c.in[2], c.out[0]);
         },
+    .flops =
+        [](const Call& c) { return 2 * static_cast<double>(c.out[0].size() * c.in[0].columns()); },
 });
 
 // The leading axes are equal.
@@ -64,6 +66,12 @@ const OpDef& kMatMul = DefineOp({
                             .transpose_a = transpose_a,
                             .transpose_b = c.attrs.Flag("transpose_b")},
                            c.in[0], c.in[1], {}, c.out[0]);
+        },
+    .flops =
+        [](const Call& c) {
+          return 2 *
+                 static_cast<double>(c.out[0].size() *
+                                     c.in[0].extents.end()[c.attrs.Flag("transpose_a") ? -2 : -1]);
         },
 });
 

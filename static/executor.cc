@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "core/timeline.h"
 #include "distributed/stream.h"
 #include "ops/step_state.h"
 #include "ops/weight_copy.h"
@@ -190,9 +189,8 @@ void Executor::Execute(Plan& plan, const Tensors& tensors, bool ends_step) {
       if (written.defined()) ++StorageOf(written).version;
     }
     try {
-      const timeline::Span span(timeline::Lane::kOps, instruction.op->name, instruction.module);
-      instruction.op->kernel({backend, step.inputs, step.outputs, step.attrs});
-
+      RunKernel(*instruction.op, {backend, step.inputs, step.outputs, step.attrs},
+                instruction.module);
       if (communicates_) distributed::Stream::Poll();
     } catch (const Error& error) {
       FailInOp(*instruction.op, OperandsOf(instruction, plan.types), instruction.module, error);

@@ -77,6 +77,7 @@ std::vector<FlagGroup> MakeGroups() {
         {FIELD(threads), kAll, "For each rank; its share of the cores if unset", 1, 1024},
         {FIELD(isa), kAll, "avx512, avx2 or sse2; the machine's best if unset"},
         Choice({FIELD(gradient_sum), kTrain, "In integers, or in fp32"}, {"exact", "fast"}),
+        {FIELD(profile), kTrain, "Prints the time of each op, over the steps after the first"},
         {FIELD(trace_file), kAll, "A timeline of all ranks, for Perfetto"},
         {FIELD(dump_passes), kAll, "A folder for each program's text after each pass"}}},
       {"precision",

@@ -72,6 +72,7 @@ struct Options {
   std::string gradient_sum = "exact";
   std::string dump_passes;
   std::string trace_file;
+  bool profile = false;
 
   bool fp16 = false;
   bool bf16 = false;

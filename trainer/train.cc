@@ -9,6 +9,7 @@
 #include "distributed/host.h"
 #include "io/progress.h"
 #include "kernels/cpu/isa.h"
+#include "ops/profile.h"
 #include "ops/storage.h"
 #include "trainer/evaluator.h"
 #include "trainer/metrics_log.h"
@@ -49,6 +50,8 @@ class Trainer {
         counter_(options.seed, resume ? resume->state()["step"].AsInt() : 0) {
     if (resume) Restore(*resume);
     if (options.TracksBest()) CheckMetricName();
+    Require(!options.profile || plan_.steps > first_step_,
+            "--profile leaves out the first step, so it needs at least two");
   }
 
   void Run(int64_t logged) {
@@ -66,6 +69,7 @@ class Trainer {
       if (!validation_.empty() && (step == plan_.steps || Due(step, eval_interval))) Evaluate(log);
       if (Due(step, save_interval) || step == best_step_) Save(log);
     }
+    if (o.profile) Note(profile_.Report());
     if (o.load_best_model_at_end && best_step_ != counter_.done()) {
       Note(absl::StrCat("Loading the best model, from step ", best_step_));
       Checkpoint(best_folder_).Load(loaded_.model->Parameters());
@@ -127,8 +131,11 @@ class Trainer {
   void Step(MetricsLog& log, Progress& progress) {
     const int64_t step = counter_.done() + 1;
     const auto start = std::chrono::steady_clock::now();
-    const StepResult result =
-        WithContext(absl::StrCat("step ", step), [&] { return stepper_.Step(counter_); });
+    const StepResult result = WithContext(absl::StrCat("step ", step), [&] {
+      std::optional<ProfileScope> scope;
+      if (options_.profile && step > first_step_) scope.emplace(profile_);
+      return stepper_.Step(counter_);
+    });
     const double seconds =
         std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     const double speed = static_cast<double>(result.tokens) / seconds;
@@ -193,6 +200,8 @@ class Trainer {
   Evaluator evaluator_;
   Json settings_;
   StepCounter counter_;
+  const int64_t first_step_ = counter_.done() + 1;  // It compiles, and makes the state.
+  Profile profile_;
 
   int64_t best_step_ = 0;  // Zero before the first evaluation, or if nothing tracks it.
   double best_value_ = 0;

@@ -1,4 +1,5 @@
 load("//tools:rules.bzl", "lockstep_library", "lockstep_test")
+load(":targets.bzl", "HIGHWAY_DEFINES")
 
 lockstep_library(
     name = "cpu",
@@ -10,10 +11,7 @@ lockstep_library(
         "loops.h",
     ],
     hdrs = ["isa.h"],
-    # AVX-512, AVX2 and the baseline. Each further target would add as much again to the build.
-    local_defines = [
-        "HWY_DISABLED_TARGETS='~(HWY_AVX3|HWY_AVX2|HWY_SSE2|HWY_NEON|HWY_NEON_WITHOUT_AES|HWY_EMU128)'",
-    ],
+    local_defines = HIGHWAY_DEFINES,
     # Highway has each source include itself, once for each target.
     textual_hdrs = glob(
         [

@@ -26,6 +26,7 @@ const OpDef& kAttentionGrad = DefineOp({
               AttentionInputsOf(c), c.in[6],
               {c.out[0], c.out[1], c.out[2], c.in[3] ? c.out[3] : kernels::Array()});
         },
+    .flops = [](const Call& c) { return 2 * AttentionFlops(c); },
 });
 
 // In f32, since a weight may take it.

@@ -1,0 +1,23 @@
+load("//kernels/cpu:targets.bzl", "HIGHWAY_DEFINES")
+load("//tools:rules.bzl", "lockstep_binary", "lockstep_library")
+
+lockstep_library(
+    name = "fma_peak",
+    srcs = ["fma_peak.cc"],
+    hdrs = ["fma_peak.h"],
+    local_defines = HIGHWAY_DEFINES,
+    textual_hdrs = ["fma_peak.cc"],
+    deps = ["@conda//:highway"],
+)
+
+lockstep_binary(
+    name = "kernels",
+    srcs = ["kernels.cc"],
+    deps = [
+        ":fma_peak",
+        "//kernels",
+        "//kernels/cpu",
+        "@conda//:benchmark",
+        "@conda//:openblas",
+    ],
+)
