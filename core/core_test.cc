@@ -103,6 +103,20 @@ TEST(Random, NormalHasTheRightMoments) {
   EXPECT_NEAR(moments[4] / kCount, 3, 0.07);
 }
 
+TEST(Random, NormalFollowsItsDistributionIntoTheTails) {
+  constexpr int kCount = 3000000;
+  const std::vector<double> edges = {-4, -3.7, -3, -2, -1, -0.1, 0, 0.1, 0.5, 1.5, 2.5, 3.5, 3.8};
+  std::vector<double> values(kCount);
+  for (int i = 0; i < kCount; ++i) values[i] = NormalAt(11, i);
+  for (const double edge : edges) {
+    const double p = std::erfc(-edge / std::sqrt(2)) / 2;
+    EXPECT_NEAR(
+        std::count_if(values.data(), values.data() + kCount, [&](double x) { return x < edge; }),
+        p * kCount, 4 * std::sqrt(p * (1 - p) * kCount))
+        << edge;
+  }
+}
+
 TEST(Random, RowBitsOfNeighboursAreIndependent) {
   constexpr int kSide = 512;
   const auto bit = [](int row, int column) { return RowBits(FoldKey(3, row), column) >> 31; };

@@ -6,15 +6,47 @@
 
 namespace lockstep {
 
-// Leva's ratio of uniforms. The value is one division, so it does not depend on the C library.
+namespace {
+
+double Bell(double x) { return std::exp(-x * x / 2); }
+
+// Marsaglia and Tsang's ziggurat: layers of equal area under the bell, the lowest with its tail.
+// What the C library computes is rounded to f32, which hides the digits in which libraries differ.
+struct Ziggurat {
+  static constexpr int kLayers = 256;
+  static constexpr double kTail = 3.6541528853610088;
+  static constexpr double kArea = 0.00492867323399;
+
+  Ziggurat() {
+    widths[0] = static_cast<float>(kArea / Bell(kTail));
+    double x = kTail;
+    for (int i = 1; i < kLayers; ++i) {
+      widths[i] = static_cast<float>(x);
+      x = std::sqrt(-2 * std::log(std::min(1.0, kArea / x + Bell(x))));
+    }
+  }
+
+  float widths[kLayers + 1] = {};
+};
+
+float Tail(uint64_t key) {
+  for (uint64_t i = 1;; i += 2) {
+    const double beyond = -std::log(1 - UniformAt(key, i)) / Ziggurat::kTail;
+    if (beyond * beyond < -2 * std::log(1 - UniformAt(key, i + 1)))
+      return static_cast<float>(Ziggurat::kTail + beyond);
+  }
+}
+
+}  // namespace
+
 double NormalAt(uint64_t key, uint64_t index) {
+  static const Ziggurat ziggurat;
   for (uint64_t bits = FoldKey(key, index);; bits = FoldKey(bits, 0)) {
-    const double u = (static_cast<double>(bits >> 32) + 0.5) * 0x1p-32;
-    const double v = 1.7156 * ((static_cast<double>(bits & 0xffffffff) + 0.5) * 0x1p-32 - 0.5);
-    const double x = u - 0.449871;
-    const double y = std::abs(v) + 0.386595;
-    const double q = x * x + y * (0.196 * y - 0.25472 * x);
-    if (q < 0.27597 || (q <= 0.27846 && v * v <= -4 * u * u * std::log(u))) return v / u;
+    const float* width = ziggurat.widths + bits % Ziggurat::kLayers;
+    const double x = static_cast<double>(static_cast<int64_t>(bits) >> 11) * 0x1p-52 * width[0];
+    if (std::abs(x) < width[1]) return x;
+    if (width == ziggurat.widths) return std::copysign(Tail(bits), x);
+    if (std::lerp(Bell(width[0]), Bell(width[1]), UniformAt(bits, 1)) < Bell(x)) return x;
   }
 }
 

@@ -6,10 +6,12 @@
 #include <atomic>
 #include <exception>
 #include <mutex>
+#include <optional>
 #include <thread>
 #include <utility>
 #include <vector>
 
+#include "core/buffer.h"
 #include "core/error.h"
 
 namespace lockstep {
@@ -34,9 +36,30 @@ void AwaitChange(const std::atomic<int>& value, int old) {
   value.wait(old, std::memory_order_acquire);
 }
 
+// The tasks that one thread starts with. It takes them from the front, so consecutive kernels find
+// their rows in the same core's cache. A thread that has run out takes from the back.
+struct alignas(64) Share {
+  void Reset(uint64_t begin, uint64_t end) {
+    range.store(begin << 32 | end, std::memory_order_relaxed);
+  }
+
+  std::optional<int64_t> Take(bool front) {
+    uint64_t old = range.load(std::memory_order_relaxed);
+    while (old >> 32 != static_cast<uint32_t>(old)) {
+      if (range.compare_exchange_weak(old, front ? old + (uint64_t{1} << 32) : old - 1,
+                                      std::memory_order_relaxed))
+        return front ? old >> 32 : static_cast<uint32_t>(old) - 1;
+    }
+    return std::nullopt;
+  }
+
+  std::atomic<uint64_t> range;
+  std::atomic<bool> unclaimed;
+};
+
 class Pool {
  public:
-  explicit Pool(int threads) : threads_(threads), unclaimed_(threads) {
+  explicit Pool(int threads) : threads_(threads), shares_(threads) {
     for (int i = 1; i < threads; ++i) workers_.emplace_back([this, i] { Work(i); });
   }
 
@@ -47,10 +70,10 @@ class Pool {
 
   void Run(int64_t tasks, absl::FunctionRef<void(int64_t)> task) {
     task_ = &task;
-    tasks_ = tasks;
-    next_.store(threads_, std::memory_order_relaxed);
     working_.store(threads_, std::memory_order_relaxed);
-    for (std::atomic<bool>& share : unclaimed_) share.store(true, std::memory_order_release);
+    for (int i = 0; i < threads_; ++i)
+      shares_[i].Reset(CeilDiv(tasks * i, threads_), CeilDiv(tasks * (i + 1), threads_));
+    for (Share& share : shares_) share.unclaimed.store(true, std::memory_order_release);
     Start();
     // The caller goes on to the share of any worker that has not woken, and so never waits for one.
     for (int thread = 0; thread < threads_; ++thread) Claim(thread);
@@ -76,16 +99,16 @@ class Pool {
   }
 
   void Claim(int thread) {
-    if (!unclaimed_[thread].exchange(false, std::memory_order_acquire)) return;
+    if (!shares_[thread].unclaimed.exchange(false, std::memory_order_acquire)) return;
     TakeTasks(thread);
     if (working_.fetch_sub(1, std::memory_order_acq_rel) == 1) working_.notify_one();
   }
 
-  // Thread i starts with task i, so consecutive kernels find their rows in the same core's cache.
   void TakeTasks(int thread) {
     try {
-      for (int64_t i = thread; i < tasks_; i = next_.fetch_add(1, std::memory_order_relaxed)) {
-        (*task_)(i);
+      for (int other = 0; other < threads_; ++other) {
+        Share& share = shares_[(thread + other) % threads_];
+        while (const std::optional<int64_t> i = share.Take(other == 0)) (*task_)(*i);
       }
     } catch (...) {
       const std::scoped_lock lock(failure_mutex_);
@@ -94,15 +117,15 @@ class Pool {
   }
 
   const int threads_;
-  std::vector<std::atomic<bool>> unclaimed_;  // For each thread's share.
+  std::vector<Share> shares_;
   std::atomic<bool> stopping_ = false;
   const absl::FunctionRef<void(int64_t)>* task_ = nullptr;
-  int64_t tasks_ = 0;
+
   std::mutex failure_mutex_;
   std::exception_ptr failure_;
   alignas(64) std::atomic<int> generation_ = 0;
   alignas(64) std::atomic<int> working_ = 0;
-  alignas(64) std::atomic<int64_t> next_ = 0;
+
   std::vector<std::jthread> workers_;
 };
 
@@ -132,7 +155,8 @@ int ThreadCount() {
 }
 
 void ParallelTasks(int64_t tasks, absl::FunctionRef<void(int64_t)> task) {
-  if (tasks <= 1 || ThreadCount() == 1 || pool_in_use.exchange(true, std::memory_order_acquire)) {
+  if (tasks <= 1 || tasks > UINT32_MAX || ThreadCount() == 1 ||
+      pool_in_use.exchange(true, std::memory_order_acquire)) {
     for (int64_t i = 0; i < tasks; ++i) task(i);
     return;
   }
@@ -144,8 +168,13 @@ void ParallelTasks(int64_t tasks, absl::FunctionRef<void(int64_t)> task) {
 void ParallelFor(int64_t count, int64_t cost, absl::FunctionRef<void(int64_t, int64_t)> body) {
   constexpr int64_t kLeastWork = 8 << 10;
   if (count == 0) return;
-  const int64_t tasks =
-      std::clamp<int64_t>(count * cost / kLeastWork, 1, std::min<int64_t>(count, ThreadCount()));
+  // Large jobs are cut finer, so that a thread whose core is slower gets less of them.
+  const int64_t each =
+      ThreadCount() == 1
+          ? 1
+          : std::clamp<int64_t>(count * cost / ThreadCount() / (4 * kLeastWork), 1, 16);
+  const int64_t tasks = std::clamp<int64_t>(count * cost / kLeastWork, 1,
+                                            std::min<int64_t>(count, each * ThreadCount()));
   ParallelTasks(tasks, [&](int64_t i) { body(count * i / tasks, count * (i + 1) / tasks); });
 }
 

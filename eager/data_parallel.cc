@@ -45,6 +45,8 @@ DataParallel::DataParallel(const Tensors& weights, const DataParallelOptions& op
   for (const Tensor& weight : distinct) {
     Require(!LeafOf(weight)->reducer && StorageOf(weight).sharding_stage < 1,
             "a DataParallel has already taken '", weight.name(), "'");
+    Require(options.sharding_stage < 2 || FilledAccumulator(weight) == nullptr, "'", weight.name(),
+            "' has a gradient, whose sum cannot be sharded now; use or clear it first");
   }
   const int stage = Group(Axis::kSharding).size() > 1 ? options.sharding_stage : 0;
   const auto source = std::make_shared<eager::GatheredWeights>();

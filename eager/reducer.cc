@@ -29,10 +29,11 @@ void BucketReducer::BeginWalk(const std::map<const Node*, int64_t>& uses, Gradie
   gradients_ = {};
 }
 
-void BucketReducer::Add(const Node& leaf, const Tensors& inputs, const Attrs& attrs) {
+void BucketReducer::Add(const Node& leaf, const OpDef& op, const Tensors& inputs,
+                        const Attrs& attrs) {
   if (stage_ >= 2)
     return gradients_.Add({HeldPart(inputs[0]), inputs[1], inputs[2], inputs[3]}, attrs, leaf.name);
-  ApplyAll(AccumulateOp(), inputs, attrs);
+  ApplyAll(op, inputs, attrs);
   --awaited_[&leaf];
   if (syncs_) SendReady();
 }

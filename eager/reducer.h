@@ -20,7 +20,7 @@ class BucketReducer final : public Reducer {
 
   int stage() const override { return stage_; }
   void BeginWalk(const std::map<const Node*, int64_t>& uses, GradientSum sum) override;
-  void Add(const Node& leaf, const Tensors& inputs, const Attrs& attrs) override;
+  void Add(const Node& leaf, const OpDef& op, const Tensors& inputs, const Attrs& attrs) override;
   void EndWalk() override;
   void Finish() override;
 

@@ -210,6 +210,12 @@ struct Backend {
   void (*attention_grad)(const AttentionInputs& inputs, In dy, const AttentionGradients& grads);
 
   void (*accumulate_gradient)(In gradient, const Contribution& how, const GradientSum& into);
+
+  // The same bits as `matmul` or `embedding_grad` into f32, and then the above.
+  void (*accumulate_product)(const MatMulSizes& sizes, In a, In b, const Contribution& how,
+                             const GradientSum& into);
+  void (*accumulate_rows)(In dy, In ids, const Contribution& how, const GradientSum& into);
+
   void (*read_gradient)(const GradientSum& gradient, Out y);  // f32
 
   // `total` holds the bins of an ExactSum. Throws if the gradient is unsound, unless `skip` holds.

@@ -10,6 +10,7 @@ const OpDef& DefineBinary(std::string_view name, AmpClass amp = AmpClass::kArith
   return DefineOp({
       .name = name,
       .inputs = 2,
+      .overwritable = Inputs(0, 1),
       .amp = amp,
       .infer = [](const Operands& in, const Attrs&) -> Types {
         constexpr bool kCompares = kKind >= kernels::Binary::kEqual;
@@ -30,6 +31,7 @@ const OpDef& DefineUnary(std::string_view name, AmpClass amp = AmpClass::kFollow
   return DefineOp({
       .name = name,
       .inputs = 1,
+      .overwritable = Inputs(0),
       .amp = amp,
       .infer = [](const Operands& in, const Attrs&) -> Types {
         RequireFloat(in[0]);

@@ -56,6 +56,7 @@ struct OpDef {
   uint32_t optional = 0;       // The inputs that may be absent.
   uint32_t writes = 0;         // The inputs that it changes in place.
   uint32_t elementwise = 0;    // Inputs of one size, which it can take a piece at a time.
+  uint32_t overwritable = 0;   // Inputs whose memory may hold its one output, if of the same type.
   bool has_effects = false;    // Beyond its outputs and writes, so it is never dropped or moved.
   bool gives_scratch = false;  // Other ops may write its result.
   AmpClass amp = AmpClass::kFollow;

@@ -40,6 +40,7 @@ const OpDef& kSoftmax = DefineOp({
 const OpDef& kDropout = DefineOp({
     .name = "dropout",
     .inputs = 2,
+    .overwritable = Inputs(0),
     .infer = [](const Operands& in, const Attrs& attrs) -> Types {
       RequireFloat(in[0]);
       CheckDropout(in, 1, attrs);

@@ -7,6 +7,25 @@
 
 namespace lockstep::ir {
 
+namespace {
+
+// Whether the instruction's output may take the place of `root`: wherever it reads that memory, it
+// must read the very element that it is about to write.
+bool MayOverwrite(const Program& program, const MemoryPlan& plan, const Instruction& instruction,
+                  ValueId root) {
+  const TensorType& output = program.values[instruction.outputs[0]].type;
+  for (size_t i = 0; i < instruction.inputs.size(); ++i) {
+    const ValueId id = instruction.inputs[i];
+    if (id == kAbsent || plan.roots[id] != root) continue;
+    if (!instruction.op->Has(instruction.op->overwritable, i) || plan.starts[id] != 0 ||
+        program.values[id].type != output)
+      return false;
+  }
+  return true;
+}
+
+}  // namespace
+
 MemoryPlan PlanMemory(const Program& program, const DimValues& lengths) {
   const size_t count = program.values.size();
   MemoryPlan plan{program.Roots(), std::vector<int64_t>(count),
@@ -38,6 +57,16 @@ MemoryPlan PlanMemory(const Program& program, const DimValues& lengths) {
       const TensorType& type = program.values[id].type;
       const int64_t bytes = TensorType{type.dtype, ToShape(Evaluate(type.shape, lengths))}.bytes();
       sizes[id] = RoundUp(std::clamp<int64_t>(bytes, 1, kLimit), kBufferAlignment);
+      const auto spent = std::ranges::find_if(instruction.inputs, [&](ValueId input) {
+        const ValueId root = input == kAbsent ? input : plan.roots[input];
+        return root != kAbsent && last_use[root] == &instruction && sizes[root] == sizes[id] &&
+               MayOverwrite(program, plan, instruction, root);
+      });
+      if (spent != instruction.inputs.end()) {
+        plan.offsets[id] = plan.offsets[plan.roots[*spent]];
+        sizes[plan.roots[*spent]] = 0;
+        continue;
+      }
       const std::optional<int64_t> offset = free.Take(sizes[id]);
       if (!offset) Fail("out of memory: there is no room for ", type);
       plan.offsets[id] = *offset;

@@ -68,13 +68,29 @@ input %x: f32[n]
 %0: f32[n] = exp(%x)
 %1: f32[n,1] = reshape(%0) {shape=[n,1]}
 %2: f32[n] = exp(%x)
-%3: f32[n] = exp(%2)
-%4: f32[n] = exp(%3)
+%3: f32[n] = softmax(%2) {log=0}
+%4: f32[n] = softmax(%3) {log=0}
 %5: f32[n,n] = add(%1, %4)
 output y = %5)"));
   const MemoryPlan plan = PlanMemory(program, {{"n", 16}});
   EXPECT_THAT(plan.offsets, testing::ElementsAre(-1, 0, -1, 64, 128, 64, -1));
   EXPECT_EQ(plan.arena_bytes, 192);
+}
+
+TEST(MemoryPlan, OverwritesOnlyAnInputThatIsSpentAndReadElementByElement) {
+  const Program program = OrThrow(Parse(R"(
+input %x: f32[n,n]
+%0: f32[n,n] = exp(%x)
+%1: f32[n,n] = exp(%0)
+%2: f32[n,n] = exp(%1)
+%3: f32[n,n] = multiply(%1, %2)
+%4: f32[1,n*n] = reshape(%3) {shape=[1,n*n]}
+%5: f32[n*n] = reshape(%3) {shape=[n*n]}
+%6: f32[1,n*n] = add(%4, %5)
+%7: f32[1,n*n] = exp(%6)
+output y = %7)"));
+  EXPECT_THAT(PlanMemory(program, {{"n", 4}}).offsets,
+              testing::ElementsAre(-1, 0, 0, 64, 0, -1, -1, 64, -1));
 }
 
 TEST(Executor, LinksNoAutodiffAndNoMpi) {

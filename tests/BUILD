@@ -22,6 +22,7 @@ lockstep_library(
         "offload_test",
         "ops_test",
         "recompute_test",
+        "speed_features_test",
     ]
 ]
 

@@ -31,6 +31,13 @@ TEST(Flags, HaveSeveralSpellings) {
               AllOf(HasSubstr("--validation_file"), Not(HasSubstr("--learning_rate"))));
 }
 
+TEST(Flags, ProfileReportsTheStepsAfterTheFirst) {
+  testing::internal::CaptureStderr();
+  Train("--profile --max_steps=3");
+  EXPECT_THAT(testing::internal::GetCapturedStderr(),
+              AllOf(HasSubstr("the mean of 2"), HasSubstr("  attention_grad\n")));
+}
+
 TEST(Flags, OneThatCannotTakeEffectIsRefused) {
   const std::pair<const char*, const char*> cases[] = {
       {"--lerning_rate=1", "unknown flag --lerning_rate; did you mean --learning_rate?"},
@@ -38,6 +45,7 @@ TEST(Flags, OneThatCannotTakeEffectIsRefused) {
       {"--learning_rate=nan", "it must be a number"},
       {"--threads=0", "--threads=0: it must be at least 1"},
       {"--seed", "--seed needs a value"},
+      {"--profile --max_steps=1", "needs at least two"},
       {"--mode=lazy", "it must be one of: static, eager"},
       {"--isa=mmx", "--isa: this machine has no instruction set 'mmx'"},
       {"--prompt=a", "--prompt has no effect on this command"},

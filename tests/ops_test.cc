@@ -228,7 +228,8 @@ TEST(Ops, EveryOpHasACase) {
       " accumulate_gradient( read_gradient( clear_gradient( add_squares( root_of_sum( adamw( sgd( "
       "assign( cast_weight( check( window( fetch( store( all_reduce( reduce_scatter( all_gather( "
       "gather_shards( wait( wait_all( sum_over( sum_over_stages( sum_over_tensor_ranks( spread( "
-      "joined_cross_entropy( send( receive( scatter_gradients(";
+      "accumulate_product( accumulate_rows( joined_cross_entropy( send( receive( "
+      "scatter_gradients(";
   for (const Case& test : Cases()) programs += Compiled(test).ToText();
   for (const OpDef* op : AllOps()) {
     EXPECT_NE(programs.find(absl::StrCat(" ", op->name, "(")), std::string::npos) << op->name;

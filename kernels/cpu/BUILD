@@ -9,6 +9,7 @@ lockstep_library(
     ) + [
         "install.h",
         "loops.h",
+        "patch.h",
     ],
     hdrs = ["isa.h"],
     local_defines = HIGHWAY_DEFINES,

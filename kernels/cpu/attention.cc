@@ -8,6 +8,7 @@
 // Compiled once for each target.
 #include "kernels/cpu/dropout-inl.h"
 #include "kernels/cpu/math-inl.h"
+#include "kernels/cpu/pack-inl.h"
 #include "kernels/cpu/tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -16,7 +17,8 @@ namespace {
 
 constexpr int64_t kQueries = 24;
 
-void Multiply(const Product& whole, int64_t rows, int64_t columns) {
+template <typename Meanwhile>
+void MultiplyAll(const Product& whole, int64_t rows, int64_t columns, Meanwhile& meanwhile) {
   Product p = whole;
   for (int64_t j = 0; j < columns; j += kTileColumns) {
     for (int64_t i = 0; i < rows; i += kTileRows) {
@@ -24,10 +26,25 @@ void Multiply(const Product& whole, int64_t rows, int64_t columns) {
       p.b = whole.b + j;
       p.c = whole.c + i * whole.c_row + j;
       if (whole.addend) p.addend = whole.addend + i * whole.addend_row + j;
-      MultiplyTile(p, std::min<int64_t>(kTileRows, rows - i), std::min(kTileColumns, columns - j));
+      MultiplyTile(p, std::min<int64_t>(kTileRows, rows - i), std::min(kTileColumns, columns - j),
+                   meanwhile);
     }
   }
 }
+
+// Fetches the rows of the next head, a few in each tile. They are short and far apart, so the
+// processor does not see them coming.
+struct NextHead {
+  void Add(const Patch& patch) { patches[count++] = {patch, patch.lines * patch.length / 128}; }
+
+  HWY_INLINE void operator()(int64_t /*step*/) {
+    if (done < count && !patches[done].Advance()) ++done;
+  }
+
+  std::array<Prefetcher, 7> patches;
+  int count = 0;
+  int done = 0;
+};
 
 // One sample's key head, with the query heads that share it.
 class Head {
@@ -51,7 +68,7 @@ class Head {
         extra * kQueries * span_, extra * keys_ * row_, extra * keys_ * row_);
     std::tie(key_columns_, rows_, query_, result_, weights_, hidden_, bias_, value_columns_, dy_,
              dscores_, kept_, dkey_, dvalue_) = std::tuple_cat(memory);
-    PackTransposed(in.key, KeyOffset(), key_heads_ * width_, keys_, width_, key_columns_, span_);
+    PackTransposed(KeysOf(in.key), key_columns_, span_);
     for (int64_t j = 0; j < keys_; ++j) {
       const bool visible = !in.key_mask || in.key_mask.as<uint8_t>()[sample_ * keys_ + j] != 0;
       hidden_[j] = visible ? 0 : -INFINITY;
@@ -60,6 +77,7 @@ class Head {
   }
 
   void Forward(const Array& y) {
+    Expect({&in_.key, &in_.value}, {&in_.query, &y});
     LoadRows(in_.value, KeyOffset(), key_heads_, keys_, rows_);
     ForEachBlock([&](int64_t head, int64_t first, int64_t count, int64_t end) HWY_ATTR {
       if (in_.dropout.rate != 0) Drop(head, first, count, end, weights_, weights_);
@@ -69,9 +87,9 @@ class Head {
   }
 
   void Backward(const Array& dy, const AttentionGradients& grads) {
+    Expect({&in_.key, &in_.value, &grads.key, &grads.value}, {&in_.query, &dy, &grads.query});
     LoadRows(in_.key, KeyOffset(), key_heads_, keys_, rows_);
-    PackTransposed(in_.value, KeyOffset(), key_heads_ * width_, keys_, width_, value_columns_,
-                   span_);
+    PackTransposed(KeysOf(in_.value), value_columns_, span_);
     std::fill_n(dkey_, keys_ * row_, 0.0F);
     std::fill_n(dvalue_, keys_ * row_, 0.0F);
     ForEachBlock([&](int64_t head, int64_t first, int64_t count, int64_t end) HWY_ATTR {
@@ -103,8 +121,27 @@ class Head {
  private:
   int64_t BiasLength() const { return queries_ + keys_ - 1; }
   int64_t KeyOffset() const { return (sample_ * keys_ * key_heads_ + key_head_) * width_; }
+  Patch KeysOf(const Array& array) const {
+    return {&array, KeyOffset(), key_heads_ * width_, keys_, width_};
+  }
   int64_t QueryOffset(int64_t head, int64_t query) const {
     return ((sample_ * queries_ + query) * heads_ + head) * width_;
+  }
+
+  void Expect(std::initializer_list<const Array*> like_keys,
+              std::initializer_list<const Array*> like_queries) {
+    if (key_head_ + 1 == key_heads_) return;
+    const int64_t group = heads_ / key_heads_;
+    for (const Array* array : like_keys)
+      next_.Add({array, KeyOffset() + width_, key_heads_ * width_, keys_, width_});
+    for (const Array* array : like_queries) {
+      next_.Add({array, QueryOffset((key_head_ + 1) * group, 0), heads_ * width_, queries_,
+                 group * width_});
+    }
+  }
+
+  void Multiply(const Product& p, int64_t rows, int64_t columns) {
+    MultiplyAll(p, rows, columns, next_);
   }
 
   // No key from here on is visible to `query`.
@@ -187,6 +224,7 @@ class Head {
   const int64_t span_;  // The padded length of a row of `keys_`: an odd number of cache lines.
   const SampleDropout dropout_;
   int64_t visible_end_ = 0;
+  NextHead next_;
 
   float *key_columns_, *value_columns_;  // [width, span]
   float* rows_;                          // [keys, row]: values going forward, keys going backward.

@@ -1,237 +1,232 @@
-// Packed matrix multiplication.
+// Matrix multiplication.
 //
-// A task owns a rectangle of the result. For each slice of kDepth along the summed axis it packs
-// its rows of A once, and B a block at a time. A tile's rows of A then stay in the first cache
-// while the block of B streams from the second. kDepth is the only size that affects the bits.
+// A task owns a rectangle of the result, one block of columns wide. For each slice of kDepth along
+// the summed axis it packs its block of B, which stays in the second cache while the rows of A pass
+// by. A is read where it lies if it is f32 and not transposed, and otherwise packed first, once for
+// all threads. The tiles fetch what comes next as they run. kDepth alone affects the bits.
 #include "kernels/cpu/install.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/gemm.cc"
 #include "hwy/foreach_target.h"
 // Compiled once for each target.
-#include "kernels/cpu/tile-inl.h"
+#include "kernels/cpu/gradient_sum-inl.h"
+#include "kernels/cpu/pack-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr int64_t kDepth = 256;
-constexpr int64_t kBlockColumns = 192;
-constexpr int64_t kTaskRows = 1056;
-constexpr int64_t kTaskColumns = 1536;
-constexpr int64_t kPackedRow = kDepth + 16;  // Keeps a tile's rows in different cache sets.
-constexpr int64_t kPanelA = kTileRows * kPackedRow;
-constexpr int64_t kPanelB = kDepth * kTileColumns;
+constexpr int64_t kDepth = 512;
+constexpr int64_t kBlockFloats = 64 << 10;  // Of packed B: half of a small second cache.
+constexpr int64_t kPackedFloats = 2 << 20;  // Of packed A, unless kLeastRows need more.
+constexpr int64_t kLeastRows = 264;
 
-// Part of an operand: `lines` runs of `length` elements, `stride` apart.
-struct Patch {
-  const Array& array;
-  int64_t offset;
-  int64_t stride;
-  int64_t lines;
-  int64_t length;
-};
+// Takes the finished row `row` of the result, from `column` on.
+using Finish = absl::FunctionRef<void(int64_t row, int64_t column, int64_t n, const float* values)>;
 
-// Requests a patch from memory a little at a time, while the tiles before it are computed.
-class Prefetcher {
- public:
-  Prefetcher(const Patch& patch, int64_t calls)
-      : line_(patch.array.as<char>() + patch.offset * SizeOf(patch.array.dtype)),
-        stride_(patch.stride * SizeOf(patch.array.dtype)),
-        bytes_(patch.length * SizeOf(patch.array.dtype)),
-        lines_(patch.lines),
-        each_call_(std::min<int64_t>(16, CeilDiv(lines_ * CeilDiv(bytes_, 64), calls))) {}
-
-  HWY_INLINE void Advance() {
-    for (int64_t i = 0; i < each_call_ && lines_ > 0; ++i) {
-      __builtin_prefetch(line_ + at_, 0, 2);
-      at_ += 64;
-      if (at_ >= bytes_) {
-        at_ = 0;
-        line_ += stride_;
-        --lines_;
-      }
-    }
-  }
-
- private:
-  const char* line_;
-  int64_t stride_;
-  int64_t bytes_;
-  int64_t lines_;
-  int64_t each_call_;
-  int64_t at_ = 0;
-};
-
-// Panels of kTileRows rows: row by row, or if A is transposed, step by step.
-void PackA(const Patch& a, bool transposed, float* packed) {
-  if (!transposed) {
-    for (int64_t i = 0; i < a.lines; ++i) {
-      CopyToFloats(a.array, a.offset + i * a.stride, a.length, packed + i * kPackedRow);
-    }
-    return;
-  }
-  constexpr int64_t kSteps = 8;  // Together they fill whole cache lines of a panel.
-  for (int64_t first = 0; first < a.lines; first += kSteps) {
-    const int64_t steps = std::min(kSteps, a.lines - first);
-    float scratch[kSteps][kTaskRows];
-    const float* in[kSteps];
-    for (int64_t k = 0; k < steps; ++k) {
-      in[k] = Read(a.array, a.offset + (first + k) * a.stride, a.length, scratch[k]);
-    }
-    float* out = packed + first * kTileRows;
-    int64_t i = 0;
-    for (; i + kTileRows <= a.length; i += kTileRows, out += kPanelA) {
-      for (int64_t k = 0; k < steps; ++k) {
-        std::memcpy(out + k * kTileRows, in[k] + i, kTileRows * sizeof(float));
-      }
-    }
-    for (int64_t k = 0; k < steps; ++k) std::copy(in[k] + i, in[k] + a.length, out + k * kTileRows);
-  }
-}
-
-// Panels of kTileColumns columns, step by step.
-void PackB(const Patch& b, bool transposed, float* packed) {
-  if (transposed) {
-    for (int64_t j = 0; j < b.lines; j += kTileColumns, packed += kPanelB) {
-      PackTransposed(b.array, b.offset + j * b.stride, b.stride,
-                     std::min(kTileColumns, b.lines - j), b.length, packed, kTileColumns);
-    }
-    return;
-  }
-  constexpr int64_t kSteps = 8;  // Panels share cache sets, so each gets several steps at a time.
-  for (int64_t first = 0; first < b.lines; first += kSteps) {
-    const int64_t steps = std::min(kSteps, b.lines - first);
-    float scratch[kSteps][kBlockColumns];
-    const float* in[kSteps];
-    for (int64_t k = 0; k < steps; ++k) {
-      in[k] = Read(b.array, b.offset + (first + k) * b.stride, b.length, scratch[k]);
-    }
-    ForBlocks(b.length, [&](auto block) HWY_ATTR {
-      float* out = packed + block.at / kTileColumns * kPanelB + block.at % kTileColumns;
-      for (int64_t k = 0; k < steps; ++k) {
-        hn::Store(block.Load(in[k]), kD, out + (first + k) * kTileColumns);
-      }
-    });
-  }
-}
-
-struct Task {
-  const MatMulSizes& sizes;
+// One product of a batch.
+struct Problem {
+  MatMulSizes s;
   const Array& a;
   const Array& b;
   const Array& bias;
   const Array& c;
-  int64_t batch;
+  int64_t index;
+  const Finish* finish;  // If it is null, `c` is f32, and the tiles write it themselves.
+};
+
+// Rows of A in f32. Element (i, k) is at data[i / kTileRows * tile + i % kTileRows * row + k *
+// step].
+struct Rows {
+  const float* data;
+  int64_t tile;
   int64_t row;
+  int64_t step;
+  int64_t first;
+  int64_t count;
+};
+
+struct Rectangle {
+  int64_t row;  // Among the Rows.
   int64_t rows;
   int64_t column;
   int64_t columns;
-
-  int64_t Depth(int64_t k) const { return std::clamp<int64_t>(sizes.k - k, 0, kDepth); }
-
-  Patch PatchA(int64_t k) const {
-    const int64_t start = batch * sizes.m * sizes.k;
-    if (sizes.transpose_a) return {a, start + k * sizes.m + row, sizes.m, Depth(k), rows};
-    return {a, start + row * sizes.k + k, sizes.k, rows, Depth(k)};
-  }
-
-  Patch PatchB(int64_t k, int64_t j) const {
-    const int64_t start = batch * sizes.n * sizes.k;
-    const int64_t width = Depth(k) == 0 ? 0 : std::min(kBlockColumns, columns - j);
-    if (sizes.transpose_b) return {b, start + (column + j) * sizes.k + k, sizes.k, width, Depth(k)};
-    return {b, start + k * sizes.n + column + j, sizes.n, Depth(k), width};
-  }
-
-  void Run() const {
-    const bool narrow = c.dtype != DType::kF32;
-    const auto [packed_a, packed_b, bias_scratch, wide] =
-        Workspace(CeilDiv(rows, kTileRows) * kPanelA, kDepth * kBlockColumns, columns,
-                  narrow ? rows * columns : 0);
-    const int64_t c_offset = (batch * sizes.m + row) * sizes.n + column;
-    float* const out = Target(c, c_offset, wide);
-    const float* const first_addend = bias ? Read(bias, column, columns, bias_scratch) : nullptr;
-    Product p{.a_row = sizes.transpose_a ? 1 : kPackedRow,
-              .a_step = sizes.transpose_a ? kTileRows : 1,
-              .b_row = kTileColumns,
-              .c_row = narrow ? columns : sizes.n};
-    for (int64_t k = 0; k == 0 || k < sizes.k; k += kDepth) {
-      PackA(PatchA(k), sizes.transpose_a, packed_a);
-      p.depth = Depth(k);
-      p.addend_row = k == 0 ? 0 : p.c_row;
-      for (int64_t block = 0; block < columns; block += kBlockColumns) {
-        PackB(PatchB(k, block), sizes.transpose_b, packed_b);
-        const int64_t end = std::min(columns, block + kBlockColumns);
-        Prefetcher next(end < columns ? PatchB(k, end) : PatchB(k + kDepth, 0),
-                        CeilDiv(rows, kTileRows) * CeilDiv(end - block, kTileColumns));
-        for (int64_t i = 0; i < rows; i += kTileRows) {
-          p.a = packed_a + i / kTileRows * kPanelA;
-          p.b = packed_b;
-          for (int64_t j = block; j < end; j += kTileColumns, p.b += kPanelB) {
-            p.c = out + i * p.c_row + j;
-            p.addend = k != 0 ? p.c : (first_addend ? first_addend + j : nullptr);
-            next.Advance();
-            MultiplyTile(p, std::min<int64_t>(kTileRows, rows - i),
-                         std::min(kTileColumns, end - j));
-          }
-        }
-      }
-    }
-    for (int64_t i = 0; narrow && i < rows; ++i) {
-      Write(out + i * columns, columns, c, c_offset + i * sizes.n);
-    }
-  }
 };
 
-struct TaskSize {
-  int64_t rows;
-  int64_t columns;
+// What a tile fetches: the next tile's rows of A, and a little of two patches.
+struct Ahead {
+  HWY_INLINE void operator()(int64_t step) {
+    for (int64_t k = step; a != nullptr && k < step + kTileSteps; k += 16) {
+      HWY_UNROLL(8)
+      for (int i = 0; i < kTileRows; ++i) __builtin_prefetch(a + k * a_step + i * a_line, 0, 2);
+    }
+    b.Advance();
+    c.Advance();
+  }
+
+  const float* a;
+  int64_t a_step;
+  int64_t a_line;
+  Prefetcher b;
+  Prefetcher c;
 };
 
-// The rectangle with which the busiest thread finishes first, counting tiles and packing.
-TaskSize ChooseTaskSize(const MatMulSizes& s) {
-  constexpr int64_t kPackingCost = 24;  // Of one row or column, in elements of the result.
-  constexpr int64_t kLeastWork = 64 << 10;
-  const int64_t threads = s.batch * s.m * s.n * s.k < kLeastWork ? 1 : ThreadCount();
-  TaskSize best{};
-  int64_t best_cost = INT64_MAX;
-  for (int64_t down = 0; down < threads; ++down) {
-    for (int64_t across = 0; across < threads; ++across) {
-      const int64_t rows = RoundUp(CeilDiv(s.m, CeilDiv(s.m, kTaskRows) + down), kTileRows);
-      const int64_t columns =
-          RoundUp(CeilDiv(s.n, CeilDiv(s.n, kTaskColumns) + across), kTileColumns);
-      const int64_t tasks = s.batch * CeilDiv(s.m, rows) * CeilDiv(s.n, columns);
-      const int64_t cost =
-          CeilDiv(tasks, threads) * (rows * columns + kPackingCost * (rows + columns));
-      if (cost < best_cost) {
-        best_cost = cost;
-        best = {rows, columns};
+Patch BlockOfB(const Problem& x, const Rectangle& r, int64_t k) {
+  const MatMulSizes& s = x.s;
+  const int64_t start = x.index * s.n * s.k;
+  const int64_t depth = std::min(kDepth, s.k - k);
+  if (s.transpose_b) return {&x.b, start + r.column * s.k + k, s.k, r.columns, depth};
+  return {&x.b, start + k * s.n + r.column, s.n, depth, r.columns};
+}
+
+void PackB(const Patch& b, bool transposed, float* packed, int64_t panel) {
+  if (!transposed) return PackPanels<kTileColumns>(b, packed, panel);
+  for (int64_t j = 0; j < b.lines; j += kTileColumns, packed += panel) {
+    PackTransposed(
+        {b.array, b.offset + j * b.stride, b.stride, std::min(kTileColumns, b.lines - j), b.length},
+        packed, kTileColumns);
+  }
+}
+
+// `next` is the rectangle that this thread is likely to get next.
+void MultiplyRectangle(const Problem& x, const Rows& a, const Rectangle& r, const Rectangle& next) {
+  const MatMulSizes& s = x.s;
+  const int64_t panels = CeilDiv(r.columns, kTileColumns);
+  const int64_t panel = std::min(kDepth, s.k) * kTileColumns + 16;
+  const bool one_slice = s.k <= kDepth;
+  const int64_t own_rows = !x.finish ? 0 : (one_slice ? kTileRows : r.rows);
+  const auto [packed, bias_scratch, own] =
+      Workspace(panels * panel, r.columns, own_rows * r.columns);
+  const float* const bias = x.bias ? Read(x.bias, r.column, r.columns, bias_scratch) : nullptr;
+  Product p{
+      .a_row = a.row, .a_step = a.step, .b_row = kTileColumns, .c_row = x.finish ? r.columns : s.n};
+  Ahead ahead{.a_step = a.step, .a_line = a.step == 1 ? a.row : 16};
+  for (int64_t k = 0; k == 0 || k < s.k; k += kDepth) {
+    const bool last = k + kDepth >= s.k;
+    PackB(BlockOfB(x, r, k), s.transpose_b, packed, panel);
+    p.depth = std::min(kDepth, s.k - k);
+    p.addend_row = k == 0 ? 0 : p.c_row;
+    const int64_t calls = CeilDiv(p.depth, kTileSteps) * panels;
+    ahead.b = {last ? BlockOfB(x, next, 0) : BlockOfB(x, r, k + kDepth),
+               calls * CeilDiv(r.rows, kTileRows)};
+    for (int64_t i = 0; i < r.rows; i += kTileRows) {
+      const int64_t rows = std::min<int64_t>(kTileRows, r.rows - i);
+      const int64_t row = a.first + r.row + i;
+      const int64_t offset = (x.index * s.m + row) * s.n + r.column;
+      float* const out =
+          x.finish ? own + (one_slice ? 0 : i * r.columns) : x.c.as<float>() + offset;
+      p.a = a.data + (r.row + i) / kTileRows * a.tile + k * a.step;
+      ahead.a = i + kTileRows < r.rows ? p.a + a.tile : nullptr;
+      ahead.c = {{&x.c, offset, s.n, last || !x.finish ? rows : 0, r.columns}, calls / panels};
+      for (int64_t j = 0; j < r.columns; j += kTileColumns) {
+        p.b = packed + j / kTileColumns * panel;
+        p.c = out + j;
+        p.addend = k != 0 ? p.c : (bias ? bias + j : nullptr);
+        MultiplyTile(p, rows, std::min(kTileColumns, r.columns - j), ahead);
+        ahead.a = nullptr;
       }
-      if (tasks >= 2 * threads) break;
+      for (int64_t done = 0; x.finish && last && done < rows; ++done) {
+        (*x.finish)(row + done, r.column, r.columns, out + done * r.columns);
+      }
     }
   }
-  return best;
+}
+
+// Several tasks for each thread, so that one on a slower core does fewer. Each packs B anew, so
+// they are kept tall.
+void MultiplyRows(const Problem& x, const Rows& a) {
+  constexpr int64_t kLeastWork = 1 << 18;
+  constexpr int64_t kTall = 256;
+  const MatMulSizes& s = x.s;
+  const int64_t threads = ThreadCount();
+  const int64_t wanted =
+      std::clamp<int64_t>(a.count * s.n * s.k / kLeastWork, 1, threads == 1 ? 1 : 8 * threads);
+  const int64_t widest =
+      std::clamp<int64_t>(kBlockFloats / std::clamp<int64_t>(s.k, 1, kDepth) / 64 * 64, 64, 384);
+  int64_t down = CeilDiv(a.count, 4 * kTall);
+  int64_t across = CeilDiv(s.n, widest);
+  if (down * across < wanted)
+    down = std::clamp<int64_t>(a.count / kTall, 1, CeilDiv(wanted, across));
+  across = std::max(across, std::min(CeilDiv(wanted, down), CeilDiv(s.n, 64)));
+  if (down * across < 4 * threads && wanted >= threads) {
+    while (down * across % threads != 0) ++down;
+  }
+  const int64_t tiles = CeilDiv(a.count, kTileRows);
+  const int64_t panels = CeilDiv(s.n, kTileColumns);
+  down = std::min(down, tiles);
+  const auto rectangle = [&](int64_t task) -> Rectangle {
+    if (task == down * across) return {};
+    const int64_t i = task / across;
+    const int64_t j = task % across;
+    const int64_t row = tiles * i / down * kTileRows;
+    const int64_t column = panels * j / across * kTileColumns;
+    return {row, std::min(a.count, tiles * (i + 1) / down * kTileRows) - row, column,
+            std::min(s.n, panels * (j + 1) / across * kTileColumns) - column};
+  };
+  ParallelTasks(down * across, [&](int64_t task) HWY_ATTR {
+    MultiplyRectangle(x, a, rectangle(task), rectangle(task + 1));
+  });
+}
+
+Rows PackA(const Problem& x, int64_t first, int64_t count) {
+  const MatMulSizes& s = x.s;
+  const int64_t start = x.index * s.m * s.k;
+  const int64_t row = RoundUp(s.k, 32) + 16;  // An odd number of cache lines.
+  float* const packed = SharedMemory(RoundUp(count, kTileRows) * row);
+  if (!s.transpose_a) {
+    ParallelFor(count, s.k, [&](int64_t begin, int64_t end) HWY_ATTR {
+      for (int64_t i = begin; i < end; ++i)
+        CopyToFloats(x.a, start + (first + i) * s.k, s.k, packed + i * row);
+    });
+    return {packed, kTileRows * row, row, 1, first, count};
+  }
+  ParallelFor(CeilDiv(s.k, 8), 8 * count, [&](int64_t begin, int64_t end) HWY_ATTR {
+    const int64_t k = 8 * begin;
+    PackPanels<kTileRows>({&x.a, start + k * s.m + first, s.m, std::min(s.k, 8 * end) - k, count},
+                          packed + k * kTileRows, kTileRows * row);
+  });
+  return {packed, kTileRows * row, 1, kTileRows, first, count};
+}
+
+void Multiply(const Problem& x) {
+  const MatMulSizes& s = x.s;
+  if (s.m * s.n == 0) return;
+  if (x.a.dtype == DType::kF32 && !s.transpose_a) {
+    return MultiplyRows(x,
+                        {x.a.as<float>() + x.index * s.m * s.k, kTileRows * s.k, s.k, 1, 0, s.m});
+  }
+  const int64_t parts = CeilDiv(s.m, std::max(kLeastRows, kPackedFloats / (s.k + 1)));
+  const int64_t each = RoundUp(CeilDiv(s.m, parts), kTileRows);
+  for (int64_t first = 0; first < s.m; first += each)
+    MultiplyRows(x, PackA(x, first, std::min(each, s.m - first)));
 }
 
 void MatMul(const MatMulSizes& s, const Array& a, const Array& b, const Array& bias,
             const Array& c) {
-  if (s.batch * s.m * s.n == 0) return;
-  const TaskSize size = ChooseTaskSize(s);
-  const int64_t down = CeilDiv(s.m, size.rows);
-  const int64_t across = CeilDiv(s.n, size.columns);
-  ParallelTasks(s.batch * down * across, [&](int64_t i) HWY_ATTR {
-    const int64_t row = i % down * size.rows;
-    const int64_t column = i / down % across * size.columns;
-    Task{s,      a,
-         b,      bias,
-         c,      i / (down * across),
-         row,    std::min(size.rows, s.m - row),
-         column, std::min(size.columns, s.n - column)}
-        .Run();
-  });
+  const auto one = [&](int64_t index) HWY_ATTR {
+    const auto write = [&](int64_t row, int64_t column, int64_t n, const float* values)
+                           HWY_ATTR { Write(values, n, c, (index * s.m + row) * s.n + column); };
+    const Finish narrow = write;
+    Multiply({s, a, b, bias, c, index, c.dtype == DType::kF32 ? nullptr : &narrow});
+  };
+  if (s.batch >= ThreadCount()) return ParallelTasks(s.batch, one);
+  for (int64_t index = 0; index < s.batch; ++index) one(index);
 }
 
-void Install(Backend& backend) { backend.matmul = MatMul; }
+void AccumulateProduct(const MatMulSizes& s, const Array& a, const Array& b,
+                       const Contribution& how, const GradientSum& into) {
+  const Addition addition(how, into);
+  const auto add = [&](int64_t row, int64_t column, int64_t n, const float* values)
+                       HWY_ATTR { addition.Add(values, n, row * s.n + column); };
+  const Finish finish = add;
+  Multiply({s, a, b, {}, into.sum, 0, &finish});
+}
+
+void Install(Backend& backend) {
+  backend.matmul = MatMul;
+  backend.accumulate_product = AccumulateProduct;
+}
 
 }  // namespace
 }  // namespace lockstep::kernels::cpu::HWY_NAMESPACE

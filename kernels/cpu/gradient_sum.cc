@@ -1,5 +1,5 @@
 // Order-free gradient sums and their norm.
-#include <atomic>
+
 #include <cmath>
 #include <mutex>
 
@@ -17,59 +17,11 @@ HWY_BEFORE_NAMESPACE();
 namespace lockstep::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
-HWY_INLINE bool AllBelow(const float* in, int64_t n, float limit) {
-  // As integers, the sizes of floats keep their order, and NaN is above them all.
-  const hn::RebindToSigned<D> d;
-  auto top = hn::Zero(d);
-  ForBlocks(
-      n, [&](auto block) HWY_ATTR { top = hn::Max(top, hn::BitCast(d, hn::Abs(block.Load(in)))); });
-  return hn::AllTrue(d, top < hn::BitCast(d, Splat(limit)));
-}
-
-void AddFloats(const float* in, int64_t n, bool exact, bool first, float* sum) {
-  ForBlocks(n, [&](auto block) HWY_ATTR {
-    V term = block.Load(in);
-    if (exact) term = hn::Round(term * Splat(kGridUnits)) * Splat(1 / kGridUnits);
-    // Adding zero turns -0 into +0, as the integers do.
-    block.Store(term + (first ? hn::Zero(kD) : block.Load(sum)), sum);
-  });
-}
-
-// False if a sum overflowed, which takes more contributions than the limit was set for.
-bool AddUnits(const float* in, int64_t n, bool first, int64_t* sum) {
-  const WideD d;
-  auto overflow = hn::Zero(d);
-  ForHalfBlocks(n, [&](int64_t at, auto count) HWY_ATTR {
-    const auto units = hn::Round(hn::LoadN(HalfD(), in + at, count) * hn::Set(HalfD(), kGridUnits));
-    const auto term = hn::PromoteInRangeTo(d, units);
-    const auto old = first ? hn::Zero(d) : hn::LoadN(d, sum + at, count);
-    const auto total = old + term;
-    overflow = hn::OrAnd(overflow, hn::Xor(total, old), hn::Xor(total, term));
-    hn::StoreN(total, d, sum + at, count);
-  });
-  return hn::AllFalse(d, hn::IsNegative(overflow));
-}
-
 void AccumulateGradient(const Array& gradient, const Contribution& how, const GradientSum& into) {
-  auto* status = into.status.as<int64_t>();
-  const bool first = status[GradientSum::kCount]++ == 0;
+  const Addition addition(how, into);
   ParallelRuns(gradient.size(), [&](int64_t offset, int64_t n) HWY_ATTR {
     float scratch[kRun];
-    const float* in = Read(gradient, offset, n, scratch);
-    if (how.loss_scale) {
-      const V factor = Splat(1 / *how.loss_scale);
-      ForBlocks(n, [&](auto block) HWY_ATTR { block.Store(block.Load(in) * factor, scratch); });
-      in = scratch;
-    }
-    bool ok = AllBelow(in, n, how.limit);
-    if (ok && into.sum.dtype == DType::kF32) {
-      AddFloats(in, n, how.exact, first, into.sum.as<float>() + offset);
-    } else if (ok) {
-      ok = AddUnits(in, n, first, into.sum.as<int64_t>() + offset);
-    }
-    if (ok) return;
-    const bool overflow = how.loss_scale && !AllBelow(in, n, HUGE_VALF);
-    std::atomic_ref(status[overflow ? GradientSum::kOverflow : GradientSum::kFault]).store(1);
+    addition.Add(Read(gradient, offset, n, scratch), n, offset);
   });
 }
 

@@ -10,7 +10,7 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/indexing.cc"
 #include "hwy/foreach_target.h"
 // Compiled once for each target.
-#include "kernels/cpu/simd-inl.h"
+#include "kernels/cpu/gradient_sum-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::kernels::cpu::HWY_NAMESPACE {
@@ -82,26 +82,47 @@ void Embedding(const Array& table, const Array& ids, const Array& y) {
   });
 }
 
-void EmbeddingGrad(const Array& dy, const Array& ids, const Array& dtable) {
-  CheckIndices(ids, dtable.rows(), "the id");
-  const int64_t n = dtable.columns();
+// Calls take(row, values) with each row of a table's gradient, or only with those that have a
+// token.
+template <typename Take>
+void ForEachRowSum(const Array& dy, const Array& ids, int64_t rows, bool all, const Take& take) {
+  CheckIndices(ids, rows, "the id");
+  const int64_t n = dy.columns();
   const int64_t* id = ids.as<int64_t>();
   std::vector<int64_t> tokens(ids.size());
   std::iota(tokens.begin(), tokens.end(), 0);
   const auto id_of = [&](int64_t token) { return id[token]; };
   std::ranges::stable_sort(tokens, {}, id_of);
-  ParallelFor(dtable.rows(), n, [&](int64_t begin, int64_t end) HWY_ATTR {
-    const auto [in_scratch, out_scratch] = Workspace(n, n);
+  ParallelFor(rows, n, [&](int64_t begin, int64_t end) HWY_ATTR {
+    const auto [scratch, sum, zeros] = Workspace(n, n, n);
+    std::fill_n(zeros, n, 0.0F);
     auto token = std::ranges::lower_bound(tokens, begin, {}, id_of);
+    const auto is_next = [&](int64_t row) { return token != tokens.end() && id[*token] == row; };
     for (int64_t row = begin; row < end; ++row) {
-      float* out = Target(dtable, row * n, out_scratch);
-      std::fill_n(out, n, 0.0F);
-      for (; token != tokens.end() && id[*token] == row; ++token) {
-        AddRow(Read(dy, *token * n, n, in_scratch), n, out);
+      if (is_next(row)) {
+        std::fill_n(sum, n, 0.0F);
+        for (; is_next(row); ++token) AddRow(Read(dy, *token * n, n, scratch), n, sum);
+        take(row, sum);
+      } else if (all) {
+        take(row, zeros);
       }
-      Write(out, n, dtable, row * n);
     }
   });
+}
+
+void EmbeddingGrad(const Array& dy, const Array& ids, const Array& dtable) {
+  const int64_t n = dy.columns();
+  ForEachRowSum(dy, ids, dtable.rows(), true,
+                [&](int64_t row, const float* sum) HWY_ATTR { Write(sum, n, dtable, row * n); });
+}
+
+void AccumulateRows(const Array& dy, const Array& ids, const Contribution& how,
+                    const GradientSum& into) {
+  const int64_t n = dy.columns();
+  const Addition addition(how, into);
+  if (n == 0) return;
+  ForEachRowSum(dy, ids, into.sum.size() / n, addition.first(),
+                [&](int64_t row, const float* sum) HWY_ATTR { addition.Add(sum, n, row * n); });
 }
 
 void Install(Backend& backend) {
@@ -109,6 +130,7 @@ void Install(Backend& backend) {
   backend.gather_grad = GatherGrad;
   backend.embedding = Embedding;
   backend.embedding_grad = EmbeddingGrad;
+  backend.accumulate_rows = AccumulateRows;
 }
 
 }  // namespace

@@ -97,6 +97,9 @@ class StridedLoop {
 
 float* ThreadMemory(int64_t floats);
 
+// For what a kernel's caller prepares for all of its tasks. Valid until this thread's next call.
+float* SharedMemory(int64_t floats);
+
 // Aligned float arrays of the given sizes, valid until this thread's next call.
 template <typename... Sizes>
 std::array<float*, sizeof...(Sizes)> Workspace(Sizes... sizes) {

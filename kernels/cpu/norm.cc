@@ -70,21 +70,20 @@ void NormInputGrad(const Array& dy, const Array& x, const Array& weight, const A
 
 void NormWeightGrad(const Array& dy, const Array& x, const Array& stats, const Array& dweight) {
   const int64_t columns = x.columns();
-  ParallelStrips(1, columns, x.rows(), [&](int64_t, int64_t column, int64_t n) HWY_ATTR {
-    float scratch[3][kRun];
-    float* out = Target(dweight, column, scratch[2]);
-    SumRows(x.rows(), n, out, [&](int64_t row, float* sum) HWY_ATTR {
-      const float* in = Read(x, row * columns + column, n, scratch[0]);
-      const float* upstream = Read(dy, row * columns + column, n, scratch[1]);
-      const V mean = Splat(stats.as<float>()[2 * row]);
-      const V scale = Splat(stats.as<float>()[2 * row + 1]);
-      ForBlocks(n, [&](auto block) HWY_ATTR {
-        const V unit = (block.Load(in) - mean) * scale;
-        block.Store(hn::MulAdd(unit, block.Load(upstream), block.Load(sum)), sum);
-      });
+  const auto add = [&](int64_t, int64_t row, int64_t column, int64_t n, float* sum) HWY_ATTR {
+    float scratch[2][kRun];
+    const float* in = Read(x, row * columns + column, n, scratch[0]);
+    const float* upstream = Read(dy, row * columns + column, n, scratch[1]);
+    const V mean = Splat(stats.as<float>()[2 * row]);
+    const V scale = Splat(stats.as<float>()[2 * row + 1]);
+    ForBlocks(n, [&](auto block) HWY_ATTR {
+      const V unit = (block.Load(in) - mean) * scale;
+      block.Store(hn::MulAdd(unit, block.Load(upstream), block.Load(sum)), sum);
     });
-    Write(out, n, dweight, column);
-  });
+  };
+  FoldColumns(1, x.rows(), columns, 0, dweight, add,
+              [](const float* partial, int64_t n, float* sum)
+                  HWY_ATTR { AddRow(partial, n, sum); });
 }
 
 void Install(Backend& backend) {

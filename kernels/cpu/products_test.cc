@@ -25,9 +25,9 @@ Doubles ReferenceMatMul(const MatMulSizes& s, const Doubles& a, const Doubles& b
 }
 
 TEST_P(Products, MatMul) {
-  const MatMulSizes all_sizes[] = {{1, 1, 1, 1},     {1, 5, 3, 0},     {3, 7, 17, 5},
-                                   {1, 13, 67, 259}, {2, 50, 201, 33}, {1, 1063, 9, 19},
-                                   {1, 4, 1543, 21}, {1, 2, 195, 515}};
+  const MatMulSizes all_sizes[] = {
+      {1, 1, 1, 1},     {1, 5, 3, 0},     {3, 7, 17, 5},    {1, 13, 67, 259},  {2, 50, 201, 33},
+      {1, 1063, 9, 19}, {1, 4, 1543, 21}, {1, 2, 195, 515}, {1, 14, 70, 1100}, {1, 541, 2, 3900}};
   for (MatMulSizes s : all_sizes) {
     for (int variant = 0; variant < 12; ++variant) {
       s.transpose_a = variant % 2 == 1;

@@ -38,26 +38,21 @@ float MaxOrNan(float a, float b) { return a > b || std::isnan(a) ? a : b; }
 
 // The last axis is kept, so whole rows combine.
 void ReduceColumns(Reduction kind, const Array& x, const Loops& loops, const Array& y) {
-  const int64_t columns = loops.kept.columns();
-  const auto reduce_strip = [&](int64_t group, int64_t column, int64_t n) HWY_ATTR {
-    float scratch[2][kRun];
-    const int64_t start = loops.kept.At(group, column)[0];
-    const auto read = [&](int64_t row) HWY_ATTR {
-      return Read(x, start + Loops::Offset(loops.reduced, row), n, scratch[0]);
+  const auto by = [&](const auto& join) HWY_ATTR {
+    const auto fold = [&](int64_t group, int64_t row, int64_t column, int64_t n,
+                          float* partial) HWY_ATTR {
+      float scratch[kRun];
+      join(Read(x, loops.kept.At(group, column)[0] + Loops::Offset(loops.reduced, row), n, scratch),
+           n, partial);
     };
-    float* out = Target(y, group * columns + column, scratch[1]);
-    if (kind == Reduction::kSum) {
-      SumRows(loops.terms(), n, out,
-              [&](int64_t row, float* sum) HWY_ATTR { AddRow(read(row), n, sum); });
-    } else {
-      std::fill_n(out, n, -INFINITY);
-      for (int64_t row = 0; row < loops.terms(); ++row) {
-        std::transform(out, out + n, read(row), out, MaxOrNan);
-      }
-    }
-    Write(out, n, y, group * columns + column);
+    FoldColumns(loops.kept.rows(), loops.terms(), loops.kept.columns(),
+                kind == Reduction::kSum ? 0 : -INFINITY, y, fold, join);
   };
-  ParallelStrips(loops.kept.rows(), columns, loops.terms(), reduce_strip);
+  if (kind == Reduction::kSum)
+    return by([](const float* row, int64_t n, float* sum) HWY_ATTR { AddRow(row, n, sum); });
+  by([](const float* row, int64_t n, float* top) {
+    std::transform(top, top + n, row, top, MaxOrNan);
+  });
 }
 
 // The last axis is reduced, so each output is made of contiguous runs.

@@ -74,6 +74,39 @@ TEST_P(Update, AScaledTermIsDividedBeforeItIsRoundedOrChecked) {
   EXPECT_FAILS(sum_of(0x1p40).Read(), "too large");
 }
 
+TEST_P(Update, AddingAProductOrRowsDirectlyGivesTheBitsOfTwoSteps) {
+  const float scale = 4;
+  for (const auto& [tokens, dtype] :
+       {std::pair{37, DType::kF32}, {530, DType::kF32}, {530, DType::kBF16}}) {
+    const MatMulSizes sizes{.m = 45, .n = 131, .k = tokens, .transpose_a = true};
+    const Owned a = Random({tokens, sizes.m}, 1, 1e-3, dtype);
+    const Owned b = Random({tokens, sizes.n}, 2, 1e-3, dtype);
+    const Owned ids({tokens}, DType::kI64);
+    for (int i = 0; i < tokens; ++i)
+      ids.as<int64_t>()[i] = 3 * static_cast<int64_t>(FoldKey(3, i) % 15);
+    const Owned product({sizes.m, sizes.n});
+    const Owned rows({sizes.m, sizes.n});
+    cpu().matmul(sizes, a, b, {}, product);
+    cpu().embedding_grad(b, ids, rows);
+    for (const DType sum_type : {DType::kF32, DType::kI64}) {
+      for (const bool rows_first : {false, true}) {
+        const Sum expected(sum_type, {product, rows}, &scale);
+        const Owned sum(product.extents, sum_type);
+        const Owned status({3}, DType::kI64);
+        RunOnThreads({sum, status}, [&] {
+          cpu().fill(0, status);
+          const Contribution how{0x1p20, true, &scale};
+          if (rows_first) cpu().accumulate_rows(b, ids, how, {sum, status});
+          cpu().accumulate_product(sizes, a, b, how, {sum, status});
+          if (!rows_first) cpu().accumulate_rows(b, ids, how, {sum, status});
+        });
+        EXPECT_TRUE(*sum.bytes == *expected.sum.bytes);
+        EXPECT_THAT(status.values(), testing::ElementsAre(2, 0, 0));
+      }
+    }
+  }
+}
+
 TEST_P(Update, NormKeepsSquaresThatWouldVanishOnTheGrid) {
   const Sum sum(DType::kI64, {Random({kSize}, 1, 1e-9)});
   const Owned total({ExactSum::kBins}, DType::kI64);

@@ -1,8 +1,5 @@
 #include "ops/autodiff/accumulator.h"
 
-#include <cmath>
-#include <limits>
-
 #include "distributed/shards.h"
 #include "ops/autodiff/reduction.h"
 #include "ops/infer.h"
@@ -12,8 +9,6 @@
 
 namespace lockstep {
 namespace {
-
-TensorType StatusType() { return {DType::kI64, {int64_t{kernels::GradientSum::kStatusSize}}}; }
 
 using distributed::Axis;
 using distributed::Group;
@@ -36,30 +31,6 @@ void UndoReduction(Accumulator& accumulator) {
   FillZeros(sum, kept.end(), size);
   accumulator.reduced = false;
 }
-
-const OpDef& kAccumulate = DefineOp({
-    .name = "accumulate_gradient",
-    .inputs = 4,
-    .optional = Inputs(3),
-    .writes = Inputs(0, 1),
-    .amp = AmpClass::kKeep,
-    .infer = [](const Operands& in, const Attrs& attrs) -> Types {
-      CheckGradientSum(in, 0);
-      RequireFloat(in[2]);
-      if (in.has(3)) RequireType("the loss scale", in[3], {DType::kF32, {}});
-      Require(NumElements(in[2].shape) == NumElements(in[0].shape), "the sizes differ");
-      Require(attrs.Int("terms") >= 1, "there must be at least one term");
-      const DType dtype = SumDType(attrs.Flag("exact"), attrs.Int("terms"));
-      Require(in[0].dtype == dtype || in[0].dtype == DType::kI64, "the sum must be ", dtype);
-      return {};
-    },
-    .kernel =
-        [](const Call& c) {
-          c.backend.accumulate_gradient(
-              c.in[2], ContributionOf(c.attrs.Flag("exact"), c.attrs.Int("terms"), c.in[3]),
-              {c.in[0], c.in[1]});
-        },
-});
 
 const OpDef& kRead = DefineOp({
     .name = "read_gradient",
@@ -84,21 +55,6 @@ const OpDef& kClear = DefineOp({
 });
 
 }  // namespace
-
-const OpDef& AccumulateOp() { return kAccumulate; }
-
-// Each contribution gets an equal share of the integers' range, so no order can overflow.
-kernels::Contribution ContributionOf(bool exact, int64_t terms, const kernels::Array& loss_scale) {
-  const double share = std::ldexp(1, 63 - kernels::kGridBits) / static_cast<double>(terms);
-  return {exact ? static_cast<float>(share) : std::numeric_limits<float>::infinity(), exact,
-          loss_scale.as<float>()};
-}
-
-void CheckGradientSum(const Operands& in, size_t first) {
-  Require(in[first].dtype == DType::kF32 || in[first].dtype == DType::kI64,
-          "a gradient sum must be f32 or i64");
-  RequireType("the status", in[first + 1], StatusType());
-}
 
 void PrepareAccumulator(const std::shared_ptr<Node>& leaf, int64_t uses, GradientSum sum) {
   Runtime& runtime = CurrentRuntime();
@@ -130,7 +86,7 @@ void PrepareAccumulator(const std::shared_ptr<Node>& leaf, int64_t uses, Gradien
   if (earlier.defined()) {
     // On statuses of their own, so that a fault or an overflow waits for the optimizer.
     const Tensor values = Apply(kRead, {earlier, Tensor::FromInts(StatusType().shape, {1, 0, 0})});
-    ApplyAll(kAccumulate, {accumulator.sum, Zeros(StatusType().shape, DType::kI64), values, {}},
+    ApplyAll(AccumulateOp(), {accumulator.sum, Zeros(StatusType().shape, DType::kI64), values, {}},
              {{"terms", 1}, {"exact", sum == GradientSum::kExact}});
   }
 }
@@ -145,17 +101,19 @@ Accumulator& AccumulatorToReduce(const std::shared_ptr<Node>& leaf, GradientSum 
   return accumulator;
 }
 
-void Accumulate(const std::shared_ptr<Node>& leaf, const Tensor& gradient, int64_t uses,
+void Accumulate(const std::shared_ptr<Node>& leaf, const Addend& addend, int64_t uses,
                 GradientSum sum, const Tensor& loss_scale) {
   Runtime& runtime = CurrentRuntime();
   Accumulator& accumulator = runtime.AccumulatorOf(leaf);
-  const Tensors inputs = {accumulator.sum, accumulator.status, gradient, loss_scale};
+  Tensors inputs = {accumulator.sum, accumulator.status, addend.operands[0], loss_scale};
+  inputs.insert(inputs.end(), addend.operands.begin() + 1, addend.operands.end());
   const Attrs attrs = {{"terms", uses * GlobalMicroBatches()},
                        {"exact", sum == GradientSum::kExact}};
   ++accumulator.terms;
   if (runtime.tracing()) accumulator.stages.push_back(Context().stage);
-  if (leaf->reducer && !runtime.tracing()) return leaf->reducer->Add(*leaf, inputs, attrs);
-  ApplyAll(kAccumulate, inputs, attrs);
+  if (leaf->reducer && !runtime.tracing())
+    return leaf->reducer->Add(*leaf, addend.op, inputs, attrs);
+  ApplyAll(addend.op, inputs, attrs);
 }
 
 Accumulator* FilledAccumulator(const Tensor& leaf) {

@@ -37,12 +37,12 @@ Tensors Function::operator()(const Tensors& inputs) const {
   const std::shared_ptr<Node> node = Connect(name, inputs, outputs);
   for (const Tensor& tensor : context.saved) node->saved.emplace_back(tensor);
   node->rule = [backward = backward, needs = context.needs_gradient, autocast = Context().autocast](
-                   const Node& self, const Tensors& gradients) {
+                   const Node& self, const Tensors& gradients, AddDirectly add) {
     FunctionContext restored{{}, needs};
     for (const SavedTensor& saved : self.saved) restored.saved.push_back(saved.Get());
     Tensors filled;
     for (int i = 0; i < gradients.size(); ++i)
-      filled.push_back(Backprop{self, {}, gradients}.dy(i));
+      filled.push_back(Backprop{self, {}, gradients, add}.dy(i));
     const ScopedValue casts(Context().autocast, autocast);
     Tensors results = backward(restored, filled);
     CheckGradients(self, results);

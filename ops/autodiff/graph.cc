@@ -99,8 +99,8 @@ void RecordOp(const OpDef& op, const Tensors& inputs, const Attrs& attrs, const 
   const GradientRule* rule = FindGradientRule(op.name);
   Require(rule != nullptr, "it has no gradient rule; Detach its inputs, or use a NoGradScope");
   const std::shared_ptr<Node> node = Connect(op.name, inputs, outputs);
-  node->rule = [rule, attrs](const Node& self, const Tensors& gradients) {
-    return rule->gradients({self, attrs, gradients});
+  node->rule = [rule, attrs](const Node& self, const Tensors& gradients, AddDirectly add) {
+    return rule->gradients({self, attrs, gradients, add});
   };
   if (rule->forwards) {
     const Node& source = *node->inputs[0].node;

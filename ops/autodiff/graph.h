@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "ops/op.h"
 
 namespace lockstep {
@@ -44,11 +45,22 @@ class SavedTensor {
   mutable std::function<Tensor()> deferred_;
 };
 
+// An op that adds a gradient to a weight's sum, with what it makes that gradient of. The op takes
+// the sum, its status, the first operand, the loss scale and then any other operands.
+struct Addend {
+  const OpDef& op;
+  Tensors operands;
+};
+
+// Offers the walk an input's gradient as an Addend, so that it need never exist whole. False if the
+// walk wants it as a tensor after all.
+using AddDirectly = absl::FunctionRef<bool(int input, const Addend& addend)>;
+
 struct Node {
   using Hook = std::function<Tensor(const Tensor&)>;
 
   // Takes a gradient for each output, undefined where there is none, and gives one for each input.
-  using Rule = std::function<Tensors(const Node& node, const Tensors& gradients)>;
+  using Rule = std::function<Tensors(const Node& node, const Tensors& gradients, AddDirectly add)>;
 
   Node();
   ~Node();

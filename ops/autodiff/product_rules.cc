@@ -1,5 +1,6 @@
 // Gradients of matrix products and attention.
 #include "ops/attention.h"
+#include "ops/autodiff/accumulate_ops.h"
 #include "ops/autodiff/rule.h"
 #include "ops/infer.h"
 
@@ -47,9 +48,10 @@ Tensors LinearGradients(const Backprop& b) {
         Linear(b.dy(), b.input(1), {}, out_in ? WeightLayout::kInOut : WeightLayout::kOutIn);
   }
   if (b.needs(1)) {
-    const Tensor x = AsMatrix(b.input(0));
-    const Tensor dy = AsMatrix(b.dy());
-    gradients[1] = Product(out_in ? dy : x, true, out_in ? x : dy, false);
+    const Tensor first = out_in ? b.dy() : b.input(0);
+    const Tensor second = out_in ? b.input(0) : b.dy();
+    if (!b.add_directly(1, {AccumulateProductOp(), {first, second}}))
+      gradients[1] = Product(AsMatrix(first), true, AsMatrix(second), false);
   }
   if (b.needs(2)) gradients[2] = SumTo(b.dy(), b.input_type(2).shape);
   return gradients;

@@ -18,8 +18,9 @@ class Reducer {
 
   virtual void BeginWalk(const std::map<const Node*, int64_t>& uses, GradientSum sum) = 0;
 
-  // In place of accumulate_gradient.
-  virtual void Add(const Node& leaf, const Tensors& inputs, const Attrs& attrs) = 0;
+  // In place of applying `op`, which accumulates.
+  virtual void Add(const Node& leaf, const OpDef& op, const Tensors& inputs,
+                   const Attrs& attrs) = 0;
   virtual void EndWalk() = 0;
 
   // Before an update. Reduces if no walk has.

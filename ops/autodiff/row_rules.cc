@@ -15,6 +15,7 @@ void CheckNormGrad(const Operands& in) {
 const OpDef& kNormInputGrad = DefineOp({
     .name = "norm_input_grad",
     .inputs = 4,
+    .overwritable = Inputs(0),
     .infer = [](const Operands& in, const Attrs&) -> Types {
       CheckNormGrad(in);
       RequireFloats("the weight", in[3], {Width(in[1])});
@@ -41,6 +42,7 @@ const OpDef& kNormWeightGrad = DefineOp({
 const OpDef& kCrossEntropyGrad = DefineOp({
     .name = "cross_entropy_grad",
     .inputs = 4,
+    .overwritable = Inputs(1),
     .infer = [](const Operands& in, const Attrs&) -> Types {
       RequireFloat(in[1]);
       RequireType("the gradient", in[0], {DType::kF32, Rows(in[1])});
@@ -56,12 +58,14 @@ const OpDef& kCrossEntropyGrad = DefineOp({
 
 Tensors NormGradients(const Backprop& b) {
   Tensors gradients(3);
+  if (b.needs(1)) gradients[1] = Apply(kNormWeightGrad, {b.dy(), b.input(0), b.output(1)});
+  if (b.needs(2)) gradients[2] = SumTo(b.dy(), b.input_type(2).shape);
+  // Last, so that it can take the memory of `dy`.
   if (b.needs(0)) {
     gradients[0] = Apply(kNormInputGrad, {b.dy(), b.input(0), b.output(1), b.input(1)},
                          {{"centered", b.attrs.Int("centered")}});
   }
-  if (b.needs(1)) gradients[1] = Apply(kNormWeightGrad, {b.dy(), b.input(0), b.output(1)});
-  if (b.needs(2)) gradients[2] = SumTo(b.dy(), b.input_type(2).shape);
+
   return gradients;
 }
 

@@ -14,6 +14,7 @@ struct Backprop {
   const Node& node;
   const Attrs& attrs;
   const Tensors& gradients;
+  AddDirectly add_directly;
 
   // The gradient of an output: zeros if none came.
   Tensor dy(int output = 0) const {

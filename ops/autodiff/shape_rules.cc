@@ -1,4 +1,5 @@
 // Gradients of the ops that rearrange, pick or reduce elements.
+#include "ops/autodiff/accumulate_ops.h"
 #include "ops/autodiff/rule.h"
 #include "ops/infer.h"
 
@@ -77,6 +78,11 @@ Tensors PickGradients(const OpDef& op, const Backprop& b, int axis) {
                   {{"axis", axis}, {"length", Shape{b.input_type(0).shape[axis]}}});
 }
 
+Tensors EmbeddingGradients(const Backprop& b) {
+  if (b.add_directly(0, {AccumulateRowsOp(), {b.dy(), b.input(1)}})) return {};
+  return PickGradients(kEmbeddingGrad, b, 0);
+}
+
 const bool kDefined = DefineGradients({
     // The walk gives a gradient its input's shape.
     {"reshape", {}, [](const Backprop& b) -> Tensors { return {b.dy()}; }, /*forwards=*/true},
@@ -90,9 +96,7 @@ const bool kDefined = DefineGradients({
     {"gather",
      {Inputs(1)},
      [](const Backprop& b) { return PickGradients(kGatherGrad, b, AxisOf(b)); }},
-    {"embedding",
-     {Inputs(1)},
-     [](const Backprop& b) { return PickGradients(kEmbeddingGrad, b, 0); }},
+    {"embedding", {Inputs(1)}, EmbeddingGradients},
     {"sum",
      {},
      [](const Backprop& b) -> Tensors { return {BroadcastTo(b.dy(), b.input_type(0).shape)}; }},

@@ -113,12 +113,22 @@ class Walk {
     const auto [node, output] = Destination(edge);
     if (node->is_leaf()) {
       gradient = RunHooks(*node, 0, gradient);
-      if (sum_) Accumulate(node, gradient, uses_[node], *sum_, loss_scale_);
+      if (sum_) Accumulate(node, {AccumulateOp(), {gradient}}, uses_[node], *sum_, loss_scale_);
       if (!wanted_.contains(node)) return;
     }
     Tensors& sums = pending_.try_emplace(node, node->output_types.size()).first->second;
     gradient = Conform(gradient, node->output_types[output]);
     sums[output] = sums[output].defined() ? sums[output] + gradient : gradient;
+  }
+
+  // From sharding stage 2 on, a rank sends each gradient to the owners of the sum.
+  bool Add(const Edge& edge, const Addend& addend) {
+    const std::shared_ptr<Node> node = Destination(edge).node;
+    if (!sum_ || !node->is_leaf() || !node->hooks.empty() || wanted_.contains(node) ||
+        (node->reducer && node->reducer->stage() >= 2))
+      return false;
+    Accumulate(node, addend, uses_[node], *sum_, loss_scale_);
+    return true;
   }
 
   void Visit(const std::shared_ptr<Node>& node, Tensors gradients) {
@@ -129,7 +139,10 @@ class Walk {
     }
     if (const auto found = wanted_.find(node); found != wanted_.end()) found->second = gradients;
     if (node->is_leaf()) return;
-    Tensors results = std::exchange(node->rule, nullptr)(*node, gradients);
+    const auto add = [&](int input, const Addend& addend) {
+      return Add(node->inputs[input], addend);
+    };
+    Tensors results = std::exchange(node->rule, nullptr)(*node, gradients, add);
     node->saved.clear();
     gradients.clear();
     for (size_t i = 0; i < results.size(); ++i) {

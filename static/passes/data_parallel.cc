@@ -14,7 +14,7 @@ namespace {
 
 void RewriteBackward(std::span<const Instruction> part, Rewriter& rewriter, Program& program) {
   const auto is_parallel = [&](const Instruction& instruction) {
-    return instruction.op == &AccumulateOp() &&
+    return Accumulates(*instruction.op) &&
            program.values[instruction.inputs[0]].sharding_stage != kNotParallel;
   };
   std::map<ValueId, int> awaited;
@@ -62,6 +62,8 @@ void RewriteBackward(std::span<const Instruction> part, Rewriter& rewriter, Prog
     if (stage < 2) {
       send_complete();
     } else {
+      Require(instruction.op == &AccumulateOp(),
+              "from stage 2 on, a gradient must be a value, to be sent");
       follow(Frequency::kMicroBatch);
       gradients.Add(inputs, instruction.attrs, name);
     }

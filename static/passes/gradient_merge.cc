@@ -16,7 +16,7 @@ void MergeGradients(int64_t micro_batches, Program& program) {
       program.instructions[i].frequency = Frequency::kStep;
   }
   for (Instruction& instruction : program.instructions) {
-    if (instruction.op != &AccumulateOp()) continue;
+    if (!Accumulates(*instruction.op)) continue;
     const int64_t terms = instruction.attrs.Int("terms") * micro_batches;
     instruction.attrs.Set("terms", terms);
     program.values[instruction.inputs[0]].type.dtype =

@@ -150,6 +150,13 @@ TEST(EagerRanks, AWeightThatOnlyOneRankUsesGetsItsGradientOrAnErrorThatNamesTheR
   }
 }
 
+TEST(EagerRanks, APendingGradientCannotBeSharded) {
+  const Mesh mesh(MpiWorld());
+  const nn::Linear layer(nn::Root(1), 2, 2);
+  Backward(Sum(layer(Ones({1, 2}))));
+  EXPECT_FAILS(DataParallel(layer.Parameters(), {.sharding_stage = 2}), "'weight' has a gradient");
+}
+
 TEST(EagerRanks, ASplitWeightSaysHowToReadIt) {
   const Mesh mesh(MpiWorld());
   const nn::Linear layer(nn::Root(1), 2, 2);
