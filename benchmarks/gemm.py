@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """GEMM beside OpenBLAS: the best of several runs of each shape, taken in a random order.
 
-Arguments such as --threads=1 and --isa=avx2 go to //benchmarks:kernels.
+Arguments such as --threads=1 and --isa=avx2 go to //benchmarks:kernels. The second also keeps
+OpenBLAS to AVX2.
 """
 
 import statistics

@@ -117,6 +117,8 @@ def best_kernel_rates(pattern: str, flags: list[str]) -> dict[str, float]:
     ]
     # Variables that would override what OpenBLAS finds out about the machine.
     environment = {k: v for k, v in os.environ.items() if not k.startswith("OPENBLAS_")}
+    if "--isa=avx2" in flags:
+        environment["OPENBLAS_CORETYPE"] = "Haswell"
     runs = json.loads(subprocess.check_output([*command, *flags], env=environment))["benchmarks"]
     rates: dict[str, float] = {}
     for run in sorted(runs, key=lambda run: run["family_index"]):

@@ -4,6 +4,7 @@
 import argparse
 import statistics
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from runs import (
@@ -16,15 +17,28 @@ from runs import (
     train_command,
     workload_command,
 )
-from workloads import WORKLOADS, gpt2
+from workloads import WARM_UP, WORKLOADS, Workload, gpt2
+
+
+def steps_of(folder: Path, workload: Workload, count: int = 1) -> list[float]:
+    folder.mkdir(exist_ok=True)
+    return measure(workload_command(folder, workload, count), folder, WARM_UP).steps
 
 
 def threads(folder: Path, rounds: int) -> None:
-    print_header("workload", "one thread", "two threads", "gain")
+    """Cores share caches, memory and a host, so two processes at once show what two can give."""
+    print_header("workload", "one thread", "two threads", "gain", "gain of two processes")
     for name, workload in WORKLOADS.items():
-        commands = {str(n): workload_command(folder, workload, n) for n in (1, 2)}
-        one, two = (run.step for run in in_turn(commands, folder, rounds).values())
-        print_row(name, f"{one:.3f} s", f"{two:.3f} s", f"{one / two:.2f}×")
+        one, two, pair = [], [], []
+        for _ in range(rounds):
+            one += steps_of(folder / "one", workload, 1)
+            two += steps_of(folder / "two", workload, 2)
+            with ThreadPoolExecutor() as pool:
+                for steps in pool.map(steps_of, [folder / "a", folder / "b"], [workload] * 2):
+                    pair += steps
+        alone, shared, apart = (statistics.median(steps) for steps in (one, two, pair))
+        gains = (f"{alone / shared:.2f}×", f"{2 * alone / apart:.2f}×")
+        print_row(name, f"{alone:.3f} s", f"{shared:.3f} s", *gains)
 
 
 def ranks(folder: Path, rounds: int) -> None:
