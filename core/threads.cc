@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <exception>
 #include <mutex>
 #include <optional>
@@ -24,10 +25,14 @@ int AvailableCores() {
   return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) : 1;
 }
 
-// Kernels follow each other within microseconds, so a waiting thread spins before it sleeps. It
-// does not yield meanwhile: on a busy machine, each yield would cost a whole time slice.
+// A waiting thread spins before it sleeps. Waking a core is slow, most of all in a virtual machine,
+// so it outlasts any gap within a step, unless the threads outnumber the cores. It does not yield
+// meanwhile: on a busy machine, each yield would cost a whole time slice.
 void AwaitChange(const std::atomic<int>& value, int old) {
-  for (int spin = 0; spin < 4000; ++spin) {
+  using Clock = std::chrono::steady_clock;
+  static const int cores = AvailableCores();
+  const auto end = Clock::now() + std::chrono::microseconds(ThreadCount() <= cores ? 3000 : 50);
+  for (int spin = 1; spin % 64 != 0 || Clock::now() < end; ++spin) {
     if (value.load(std::memory_order_acquire) != old) return;
 #ifdef __x86_64__
     __builtin_ia32_pause();
