@@ -6,6 +6,17 @@ lockstep_library(
     hdrs = ["lockstep.h"],
     visibility = ["//visibility:public"],
     deps = [
+        ":library_without_gpus",
+        "//distributed:gpus",
+    ],
+)
+
+# For tests, which may link doubles in their place.
+lockstep_library(
+    name = "library_without_gpus",
+    hdrs = ["lockstep.h"],
+    visibility = ["//tests:__subpackages__"],
+    deps = [
         "//distributed:mpi",
         "//eager",
         "//nn",

@@ -5,6 +5,7 @@
 // IWYU pragma: begin_exports
 #include "amp/autocast.h"
 #include "amp/loss_scaler.h"
+#include "core/device.h"
 #include "core/error.h"
 #include "core/status.h"
 #include "core/threads.h"

@@ -1,6 +1,11 @@
 load("//kernels/cpu:targets.bzl", "HIGHWAY_DEFINES")
 load("//tools:rules.bzl", "lockstep_binary", "lockstep_library")
 
+exports_files([
+    "peers.py",
+    "workloads.py",
+])
+
 lockstep_library(
     name = "fma_peak",
     srcs = ["fma_peak.cc"],

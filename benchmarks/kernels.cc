@@ -98,13 +98,15 @@ void Attention(benchmark::State& state, const Extents& extents, bool causal, boo
   const Array value = arrays.Floats(extents);
   const Array y = arrays.Floats(extents);
   const Array grads[] = {arrays.Floats(extents), arrays.Floats(extents), arrays.Floats(extents)};
+  const Array stats = arrays.Floats({query.rows(), 2});
   const Array none;
   const int64_t step_key = 1;
   const kernels::AttentionInputs in{query, key, value, none, none, 0.1F, causal, {0.1F, &step_key}};
+  Cpu().attention(in, {y, stats});
   const int64_t flops = query.size() * extents[1] * (backward ? 8 : 4) / (causal ? 2 : 1);
   Time(state, "FLOP/s", static_cast<double>(flops), [&] {
-    backward ? Cpu().attention_grad(in, y, {grads[0], grads[1], grads[2], none})
-             : Cpu().attention(in, y);
+    backward ? Cpu().attention_grad(in, {y, stats}, y, {grads[0], grads[1], grads[2], none})
+             : Cpu().attention(in, {y, stats});
   });
 }
 

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from workloads import WARM_UP, WORKLOADS, Workload
+from workloads import GPU_WORKLOADS, WARM_UP, WORKLOADS, Workload
 
 Step = Callable[[], None]
 
@@ -30,21 +30,25 @@ def torch_step(workload: Workload, threads: int, wrap: Callable[[Any], Any]) -> 
         "seq2seq": transformers.AutoModelForSeq2SeqLM,
     }[workload.task]
     config = transformers.AutoConfig.for_model(use_cache=False, **workload.config)
-    model = kind.from_config(config).train()
+    device = "cuda" if workload.on_gpu else "cpu"
+    model = kind.from_config(config).to(device).train()
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, weight_decay=0.01, fused=True)
     forward = wrap(model)
 
     def step() -> None:
-        ids = torch.randint(config.vocab_size, (workload.batch, workload.length))
+        ids = torch.randint(config.vocab_size, (workload.batch, workload.length)).to(device)
         labels = {
             "causal_lm": ids,
             "classification": ids[:, 0] % 2,
             "seq2seq": ids[:, : workload.target_length].contiguous(),
         }[workload.task]
-        forward(input_ids=ids, labels=labels).loss.backward()
+        with torch.autocast(device, torch.bfloat16, enabled=workload.on_gpu):
+            loss = forward(input_ids=ids, labels=labels).loss
+        loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
         optimizer.zero_grad()
+        loss.item()  # Waits for a GPU, as Lockstep does to log it.
 
     return step
 
@@ -106,11 +110,11 @@ PEERS = {"eager": eager_step, "compile": compiled_step, "ddp": ddp_step, "paddle
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("peer", choices=PEERS)
-    parser.add_argument("workload", choices=WORKLOADS)
+    parser.add_argument("workload", choices=WORKLOADS | GPU_WORKLOADS)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--threads", type=int, required=True)
     args = parser.parse_args()
-    workload = WORKLOADS[args.workload]
+    workload = (WORKLOADS | GPU_WORKLOADS)[args.workload]
     step = PEERS[args.peer](workload, args.threads)
     lines = []
     for number in range(1, WARM_UP + workload.steps + 1):

@@ -12,6 +12,7 @@ class Workload:
     steps: int  # That are timed in each run.
     config: dict[str, Any]
     target_length: int = 0
+    on_gpu: bool = False  # And then in bf16.
 
     def flops(self) -> int:
         """Of a step's matrix products. A causal mask halves attention; nothing is recomputed."""
@@ -68,4 +69,5 @@ WORKLOADS = {
     "ernie-mini": Workload("classification", 16, 128, 5, ERNIE_MINI),
     "t5-small": Workload("seq2seq", 8, 128, 5, T5_SMALL, target_length=4),
 }
+GPU_WORKLOADS = {"gpt2-124m-gpu": Workload("causal_lm", 8, 1024, 20, GPT2_124M, on_gpu=True)}
 WARM_UP = 2  # Steps that are not timed.

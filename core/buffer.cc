@@ -9,6 +9,7 @@
 #include <map>
 #include <mutex>
 
+#include "core/accelerator.h"
 #include "core/error.h"
 #include "core/free_list.h"
 
@@ -92,6 +93,10 @@ Buffer::Buffer(int64_t bytes, Device device, Lifetime lifetime)
     : size_(bytes), device_(device), lifetime_(lifetime) {
   buffer_count.fetch_add(1, std::memory_order_relaxed);
   if (bytes < 0 || bytes > (int64_t{1} << 60)) FailOutOfMemory(int64_t{1} << 60);
+  if (Accelerator* accelerator = AcceleratorOf(device)) {
+    data_ = accelerator->Allocate(bytes);
+    return;
+  }
   if (bytes >= kSmall) {
     data_ = PoolFor(lifetime_).Take(RoundUp(bytes, kPage));
     return;
@@ -102,7 +107,9 @@ Buffer::Buffer(int64_t bytes, Device device, Lifetime lifetime)
 }
 
 Buffer::~Buffer() {
-  if (size_ >= kSmall) {
+  if (Accelerator* accelerator = AcceleratorOf(device_)) {
+    accelerator->Free(data_, size_);
+  } else if (size_ >= kSmall) {
     PoolFor(lifetime_).Give(data_, RoundUp(size_, kPage));
   } else {
     std::free(data_);

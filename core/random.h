@@ -24,12 +24,14 @@ constexpr uint64_t FoldKey(uint64_t key, std::string_view text) {
 
 // Dropout needs a number for each element, so the last step of its key, along a row, uses 32-bit
 // arithmetic that SIMD units have.
-inline constexpr uint32_t kRowMultipliers[] = {0xed5ad4bb, 0xac4c1b51, 0x31848bab};
+inline constexpr uint32_t kRowFactor0 = 0xed5ad4bb;
+inline constexpr uint32_t kRowFactor1 = 0xac4c1b51;
+inline constexpr uint32_t kRowFactor2 = 0x31848bab;
 
 constexpr uint32_t RowBits(uint64_t row_key, uint32_t column) {
-  uint32_t x = (column + static_cast<uint32_t>(row_key)) * kRowMultipliers[0];
-  x = (x ^ (x >> 15) ^ static_cast<uint32_t>(row_key >> 32)) * kRowMultipliers[1];
-  return (x ^ (x >> 15)) * kRowMultipliers[2];
+  uint32_t x = (column + static_cast<uint32_t>(row_key)) * kRowFactor0;
+  x = (x ^ (x >> 15) ^ static_cast<uint32_t>(row_key >> 32)) * kRowFactor1;
+  return (x ^ (x >> 15)) * kRowFactor2;
 }
 
 // In [0, 1).

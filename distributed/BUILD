@@ -1,3 +1,4 @@
+load("//tools:cuda.bzl", "NEEDS_CUDA", "if_cuda")
 load("//tools:rules.bzl", "lockstep_library", "lockstep_test")
 
 package(default_visibility = ["//tools:above_distributed"])
@@ -46,6 +47,28 @@ lockstep_library(
         ":distributed",
         "@conda//:mpi",
     ],
+)
+
+lockstep_library(
+    name = "nccl",
+    srcs = ["nccl_communicator.cc"],
+    hdrs = ["nccl_communicator.h"],
+    target_compatible_with = NEEDS_CUDA,
+    deps = [
+        ":distributed",
+        "//kernels/cuda:host",
+    ],
+    # It registers itself.
+    alwayslink = True,
+)
+
+# What a program that trains links for GPUs, if anything.
+lockstep_library(
+    name = "gpus",
+    deps = if_cuda([
+        ":nccl",
+        "//kernels/cuda",
+    ]),
 )
 
 lockstep_library(

@@ -1,7 +1,7 @@
 #include "distributed/buckets.h"
 
-#include <cstring>
-
+#include "core/accelerator.h"
+#include "core/buffer.h"
 #include "core/error.h"
 #include "distributed/shards.h"
 #include "distributed/stream.h"
@@ -31,7 +31,7 @@ struct Round {
   }
 
   Span All() {
-    if (buffer.data() == nullptr) buffer = Buffer(length * parts * SizeOf(dtype));
+    if (buffer.data() == nullptr) buffer = Buffer(length * parts * SizeOf(dtype), CurrentDevice());
     return {buffer.data(), dtype, length * parts};
   }
 
@@ -46,7 +46,8 @@ struct Round {
   Buffer buffer;
 };
 
-// Callers move each out, so that its buffer goes when its transfer is done.
+// Callers move each out, so that it goes when its transfer has been waited for. A buffer that is
+// made in `before` goes in `after`, so on a GPU the communication stream alone uses and reuses it.
 std::vector<std::shared_ptr<Round>> Rounds(const std::vector<Span>& arrays, int parts) {
   const int64_t room = RoundUp(kRoundElements / parts, kernels::kNormBlock);
   std::vector<std::shared_ptr<Round>> rounds;
@@ -70,10 +71,6 @@ std::vector<std::shared_ptr<Round>> Rounds(const std::vector<Span>& arrays, int 
 std::string Describe(std::string_view verb, const std::string& name, DType dtype, int64_t count) {
   return absl::StrCat(verb, " ", name, " (", dtype, "[", count, "])");
 }
-
-void Copy(Span from, Span to) { std::memcpy(to.data, from.data, from.bytes()); }
-
-kernels::Array ArrayOf(Span span) { return {span.data, span.dtype, {span.count}}; }
 
 // Packs each array's shards, sums them, and unpacks the part that is this rank's.
 void SumPacked(Axis axis, const std::vector<Span>& arrays, const std::string& name, bool scatter) {
@@ -104,26 +101,30 @@ void SumPacked(Axis axis, const std::vector<Span>& arrays, const std::string& na
                      [=] {
                        for (const Segment& segment : round->segments)
                          Copy(round->Staged(segment, own), place(segment, own));
+                       round->buffer = {};
                      }});
   }
 }
 
+kernels::Array StatusOf(const ScatteredGradient& source) {
+  return {source.status, DType::kI64, {kernels::GradientSum::kStatusSize}};
+}
+
 // Puts a segment's gradient into the staging buffer, as a sum of one term.
 void StageGradient(const ScatteredGradient& source, const Segment& segment, Round& round) {
-  using kernels::GradientSum;
+  kernels::Contribution how = source.how;
+  how.alone = true;
   for (int rank = 0; rank < round.parts; ++rank) {
     const Range range = round.Elements(segment, rank);
-    int64_t status[GradientSum::kStatusSize] = {};
-    kernels::BackendFor(Device::kCpu)
-        .accumulate_gradient(ArrayOf(source.gradient.Part(range.start, range.count)), source.how,
-                             {ArrayOf(round.Staged(segment, rank)),
-                              ArrayOf({status, DType::kI64, GradientSum::kStatusSize})});
-    for (const auto field : {GradientSum::kFault, GradientSum::kOverflow})
-      source.status[field] |= status[field];
+    kernels::BackendFor(CurrentDevice())
+        .accumulate_gradient(ArrayOf(source.gradient.Part(range.start, range.count)), how,
+                             {ArrayOf(round.Staged(segment, rank)), StatusOf(source)});
   }
 }
 
 }  // namespace
+
+void Copy(Span from, Span to) { CopyWithin(CurrentDevice(), from.data, from.bytes(), to.data); }
 
 void AllReduce(Axis axis, const std::vector<Span>& arrays, const std::string& name) {
   if (Group(axis).size() == 1) return;
@@ -174,6 +175,7 @@ void AllGather(const std::vector<Span>& shards, const std::vector<Span>& wholes,
                                 (*to)[segment.array].Part(range.start, range.count));
                          }
                        }
+                       round->buffer = {};
                      },
                  .fills = fills});
   }
@@ -183,10 +185,10 @@ void ScatterGradients(const std::vector<ScatteredGradient>& gradients, const std
   constexpr size_t kStagedAhead = 3;
   const int own = Group(Axis::kSharding).rank();
   std::vector<Span> staged;
-  std::vector<bool> first;
+  const kernels::Backend& backend = kernels::BackendFor(CurrentDevice());
   for (const ScatteredGradient& source : gradients) {
     staged.push_back({nullptr, source.sum.dtype, source.gradient.count});
-    first.push_back(source.status[kernels::GradientSum::kCount]++ == 0);
+    backend.begin_term({ArrayOf(source.sum), StatusOf(source)});
   }
   for (auto& next : Rounds(staged, Group(Axis::kSharding).size())) {
     const std::shared_ptr<Round> round = std::move(next);
@@ -198,16 +200,11 @@ void ScatterGradients(const std::vector<ScatteredGradient>& gradients, const std
          .what = Describe("scattering the gradient of", name, round->dtype, round->length),
          .start = [=](Communicator& group) { return group.ReduceScatter(round->All()); },
          .after =
-             [=] {
+             [=, &backend] {
                for (const Segment& segment : round->segments) {
                  const Span term = round->Staged(segment, own);
                  const Span sum = gradients[segment.array].sum.Part(segment.offset, term.count);
-                 if (first[segment.array]) {
-                   Copy(term, sum);
-                 } else {
-                   kernels::BackendFor(Device::kCpu)
-                       .binary(kernels::Binary::kAdd, ArrayOf(sum), ArrayOf(term), ArrayOf(sum));
-                 }
+                 backend.binary(kernels::Binary::kAdd, ArrayOf(sum), ArrayOf(term), ArrayOf(sum));
                }
              }});
   }

@@ -18,6 +18,10 @@ namespace lockstep::distributed {
 inline constexpr int64_t kBucketElements = 1 << 20;
 
 inline Span SpanOf(const kernels::Array& array) { return {array.data, array.dtype, array.size()}; }
+inline kernels::Array ArrayOf(Span span) { return {span.data, span.dtype, {span.count}}; }
+
+// On the current device.
+void Copy(Span from, Span to);
 
 void AllReduce(Axis axis, const std::vector<Span>& arrays, const std::string& name);
 

@@ -28,6 +28,9 @@ class Request {
 
   // Also moves the transfer on.
   virtual bool Done() = 0;
+
+  // On a GPU, has later kernels wait for the transfer, which then counts as done.
+  virtual void Join() {}
 };
 
 // Done when all its parts are.
@@ -41,9 +44,15 @@ struct Requests final : Request {
 };
 
 // All ranks start their collectives in one order. Each works in place, and sums take f32 or i64.
-// Failures throw Error.
+// Failures throw Error. A GPU's communicator queues a transfer on the thread's stream, as if it
+// were a kernel, and returns no request.
 class Communicator {
  public:
+  struct Message {
+    Span values;
+    int rank;
+  };
+
   virtual ~Communicator() = default;
 
   virtual int rank() const = 0;
@@ -62,6 +71,23 @@ class Communicator {
   virtual std::unique_ptr<Request> Broadcast(Span values, int root) = 0;
   virtual std::unique_ptr<Request> Send(Span values, int to) = 0;
   virtual std::unique_ptr<Request> Receive(Span values, int from) = 0;
+
+  // All at once, so that ranks which both send and receive do not wait for each other.
+  virtual std::unique_ptr<Request> Exchange(const std::vector<Message>& sends,
+                                            const std::vector<Message>& receives) {
+    auto all = std::make_unique<Requests>();
+    for (const Message& message : receives)
+      all->parts.push_back(Receive(message.values, message.rank));
+    for (const Message& message : sends) all->parts.push_back(Send(message.values, message.rank));
+    return all;
+  }
 };
+
+// Makes a communicator for GPU memory among the ranks of `host`, which all call it together.
+using DeviceCommunicatorMaker = std::unique_ptr<Communicator> (*)(Communicator& host,
+                                                                  double timeout_seconds);
+
+// The NCCL back end calls this when it is linked.
+bool RegisterDeviceCommunicator(DeviceCommunicatorMaker make);
 
 }  // namespace lockstep::distributed

@@ -6,17 +6,25 @@
 
 namespace lockstep::distributed {
 
-void Barrier(const std::string& what) {
-  Stream::Add({.axis = Axis::kWorld, .what = what, .patient = true});
+namespace {
+
+void RunOnHost(Transfer transfer) {
+  transfer.device = Device::kCpu;
+  Stream::Add(std::move(transfer));
   Stream::Wait();
 }
 
+}  // namespace
+
+void Barrier(const std::string& what) {
+  RunOnHost({.axis = Axis::kWorld, .what = what, .patient = true});
+}
+
 void SumOverRanks(std::span<int64_t> values, const std::string& what, Axis axis) {
-  Stream::Add(
+  RunOnHost(
       {axis, what + " (" + std::to_string(values.size()) + " values)", [&](Communicator& ranks) {
          return ranks.AllReduce({values.data(), DType::kI64, std::ssize(values)});
        }});
-  Stream::Wait();
 }
 
 std::vector<std::string> GatherText(const std::string& text, const std::string& what, Axis axis) {
@@ -27,10 +35,9 @@ std::vector<std::string> GatherText(const std::string& text, const std::string& 
   const int64_t longest = std::ranges::max(sizes);
   std::string all(longest * group.size(), '\0');
   text.copy(all.data() + longest * group.rank(), text.size());
-  Stream::Add({axis, what, [&](Communicator& ranks) {
-                 return ranks.AllGather({all.data(), DType::kBool, std::ssize(all)});
-               }});
-  Stream::Wait();
+  RunOnHost({axis, what, [&](Communicator& ranks) {
+               return ranks.AllGather({all.data(), DType::kBool, std::ssize(all)});
+             }});
   std::vector<std::string> texts;
   for (int rank = 0; rank < group.size(); ++rank)
     texts.push_back(all.substr(longest * rank, sizes[rank]));

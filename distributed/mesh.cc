@@ -1,11 +1,44 @@
 #include "distributed/mesh.h"
 
-#include <algorithm>
+#include <unistd.h>
 
+#include <algorithm>
+#include <map>
+
+#include "core/accelerator.h"
+#include "core/buffer.h"
 #include "core/error.h"
+#include "distributed/host.h"
 #include "distributed/stream.h"
 
 namespace lockstep::distributed {
+
+namespace {
+
+DeviceCommunicatorMaker make_device_communicator = nullptr;
+
+void CheckDevices(const Accelerator& device) {
+  char host[256] = {};
+  gethostname(host, sizeof(host) - 1);
+  const std::vector<std::string> places =
+      GatherText(absl::StrCat(device.Identity(), " of ", host), "comparing the GPUs");
+  const std::vector<std::string> models = GatherText(device.Model(), "comparing the GPUs' models");
+  std::map<std::string, size_t> users;
+  for (size_t rank = 0; rank < places.size(); ++rank) {
+    const auto [user, is_new] = users.emplace(places[rank], rank);
+    Require(is_new, "ranks ", user->second, " and ", rank, " would share the GPU ", places[rank],
+            "; start at most one rank for each GPU");
+    Require(models[rank] == models[0], "the GPUs of ranks 0 and ", rank, " are ", models[0],
+            " and ", models[rank], ", which round differently; use GPUs of one model");
+  }
+}
+
+}  // namespace
+
+bool RegisterDeviceCommunicator(DeviceCommunicatorMaker make) {
+  make_device_communicator = make;
+  return true;
+}
 
 const Mesh* Mesh::current_ = nullptr;
 
@@ -38,8 +71,52 @@ Mesh::Mesh(Communicator* world, const MeshOptions& options)
       const int first = rank_ - rank_ / line.stride % line.size * line.stride;
       line.communicator = owned_.emplace_back(world->Split(first)).get();
     }
+    line.on_device = line.communicator;
   }
   current_ = this;
+  try {
+    if (ranks > 1 && CurrentDevice() != Device::kCpu) ConnectDevices();
+  } catch (...) {
+    current_ = nullptr;
+    throw;
+  }
+}
+
+void Mesh::ConnectDevices() {
+  Require(make_device_communicator != nullptr,
+          "this build has no NCCL; build it with --config=cuda");
+  CheckDevices(*AcceleratorOf(CurrentDevice()));
+  const auto connect = [&](Communicator& host) {
+    return owned_.emplace_back(make_device_communicator(host, timeout_seconds_)).get();
+  };
+  for (Line& line : lines_) {
+    if (line.communicator == nullptr) continue;
+    const Line* first =
+        std::ranges::find(lines_.data(), &line, line.communicator, &Line::communicator);
+    line.on_device = first != &line ? first->on_device : connect(*line.communicator);
+  }
+  const Group stages(Axis::kPipeline);
+  const int own = stages.rank();
+  sending_.resize(stages.size());
+  receiving_.resize(stages.size());
+  const Buffer token(sizeof(int64_t), CurrentDevice());
+  const Span greeting{token.data(), DType::kI64, 1};
+  for (int low = 0; low < stages.size(); ++low) {
+    for (int high = low + 1; high < stages.size(); ++high) {
+      const bool member = own == low || own == high;
+      const auto pair =
+          lines_[static_cast<int>(Axis::kPipeline)].communicator->Split(member ? 0 : 1);
+      if (!member) continue;
+      const int other = low + high - own;
+      for (const int sender : {low, high}) {
+        Communicator* channel = (sender == own ? sending_ : receiving_)[other] = connect(*pair);
+        // The first message waits for the other rank to connect, which a pipeline's send must not.
+        sender == own ? channel->Send(greeting, other > own)
+                      : channel->Receive(greeting, other > own);
+      }
+    }
+  }
+  AcceleratorOf(CurrentDevice())->Synchronize();
 }
 
 Mesh::~Mesh() {

@@ -45,7 +45,8 @@ struct MeshOptions {
 
 class [[nodiscard]] Mesh {
  public:
-  // All ranks of `world` call it together. Null stands for one process.
+  // All ranks of `world` call it together. Null stands for one process. It serves the current
+  // device.
   explicit Mesh(Communicator* world, const MeshOptions& options = {});
   Mesh(const Mesh&) = delete;
   Mesh& operator=(const Mesh&) = delete;
@@ -59,13 +60,22 @@ class [[nodiscard]] Mesh {
     int size = 1;
     int stride = 1;
     Communicator* communicator = nullptr;  // Null for a size of one.
+    Communicator* on_device = nullptr;     // The same one on the CPU.
   };
 
   static const Mesh* current_;
 
+  void ConnectDevices();
+
   int rank_ = 0;
   double timeout_seconds_;
   std::array<Line, kAxes> lines_;
+
+  // On GPUs a message holds up all that follows it on its communicator. So each pair of pipeline
+  // ranks has one for each direction, here by the other rank.
+  std::vector<Communicator*> sending_;
+  std::vector<Communicator*> receiving_;
+
   std::vector<std::unique_ptr<Communicator>> owned_;
 };
 

@@ -1,24 +1,21 @@
 #include "distributed/ordered_sums.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "core/buffer.h"
 #include "core/error.h"
+#include "distributed/buckets.h"
 #include "distributed/stream.h"
-#include "kernels/backend.h"
 
 namespace lockstep::distributed {
 namespace {
 
 constexpr int64_t kPiece = 1 << 20;
 
-kernels::Array ArrayOf(Span span) { return {span.data, span.dtype, {span.count}}; }
-
 void AddUp(const std::vector<Span>& terms, Span sum) {
-  const kernels::Backend& backend = kernels::BackendFor(Device::kCpu);
+  const kernels::Backend& backend = kernels::BackendFor(CurrentDevice());
   const DType wide = IsFloat(sum.dtype) ? DType::kF32 : sum.dtype;
-  const Buffer buffer(sum.count * SizeOf(wide));
+  const Buffer buffer(sum.count * SizeOf(wide), CurrentDevice());
   const kernels::Array total{buffer.data(), wide, {sum.count}};
   backend.cast(ArrayOf(terms[0]), total);
   for (size_t i = 1; i < terms.size(); ++i)
@@ -36,7 +33,8 @@ void SumOverTensorRanks(Span term, Span sum, const std::string& name) {
     return term.Part(start, std::min(each, term.count - start));
   };
   const Span own = piece_of(group.rank());
-  const auto buffer = std::make_shared<Buffer>(each * group.size() * SizeOf(term.dtype));
+  const auto buffer =
+      std::make_shared<Buffer>(each * group.size() * SizeOf(term.dtype), CurrentDevice());
   const Span staged{buffer->data(), term.dtype, each * group.size()};
   std::vector<Span> terms;
   for (int rank = 0; rank < group.size(); ++rank)
@@ -48,13 +46,14 @@ void SumOverTensorRanks(Span term, Span sum, const std::string& name) {
        .what = what,
        .start =
            [&](Communicator& ranks) {
-             auto all = std::make_unique<Requests>();
+             std::vector<Communicator::Message> sends;
+             std::vector<Communicator::Message> receives;
              for (int rank = 0; rank < group.size(); ++rank) {
                if (rank == group.rank()) continue;
-               all->parts.push_back(ranks.Receive(terms[rank], rank));
-               all->parts.push_back(ranks.Send(piece_of(rank), rank));
+               receives.push_back({terms[rank], rank});
+               sends.push_back({piece_of(rank), rank});
              }
-             return all;
+             return ranks.Exchange(sends, receives);
            },
        .after = [&, buffer] { AddUp(terms, staged.Part(group.rank() * each, own.count)); }});
   Stream::Add({.axis = Axis::kTensor,
@@ -62,7 +61,7 @@ void SumOverTensorRanks(Span term, Span sum, const std::string& name) {
                .start = [staged, buffer](Communicator& ranks) { return ranks.AllGather(staged); },
                .collective = false});
   Stream::Wait();
-  std::memcpy(sum.data, staged.data, sum.bytes());
+  Copy(staged.Part(0, sum.count), sum);
 }
 
 void SumAmong(Span values, const std::vector<int>& sources, const std::vector<int>& holders,
@@ -70,7 +69,8 @@ void SumAmong(Span values, const std::vector<int>& sources, const std::vector<in
   const int own = Group(Axis::kPipeline).rank();
   for (int64_t at = 0; at < values.count; at += kPiece) {
     const Span piece = values.Part(at, std::min(kPiece, values.count - at));
-    const auto buffer = std::make_shared<Buffer>(piece.bytes() * std::ssize(sources));
+    const auto buffer =
+        std::make_shared<Buffer>(piece.bytes() * std::ssize(sources), CurrentDevice());
     std::vector<Span> terms;
     for (const int source : sources) {
       terms.push_back(source == own ? piece
@@ -81,16 +81,16 @@ void SumAmong(Span values, const std::vector<int>& sources, const std::vector<in
                  .what = "sharing " + name + " with the other stages that hold it",
                  .start =
                      [&](Communicator& ranks) {
-                       auto all = std::make_unique<Requests>();
+                       std::vector<Communicator::Message> sends;
+                       std::vector<Communicator::Message> receives;
                        for (size_t i = 0; i < sources.size(); ++i) {
-                         if (sources[i] != own)
-                           all->parts.push_back(ranks.Receive(terms[i], sources[i]));
+                         if (sources[i] != own) receives.push_back({terms[i], sources[i]});
                        }
                        for (const int holder : holders) {
                          if (holder != own && std::ranges::binary_search(sources, own))
-                           all->parts.push_back(ranks.Send(piece, holder));
+                           sends.push_back({piece, holder});
                        }
-                       return all;
+                       return ranks.Exchange(sends, receives);
                      },
                  .after = [&, buffer] { AddUp(terms, piece); },
                  .collective = false});

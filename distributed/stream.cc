@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "absl/strings/str_join.h"
+#include "core/accelerator.h"
 #include "core/error.h"
 #include "core/random.h"
 #include "core/timeline.h"
@@ -31,6 +32,23 @@ struct Running {
   std::unique_ptr<timeline::Span> span;
 };
 
+// On a GPU's stream.
+struct Queued {
+  Transfer transfer;  // Keeps its buffers.
+  std::unique_ptr<DeviceEvent> end;
+};
+
+struct QueuedMessage final : Request {
+  bool Done() override { return joined || end->Passed(); }
+  void Join() override {
+    end->Join();
+    joined = true;
+  }
+
+  std::unique_ptr<DeviceEvent> end;
+  bool joined = false;
+};
+
 struct Message {
   std::shared_ptr<Request> request;
   std::shared_ptr<void> buffer;
@@ -39,6 +57,7 @@ struct Message {
 struct Queue {
   std::vector<Message> messages;
   std::vector<Message> abandoned_messages;
+  std::list<Queued> queued;  // They come before `transfers`.
   std::list<Running> transfers;
   std::list<Running> abandoned;  // MPI may still write their buffers.
 };
@@ -94,9 +113,9 @@ bool Stream::Advance() try {
     TheQueue().transfers.pop_front();
     return true;
   }
-  Communicator* communicator =
-      Mesh::current_ ? Mesh::current_->lines_[static_cast<int>(transfer.axis)].communicator
-                     : nullptr;
+  const Mesh::Line line =
+      Mesh::current_ ? Mesh::current_->lines_[static_cast<int>(transfer.axis)] : Mesh::Line();
+  Communicator* const communicator = line.communicator;
   if (communicator && !running.span)
     running.span = std::make_unique<timeline::Span>(timeline::Lane::kCollectives, transfer.what);
   if (communicator && transfer.collective && running.labels.empty()) {
@@ -106,6 +125,16 @@ bool Stream::Advance() try {
   if (std::ranges::adjacent_find(running.labels, std::not_equal_to(), &Label::key) !=
       running.labels.end()) {
     Fail("the ranks are out of step: ", WhoDoesWhat(running));
+  }
+  if (Accelerator* accelerator = AcceleratorOf(transfer.device)) {
+    auto end = accelerator->RunAside(kCommunicationStream, [&] {
+      if (transfer.before) transfer.before();
+      if (line.on_device && transfer.start) transfer.start(*line.on_device);
+      if (transfer.after) transfer.after();
+    });
+    TheQueue().queued.push_back({std::move(running.transfer), std::move(end)});
+    TheQueue().transfers.pop_front();
+    return true;
   }
   if (transfer.before) transfer.before();
   running.request = communicator && transfer.start ? transfer.start(*communicator) : nullptr;
@@ -146,27 +175,46 @@ void Stream::Wait(size_t left) {
     }
     Idle(waited, running.moving_data);
   }
+  std::list<Queued>& queued = TheQueue().queued;
+  for (; queued.size() + TheQueue().transfers.size() > left; queued.pop_front())
+    queued.front().end->Join();
 }
 
 void Stream::WaitFor(const void* filled) {
-  const std::list<Running>& transfers = TheQueue().transfers;
-  const auto last = std::find_if(transfers.rbegin(), transfers.rend(), [&](const Running& running) {
-    return std::ranges::count(running.transfer.fills, filled) != 0;
-  });
-  Wait(std::distance(transfers.rbegin(), last));
+  const auto after_last = [&](const auto& list) -> size_t {
+    return std::distance(list.rbegin(),
+                         std::find_if(list.rbegin(), list.rend(), [&](const auto& entry) {
+                           return std::ranges::count(entry.transfer.fills, filled) != 0;
+                         }));
+  };
+  const size_t later = after_last(TheQueue().transfers);
+  Wait(later < TheQueue().transfers.size() ? later : later + after_last(TheQueue().queued));
 }
 
 std::shared_ptr<Request> Stream::Post(Direction direction, Span values, int rank,
                                       std::shared_ptr<void> buffer) {
-  Communicator& pipeline = *Mesh::current_->lines_[static_cast<int>(Axis::kPipeline)].communicator;
-  std::shared_ptr<Request> request =
-      direction == Direction::kSend ? pipeline.Send(values, rank) : pipeline.Receive(values, rank);
+  const Mesh& mesh = *Mesh::current_;
+  const bool sends = direction == Direction::kSend;
+  const auto start = [&](Communicator& channel, int other) {
+    return sends ? channel.Send(values, other) : channel.Receive(values, other);
+  };
+  std::shared_ptr<Request> request;
+  if (Accelerator* accelerator = AcceleratorOf(CurrentDevice())) {
+    const auto message = std::make_shared<QueuedMessage>();
+    message->end = accelerator->RunAside(kFirstChannel + 2 * rank + sends, [&] {
+      start(*(sends ? mesh.sending_ : mesh.receiving_)[rank], rank > Group(Axis::kPipeline).rank());
+    });
+    request = message;
+  } else {
+    request = start(*mesh.lines_[static_cast<int>(Axis::kPipeline)].communicator, rank);
+  }
   TheQueue().messages.push_back({request, std::move(buffer)});
   return request;
 }
 
 void Stream::Await(Request& message, const std::string& what) {
   const timeline::Span span(timeline::Lane::kMessages, what);
+  message.Join();
   const Clock::time_point since = Clock::now();
   for (int64_t polls = 1; !message.Done(); ++polls) {
     if (polls % kPollsAtATime != 0) continue;
@@ -186,6 +234,12 @@ void Stream::AwaitMessages(const std::string& what) {
 
 void Stream::Abandon() {
   Queue& queue = TheQueue();
+  // Later kernels may reuse their memory. A device that cannot even wait will run none.
+  try {
+    for (const Queued& queued : queue.queued) queued.end->Join();
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
+  }
+  queue.queued.clear();
   std::ranges::move(std::exchange(queue.messages, {}),
                     std::back_inserter(queue.abandoned_messages));
   if (queue.transfers.empty()) return;

@@ -2,12 +2,16 @@
 //
 // Before a collective, its ranks compare what each takes it for. So a rank that is out of step is
 // an error that names it, and never a wrong sum.
+//
+// On a GPU a transfer is queued whole, `before` and `after` included, on the communication stream.
+// Waiting for it holds up later kernels, and not the host.
 #pragma once
 
 #include <functional>
 #include <string>
 #include <vector>
 
+#include "core/device.h"
 #include "distributed/communicator.h"
 #include "distributed/mesh.h"
 
@@ -24,9 +28,10 @@ struct Transfer {
   std::function<void()> before;
   std::function<void()> after;
 
-  std::vector<const void*> fills;  // For WaitFor.
-  bool collective = true;          // If not, no labels are compared.
-  bool patient = false;            // It has no deadline.
+  std::vector<const void*> fills;   // For WaitFor.
+  bool collective = true;           // If not, no labels are compared.
+  bool patient = false;             // It has no deadline.
+  Device device = CurrentDevice();  // That holds its data.
 };
 
 // One thread at a time may use it. Failures throw Error, and drop all transfers.

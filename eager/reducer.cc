@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "distributed/host.h"
 #include "ops/autodiff/accumulator.h"
 #include "ops/collectives.h"
 #include "ops/step_state.h"
@@ -80,10 +81,16 @@ void BucketReducer::SendRest() {
   awaited_.clear();
   SendReady();
   sums_.Finish();
-  for (const Tensor& weight : weights_) {
-    if (!weight.requires_grad()) continue;
-    Accumulator& gradient = AccumulatorOf(weight);
-    gradient.reduced = gradient.status.ToInts()[kernels::GradientSum::kCount] != 0;
+  // The statuses say the same, but reading them would wait for a GPU.
+  std::vector<int64_t> terms;
+  for (const Tensor& weight : weights_)
+    terms.push_back(weight.requires_grad() ? AccumulatorOf(weight).terms : 0);
+  distributed::SumOverRanks(terms, "finding the weights that have a gradient",
+                            distributed::Axis::kData);
+  for (size_t i = 0; i < weights_.size(); ++i) {
+    if (!weights_[i].requires_grad()) continue;
+    Accumulator& gradient = AccumulatorOf(weights_[i]);
+    gradient.reduced = terms[i] != 0;
     gradient.terms = gradient.reduced ? std::max<int64_t>(1, gradient.terms) : 0;
   }
 }

@@ -37,6 +37,7 @@ class EagerRuntime final : public Runtime {
     for (const Tensor& input : inputs) {
       Require(!input.defined() || input.impl().storage,
               "an input was made while tracing, and has no values outside that trace");
+      RequireOn(CurrentDevice(), input);
     }
     CheckWrites(op, inputs);
     Tensors outputs;
@@ -49,9 +50,9 @@ class EagerRuntime final : public Runtime {
     } else {
       for (TensorType& type : types) outputs.push_back(NewTensor(std::move(type)));
       const Tensors readable = Readable(op, inputs);
-      RunKernel(op,
-                {kernels::BackendFor(Device::kCpu), ArraysOf(readable), ArraysOf(outputs), attrs},
-                Context().module);
+      RunKernel(
+          op, {kernels::BackendFor(CurrentDevice()), ArraysOf(readable), ArraysOf(outputs), attrs},
+          Context().module);
       distributed::Stream::Poll();
       RecordRecipe(op, inputs, attrs, outputs);
     }

@@ -1,4 +1,4 @@
-load("//tools:rules.bzl", "lockstep_library")
+load("//tools:rules.bzl", "lockstep_library", "lockstep_test_library")
 
 lockstep_library(
     name = "interface",
@@ -15,5 +15,17 @@ lockstep_library(
     deps = [
         ":interface",
         "//kernels/cpu",
+    ],
+)
+
+# What any back end must pass. A test program says which ones to run it on.
+lockstep_test_library(
+    name = "test_suite",
+    srcs = glob(["*_test.cc"]),
+    hdrs = ["testing.h"],
+    visibility = ["//tools:above_kernels"],
+    deps = [
+        ":interface",
+        "//core:testing",
     ],
 )

@@ -1,13 +1,17 @@
 // The kernels that a device provides, on plain buffers.
 //
-// Callers have checked shapes and dtypes; kernels check values (an index out of range) and throw
-// Error. A float array may be f32, f16 or bf16 unless a comment says otherwise. Arithmetic is
-// fp32, in an order that does not depend on the number of threads.
+// Callers have checked shapes and dtypes. Kernels check values (an index out of range): the CPU
+// throws Error at once, and a GPU when the host next reads from it, after skipping all updates in
+// between. Every pointer is into the device's memory. A float array may be f32, f16 or bf16 unless
+// a comment says otherwise. Arithmetic is fp32, in an order that does not depend on the number of
+// threads.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string>
+#include <string_view>
 
 #include "core/device.h"
 #include "core/dtype.h"
@@ -88,6 +92,10 @@ Layout DenseLayout(const Extents& extents);
 // Reads an array of extents `from` as if it were broadcast to `to`.
 Layout BroadcastLayout(const Extents& from, const Extents& to);
 
+// For arrays that are walked together: drops the axes of length one, and joins those that are
+// contiguous in all of them. One axis always remains.
+void MergeAxes(Extents& extents, std::span<Layout> layouts);
+
 // `batch` products c[m, n] = a[m, k] b[k, n] + bias[n]. A transposed operand is stored [k, m] or
 // [n, k].
 struct MatMulSizes {
@@ -106,6 +114,11 @@ struct DropoutMask {
   const int64_t* step_key = nullptr;
   int64_t site = 0;
   int64_t first = 0;  // Of a tensor that ranks divide: its first column, or in attention, head.
+
+  constexpr uint32_t Threshold() const {
+    return rate == 1 ? UINT32_MAX : static_cast<uint32_t>(rate * 0x1p32);
+  }
+  constexpr float Scale() const { return rate == 1 ? 0 : 1 / (1 - rate); }
 };
 
 // The last query lines up with the last key. A query that may see no key gives zeros.
@@ -119,6 +132,11 @@ struct AttentionInputs {
   float scale = 1;
   bool causal = false;
   DropoutMask dropout;
+};
+
+struct AttentionOutputs {
+  const Array& y;
+  const Array& stats;  // f32 [batch, heads, queries, 2]: a weight is e^(score - first) * second.
 };
 
 struct AttentionGradients {
@@ -149,6 +167,7 @@ struct Contribution {
   float limit;
   bool exact;                         // Rounds it to the grid.
   const float* loss_scale = nullptr;  // Divides it first.
+  bool alone = false;                 // It replaces the sum, and is not counted.
 };
 
 // What an update reads from the device, so that a step never waits for the host.
@@ -160,6 +179,15 @@ struct UpdateInputs {
   const bool* skip = nullptr;  // If it holds, nothing changes.
   Array copy;                  // Optional. Takes the new weight, rounded to its dtype.
 };
+
+// By squaring, so that the result does not depend on a library.
+constexpr double IntegerPower(double base, int64_t exponent) {
+  double power = 1;
+  for (; exponent > 0; exponent /= 2, base *= base) {
+    if (exponent % 2 == 1) power *= base;
+  }
+  return power;
+}
 
 struct AdamOptions {
   double beta1;
@@ -184,7 +212,8 @@ struct Backend {
   void (*reduce)(Reduction kind, In x, const Extents& reduced, Out y);
   void (*arg_max)(In x, Out index);  // Along the last axis; the first of equals.
 
-  // y[i, j, k] = x[i, index[i, j, k], k], with j on `axis`. The gradient adds in index order.
+  // y[i, j, k] = x[i, index[i, j, k], k], with j on `axis`. The gradient is f32, and adds in index
+  // order.
   void (*gather)(In x, In index, int axis, Out y);
   void (*gather_grad)(In dy, In index, int axis, Out dx);
   void (*embedding)(In table, In ids, Out y);
@@ -206,8 +235,9 @@ struct Backend {
 
   void (*dropout)(In x, const DropoutMask& mask, Out y);
 
-  void (*attention)(const AttentionInputs& inputs, Out y);
-  void (*attention_grad)(const AttentionInputs& inputs, In dy, const AttentionGradients& grads);
+  void (*attention)(const AttentionInputs& inputs, const AttentionOutputs& outputs);
+  void (*attention_grad)(const AttentionInputs& inputs, const AttentionOutputs& outputs, In dy,
+                         const AttentionGradients& grads);
 
   void (*accumulate_gradient)(In gradient, const Contribution& how, const GradientSum& into);
 
@@ -216,6 +246,7 @@ struct Backend {
                              const GradientSum& into);
   void (*accumulate_rows)(In dy, In ids, const Contribution& how, const GradientSum& into);
 
+  void (*begin_term)(const GradientSum& sum);  // Counts a term that the caller adds, after zeros.
   void (*read_gradient)(const GradientSum& gradient, Out y);  // f32
 
   // `total` holds the bins of an ExactSum. Throws if the gradient is unsound, unless `skip` holds.
@@ -240,5 +271,23 @@ inline constexpr int64_t kIgnoredLabel = -100;
 inline constexpr int64_t kForeignLabel = -(int64_t{1} << 53);
 
 const Backend& BackendFor(Device device);
+
+// The CUDA back end calls this when it is linked.
+bool RegisterCudaBackend(const Backend& backend);
+
+// The op that the thread is running, for the message of a fault that shows only later.
+struct RunningOp {
+  std::string_view name;
+  std::string_view module;
+};
+RunningOp& CurrentOp();
+
+// What a fault of a gradient sum means.
+inline constexpr char kOverflowMessage[] =
+    "its scaled gradient is not finite; pass the loss scaler to the optimizer's Step, which then "
+    "skips the update";
+inline constexpr char kFaultMessage[] =
+    "its gradient is not finite, or too large to sum exactly; lower the learning rate, or check "
+    "the data and the loss";
 
 }  // namespace lockstep::kernels

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "kernels/backend.h"
 
 namespace lockstep::kernels {
@@ -19,6 +21,25 @@ Layout BroadcastLayout(const Extents& from, const Extents& to) {
   }
   layout.strides.insert(layout.strides.begin(), to.size() - from.size(), 0);
   return layout;
+}
+
+void MergeAxes(Extents& extents, std::span<Layout> layouts) {
+  size_t kept = 0;
+  for (size_t axis = 0; axis < extents.size(); ++axis) {
+    const int64_t extent = extents[axis];
+    if (extent == 1) continue;
+    const bool joins = kept > 0 && std::ranges::all_of(layouts, [&](const Layout& layout) {
+                         return layout.strides[kept - 1] == layout.strides[axis] * extent;
+                       });
+    if (!joins) extents[kept++] = 1;
+    extents[kept - 1] *= extent;
+    for (Layout& layout : layouts) layout.strides[kept - 1] = layout.strides[axis];
+  }
+  extents.resize(kept);
+  for (Layout& layout : layouts) layout.strides.resize(kept);
+  if (kept > 0) return;
+  extents = {1};
+  for (Layout& layout : layouts) layout.strides = {0};
 }
 
 }  // namespace lockstep::kernels

@@ -87,8 +87,7 @@ bool WeightFiles::SameValues(const std::string& first, const std::string& second
     Load(name, tensor);
     return tensor;
   };
-  return ShapeOf(first) == ShapeOf(second) &&
-         BytesOf(load(first).bytes()) == BytesOf(load(second).bytes());
+  return ShapeOf(first) == ShapeOf(second) && load(first).bytes() == load(second).bytes();
 }
 
 void SaveTensors(const std::string& path, const Tensors& tensors, Saved saved) {

@@ -15,13 +15,14 @@ namespace lockstep::nn {
 
 namespace {
 
-void Offload(const Tensor& weight, const Tensors& slots, const std::shared_ptr<OffloadFile>& file) {
+void Offload(const Tensor& weight, const Tensors& slots,
+             const std::shared_ptr<OffloadSpace>& space) {
   for (const Tensor& slot : slots) {
-    StorageOf(slot).offload_file = file;
+    StorageOf(slot).offload_space = space;
     StorageOf(slot).Offload();
   }
   Storage& master = StorageOf(weight);
-  if (!master.offloaded()) master.offload_file = file;
+  if (!master.offloaded()) master.offload_space = space;
   if (master.copy.defined() || slots.empty()) master.Offload();
 }
 
@@ -33,8 +34,9 @@ Optimizer::Optimizer(const Tensors& weights, OptimizerOptions options,
       updates_(NewState("updates", StateKind::kOptimizer, {DType::kI64, {}})) {
   Require(options_.learning_rate >= 0 && options_.weight_decay >= 0 && options_.max_grad_norm >= 0,
           "the learning rate, weight decay and maximum gradient norm cannot be negative");
-  const auto file =
-      options_.offload_dir.empty() ? nullptr : std::make_shared<OffloadFile>(options_.offload_dir);
+  const auto space = options_.offload || !options_.offload_dir.empty()
+                         ? MakeOffloadSpace(CurrentDevice(), options_.offload_dir)
+                         : nullptr;
   std::set<const TensorImpl*> seen;
   for (const Tensor& weight : weights) {
     Require(weight.dtype() == DType::kF32 && !weight.impl().computed,
@@ -46,7 +48,7 @@ Optimizer::Optimizer(const Tensors& weights, OptimizerOptions options,
       entry.slots.push_back(
           NewState(absl::StrCat(name, ".", slot), StateKind::kOptimizer, weight.type()));
     }
-    if (file) Offload(weight, entry.slots, file);
+    if (space) Offload(weight, entry.slots, space);
   }
 }
 

@@ -24,8 +24,10 @@ struct OptimizerOptions {
 
   double max_grad_norm = 0;  // Zero turns clipping off.
 
-  // If set, the moments live in a file in this folder, and stream through memory for the update. So
-  // does each weight that has a 16-bit copy, and with no moments, every weight. It changes no bit.
+  // The moments live outside the device, and stream through it for the update. So does each weight
+  // that has a 16-bit copy, and with no moments, every weight. It changes no bit. A GPU offloads to
+  // pinned host memory. The CPU offloads to a file in `offload_dir`, and setting that is enough.
+  bool offload = false;
   std::string offload_dir;
 };
 

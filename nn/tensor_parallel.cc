@@ -52,9 +52,11 @@ void Divide(const Tensor& weight, const Division& division) {
   length = length.value() / division.length * division.OwnRange().count;
   const auto fill = [whole, division, rank = Group(Axis::kTensor).rank(),
                      size = SizeOf(weight.dtype())](void* data) {
+    const Buffer host(NumElements(division.whole).value() * size);
+    whole->Read(host.data());
     division.ForEachRun(rank, [&](int64_t from, int64_t to, int64_t count) {
-      std::memcpy(static_cast<std::byte*>(data) + to * size,
-                  static_cast<std::byte*>(whole->data()) + from * size, count * size);
+      std::memcpy(static_cast<std::byte*>(data) + to * size, host.data() + from * size,
+                  count * size);
     });
   };
   impl.storage = NewState(whole->name, whole->kind, impl.type, fill).impl().storage;

@@ -16,9 +16,10 @@ const OpDef& kAttention = DefineOp({
     .amp = AmpClass::kLow,
     .infer = [](const Operands& in, const Attrs& attrs) -> Types {
       CheckAttention(in, attrs);
-      return {in[0]};
+      return {in[0], AttentionStatsType(in[0])};
     },
-    .kernel = [](const Call& c) { c.backend.attention(AttentionInputsOf(c), c.out[0]); },
+    .kernel =
+        [](const Call& c) { c.backend.attention(AttentionInputsOf(c), {c.out[0], c.out[1]}); },
     .flops = AttentionFlops,
 });
 
@@ -51,6 +52,10 @@ kernels::AttentionInputs AttentionInputsOf(const Call& call) {
           .scale = static_cast<float>(scale),
           .causal = call.attrs.Flag("causal"),
           .dropout = DropoutMaskOf(call.in[5], call.attrs)};
+}
+
+TensorType AttentionStatsType(const TensorType& query) {
+  return {DType::kF32, {query.shape[0], query.shape[2], query.shape[1], 2}};
 }
 
 double AttentionFlops(const Call& call) {

@@ -11,6 +11,9 @@ inline constexpr uint32_t kOptionalAttentionInputs = Inputs(3, 4, 5);
 void CheckAttention(const Operands& in, const Attrs& attrs);
 kernels::AttentionInputs AttentionInputsOf(const Call& call);
 
+// The second output, which is what the gradient needs of each row of scores.
+TensorType AttentionStatsType(const TensorType& query);
+
 double AttentionFlops(const Call& call);
 
 }  // namespace lockstep

@@ -9,7 +9,7 @@ namespace lockstep {
 
 void BroadcastWeight(const Tensor& weight, distributed::Axis axis) {
   if (!StorageOf(weight).placement.IsHeld()) return;
-  if (distributed::Group(axis).rank() != 0) StorageOf(weight).Overwrite([](void*) {});
+  if (distributed::Group(axis).rank() != 0) StorageOf(weight).OverwriteNow([](void*) {});
   const distributed::Span values = distributed::SpanOf(ArrayOf(weight));
   distributed::Stream::Add(
       {axis, absl::StrCat("broadcasting ", weight.name(), " (", weight.type(), ")"),

@@ -1,7 +1,6 @@
 #include "ops/gather_model.h"
 
-#include <cstring>
-
+#include "core/accelerator.h"
 #include "core/error.h"
 #include "distributed/buckets.h"
 #include "distributed/host.h"
@@ -35,7 +34,7 @@ void ReceivePart(const Tensor& weight, int tensor_rank, Span part, const std::st
     const int from = Group(Axis::kSharding).WorldRank(shard) +
                      Group(Axis::kPipeline).WorldRank(storage.placement.Holders()[0]) + tensor_rank;
     if (from == 0) {
-      ReadOffloaded(DataOf(HeldPart(weight)), target.bytes(), static_cast<std::byte*>(target.data));
+      CopyWithin(weight.device(), DataOf(HeldPart(weight)), target.bytes(), target.data);
     } else {
       Exchange(what, [=](Communicator& world) { return world.Receive(target, from); });
     }
@@ -74,7 +73,7 @@ Tensor GatherWeight(const Tensor& weight) {
     const Span part = distributed::SpanOf(ArrayOf(buffer));
     ReceivePart(weight, rank, part, what);
     division->ForEachRun(rank, [&](int64_t to, int64_t from, int64_t count) {
-      std::memcpy(all.Part(to, count).data, part.Part(from, count).data, count * SizeOf(all.dtype));
+      distributed::Copy(part.Part(from, count), all.Part(to, count));
     });
   }
   return whole;

@@ -5,6 +5,8 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "core/accelerator.h"
+#include "core/scoped.h"
 #include "core/timeline.h"
 #include "ops/op.h"
 
@@ -90,9 +92,13 @@ ProfileScope::~ProfileScope() {
 
 void RunKernel(const OpDef& op, const Call& call, std::string_view module) {
   const timeline::Span span(timeline::Lane::kOps, op.name, module);
+  const ScopedValue running(kernels::CurrentOp(), {op.name, module});
   if (current == nullptr) return op.kernel(call);
+  Accelerator* const accelerator = AcceleratorOf(CurrentDevice());
+  if (accelerator) accelerator->Synchronize();
   const Clock::time_point start = Clock::now();
   op.kernel(call);
+  if (accelerator) accelerator->Synchronize();
   const double seconds = SecondsSince(start);
   Entry& entry = current->entries_[{&op, KeyOf(call.in)}];
   if (entry.calls == 0) entry = {std::string(op.name), TypesOf(call.in)};

@@ -38,7 +38,8 @@ class Profile {
   double seconds_ = 0;
 };
 
-// While it lives, the ops that this thread runs are added to `profile`.
+// While it lives, the ops that this thread runs are added to `profile`. It waits for a GPU after
+// each.
 class [[nodiscard]] ProfileScope {
  public:
   explicit ProfileScope(Profile& profile);

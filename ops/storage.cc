@@ -1,7 +1,6 @@
 #include "ops/storage.h"
 
-#include <cstring>
-
+#include "core/accelerator.h"
 #include "core/error.h"
 #include "distributed/shards.h"
 
@@ -18,14 +17,14 @@ std::byte* Storage::Allocate() {
   const Lifetime lifetime =
       kind == StateKind::kConstant ? Lifetime::kWithinStep : Lifetime::kAcrossSteps;
   if (!offloaded_) buffer_ = Buffer(bytes_, device, lifetime);
-  std::byte* data = offloaded_ ? offload_file->Allocate(bytes_) : buffer_.data();
+  std::byte* data = offloaded_ ? offload_space->Allocate(bytes_) : buffer_.data();
   if (fill_) {
-    fill_(data);
+    Run(fill_, data);
     fill_ = nullptr;
   } else if (starts_as_zeros && !offloaded_) {
     kernels::BackendFor(device).fill(0, {data, DType::kBool, {bytes_}});
   }
-  if (offloaded_) ReleaseOffloaded(data);
+
   return data_ = data;
 }
 
@@ -35,18 +34,37 @@ void Storage::Overwrite(Fill fill) {
     fill_ = std::move(fill);
     return;
   }
-  fill(data_);
-  ReleaseOffloaded(data_);
+  Run(fill, data_);
+}
+
+void Storage::OverwriteNow(const Fill& fill) {
+  ++version;
+  fill_ = nullptr;
+  Run(fill, static_cast<std::byte*>(data()));
+}
+
+void Storage::Run(const Fill& fill, std::byte* data) const {
+  if (device == Device::kCpu) {
+    fill(data);
+    return ReleaseOffloaded(data);
+  }
+  const Buffer host(bytes_);
+  fill(host.data());
+  CopyFromHost(device, host.data(), bytes_, data);
+}
+
+void Storage::Read(void* host) {
+  data_ == nullptr&& fill_ ? fill_(host) : CopyToHost(device, data(), bytes_, host);
 }
 
 void Storage::Offload() {
   if (is_split()) {
-    StorageOf(shard).offload_file = offload_file;
+    StorageOf(shard).offload_space = offload_space;
     StorageOf(shard).Offload();
   }
   if (data_ != nullptr && !offloaded_) {
-    std::byte* block = offload_file->Allocate(bytes_);
-    WriteOffloaded(data_, bytes_, block);
+    std::byte* block = offload_space->Allocate(bytes_);
+    CopyWithin(device, data_, bytes_, block);
     data_ = block;
     buffer_ = {};
   }
@@ -58,12 +76,12 @@ void Storage::Split(DType dtype) {
   const distributed::Range own = distributed::OwnShard(bytes_ / SizeOf(dtype));
   const Tensor part = NewState(name, kind, {dtype, {own.count}});
   Storage& storage = StorageOf(part);
-  storage.offload_file = offload_file;
+  storage.offload_space = offload_space;
   storage.offloaded_ = offloaded_;
   storage.placement = placement;
   if (data_ != nullptr || fill_) {
     const auto* whole = static_cast<std::byte*>(data());
-    WriteOffloaded(whole + own.start * SizeOf(dtype), storage.bytes_, DataOf(part));
+    CopyWithin(device, whole + own.start * SizeOf(dtype), storage.bytes_, DataOf(part));
     ReleaseOffloaded(whole);
   }
   shard = part;
@@ -96,11 +114,19 @@ void ScanBytes(const Tensor& tensor, const std::function<void(std::string_view)>
   constexpr int64_t kPiece = 4 << 20;
   const std::byte* data = DataOf(tensor);
   const int64_t bytes = tensor.type().bytes();
+  const Buffer piece(std::min(kPiece, bytes));
   for (int64_t at = 0; at < bytes; at += kPiece) {
-    sink({reinterpret_cast<const char*>(data + at),
-          static_cast<size_t>(std::min(kPiece, bytes - at))});
-    ReleaseOffloaded(data);
+    const int64_t size = std::min(kPiece, bytes - at);
+    CopyToHost(tensor.device(), data + at, size, piece.data());
+    sink({reinterpret_cast<const char*>(piece.data()), static_cast<size_t>(size)});
   }
+}
+
+void RequireOn(Device device, const Tensor& tensor) {
+  if (!tensor.defined() || tensor.device() == device) return;
+  Fail(tensor.name().empty() ? absl::StrCat(tensor.type()) : "'" + tensor.name() + "'", " is on ",
+       NameOf(tensor.device()), ", not ", NameOf(device),
+       "; call UseDevice before making any tensor");
 }
 
 }  // namespace lockstep

@@ -9,7 +9,7 @@
 #include <string_view>
 
 #include "core/buffer.h"
-#include "core/offload_file.h"
+#include "core/offload.h"
 #include "kernels/backend.h"
 #include "ops/placement.h"
 #include "ops/tensor.h"
@@ -35,7 +35,7 @@ inline constexpr int kNotParallel = -1;
 // built, traced and loaded without ever holding its initial weights.
 class Storage {
  public:
-  using Fill = std::function<void(void* data)>;
+  using Fill = std::function<void(void* data)>;  // Writes host memory, whatever the device.
 
   explicit Storage(int64_t bytes, Fill fill = nullptr) : bytes_(bytes), fill_(std::move(fill)) {}
 
@@ -46,8 +46,12 @@ class Storage {
 
   // Replaces every byte: now, or if there is no memory yet, when there is.
   void Overwrite(Fill fill);
+  void OverwriteNow(const Fill& fill);
 
-  // Moves the contents to `offload_file`, likewise.
+  // Copies every byte to the host. It allocates nothing for contents that are still to be filled.
+  void Read(void* host);
+
+  // Moves the contents to `offload_space`, likewise.
   void Offload();
   bool offloaded() const { return offloaded_; }
 
@@ -61,13 +65,13 @@ class Storage {
   // `version`, and that of the shard.
   int64_t writes() const;
 
-  Device device = Device::kCpu;
+  const Device device = CurrentDevice();
   std::string name;
   StateKind kind = StateKind::kConstant;
   bool starts_as_zeros = false;      // Unless there is a fill.
   std::atomic<int64_t> version = 0;  // Counts writes, so that backward can refuse a stale value.
 
-  std::shared_ptr<OffloadFile> offload_file;  // Set by an optimizer that offloads.
+  std::shared_ptr<OffloadSpace> offload_space;  // Set by an optimizer that offloads.
 
   // Of a weight: see weight_copy.h.
   Tensor copy;
@@ -80,6 +84,7 @@ class Storage {
 
  private:
   std::byte* Allocate();
+  void Run(const Fill& fill, std::byte* data) const;
 
   int64_t bytes_;
   Fill fill_;
@@ -130,6 +135,9 @@ Tensor HeldPart(const Tensor& tensor);
 TensorType WholeType(const Tensor& tensor);
 
 std::byte* DataOf(const Tensor& tensor);
+
+// Throws unless ops can take it.
+void RequireOn(Device device, const Tensor& tensor);
 
 // Calls `sink` on consecutive parts of the tensor's bytes. Leaves an offloaded one on its disk.
 void ScanBytes(const Tensor& tensor, const std::function<void(std::string_view)>& sink);

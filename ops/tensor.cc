@@ -1,8 +1,6 @@
 #include "ops/tensor.h"
 
-#include <algorithm>
-#include <cstring>
-
+#include "core/accelerator.h"
 #include "core/error.h"
 #include "ops/storage.h"
 
@@ -18,9 +16,11 @@ Tensor FromValues(const TensorType& type, const std::vector<T>& values) {
 
 template <typename T>
 std::vector<T> ToValues(const Tensor& tensor, DType dtype) {
-  const kernels::Array array = ArrayOf(tensor);
-  std::vector<T> values(array.size());
-  kernels::BackendFor(tensor.device()).cast(array, {values.data(), dtype, array.extents});
+  std::vector<std::byte> bytes = tensor.bytes();
+  const Extents extents = Evaluate(tensor.shape());
+  std::vector<T> values(NumElements(extents));
+  kernels::BackendFor(Device::kCpu)
+      .cast({bytes.data(), tensor.dtype(), extents}, {values.data(), dtype, extents});
   return values;
 }
 
@@ -77,7 +77,7 @@ Tensor Tensor::FromBytes(const TensorType& type, std::span<const std::byte> byte
   Require(type.bytes() == bytes.size(), "a tensor of type ", type, " cannot be made from ",
           bytes.size(), " bytes");
   Tensor tensor = NewTensor(type);
-  std::ranges::copy(bytes, DataOf(tensor));
+  CopyFromHost(tensor.device(), bytes.data(), type.bytes(), DataOf(tensor));
   return tensor;
 }
 
@@ -88,7 +88,7 @@ TensorImpl& Tensor::impl() const {
 
 const TensorType& Tensor::type() const { return impl().type; }
 
-Device Tensor::device() const { return impl().storage ? impl().storage->device : Device::kCpu; }
+Device Tensor::device() const { return impl().storage ? impl().storage->device : CurrentDevice(); }
 
 const Dim& Tensor::dim(int axis) const {
   Require(axis >= -rank() && axis < rank(), type(), " has no axis ", axis);
@@ -120,8 +120,11 @@ float Tensor::item() const {
   return values[0];
 }
 
-std::span<const std::byte> Tensor::bytes() const {
-  return {DataOf(*this), static_cast<size_t>(type().bytes())};
+std::vector<std::byte> Tensor::bytes() const {
+  const std::byte* data = DataOf(*this);
+  std::vector<std::byte> bytes(type().bytes());
+  CopyToHost(device(), data, type().bytes(), bytes.data());
+  return bytes;
 }
 
 }  // namespace lockstep

@@ -49,11 +49,11 @@ class Tensor {
   // The same values, with no gradient flowing through.
   Tensor Detach() const;
 
-  // These read values on the host, so they throw while tracing.
+  // These copy values to the host, so they wait for a GPU, and throw while tracing.
   std::vector<float> ToFloats() const;
   std::vector<int64_t> ToInts() const;
   float item() const;
-  std::span<const std::byte> bytes() const;
+  std::vector<std::byte> bytes() const;
 
   // For the framework's own use. Throws if undefined.
   TensorImpl& impl() const;

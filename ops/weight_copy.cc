@@ -37,7 +37,7 @@ const Tensor& KeepCopy(const Tensor& weight, DType dtype) {
     copy.source = storage.source;
     if (copy.sharding_stage == 3) copy.Split(dtype);
   }
-  if (storage.offload_file) storage.Offload();
+  if (storage.offload_space) storage.Offload();
   return storage.copy;
 }
 

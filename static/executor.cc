@@ -44,6 +44,7 @@ Executor::Executor(Program program, const TensorMap& state)
     state_[id] = FindState(state, value.name);
     Require(state_[id].defined() && state_[id].type() == value.type, "the program needs '",
             value.name, "' as ", value.type);
+    RequireOn(device_, state_[id]);
   }
   ResetGradients();
   for (size_t id = 0; id < state_.size(); ++id) {
@@ -86,6 +87,7 @@ void Executor::ResetGradients() {
 }
 
 DimValues Executor::BindInputs(const TensorMap& inputs, Tensors& tensors) const {
+  Require(device_ == CurrentDevice(), "the function was compiled for another device");
   DimValues lengths;
   TensorMap unused = inputs;
   for (size_t id = 0; id < tensors.size(); ++id) {
@@ -97,6 +99,7 @@ DimValues Executor::BindInputs(const TensorMap& inputs, Tensors& tensors) const 
     }
     Require(unused.erase(value.name) != 0, "the input '", value.name, "' is missing");
     tensors[id] = inputs.at(value.name);
+    RequireOn(device_, tensors[id]);
     for (int axis = 0; axis < std::min(value.type.rank(), tensors[id].rank()); ++axis) {
       if (const auto name = value.type.shape[axis].name()) {
         lengths.emplace(*name, tensors[id].dim(axis).value());
@@ -144,7 +147,7 @@ Executor::Plan& Executor::PlanFor(const DimValues& lengths) {
   }
   if (arena_.size() < plans_.front().memory.arena_bytes) {
     arena_ = {};  // First, so that the two are never held together.
-    arena_ = Buffer(plans_.front().memory.arena_bytes);
+    arena_ = Buffer(plans_.front().memory.arena_bytes, device_);
   }
   return plans_.front();
 }
@@ -177,7 +180,7 @@ void Executor::Execute(Plan& plan, const Tensors& tensors, bool ends_step) {
       arrays[i].data = base + plan.memory.starts[ids[i]];
     }
   };
-  const kernels::Backend& backend = kernels::BackendFor(arena_.device());
+  const kernels::Backend& backend = kernels::BackendFor(device_);
   for (Step& step : plan.steps) {
     const Instruction& instruction = *step.instruction;
     if (instruction.frequency == Frequency::kStep && !ends_step) continue;

@@ -60,6 +60,7 @@ class Executor {
   TensorMap RunPlan(Plan& plan, Tensors tensors, bool ends_step);
 
   const Program program_;
+  const Device device_ = CurrentDevice();
   Tensors state_;                // For each value; undefined unless it is state.
   Tensors copied_;               // The weights whose copies the program reads.
   bool communicates_ = false;    // If not, it leaves alone the transfers of other threads.

@@ -5,9 +5,12 @@ package(default_visibility = ["//tests:__subpackages__"])
 lockstep_library(
     name = "modes",
     testonly = True,
-    hdrs = ["modes.h"],
+    hdrs = [
+        "modes.h",
+        "op_cases.h",
+    ],
     deps = [
-        "//:lockstep",
+        "//:library_without_gpus",
         "//core:testing",
     ],
 )

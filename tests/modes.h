@@ -50,7 +50,8 @@ inline Tensor Wave(const Shape& shape, double phase = 0) {
 inline std::string BytesIn(const Tensors& tensors) {
   std::string bytes;
   for (const Tensor& tensor : tensors) {
-    bytes.append(reinterpret_cast<const char*>(tensor.bytes().data()), tensor.bytes().size());
+    const std::vector<std::byte> own = tensor.bytes();
+    bytes.append(reinterpret_cast<const char*>(own.data()), own.size());
   }
   return bytes;
 }

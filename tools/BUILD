@@ -61,3 +61,18 @@ package_group(
         "//io/...",
     ],
 )
+
+config_setting(
+    name = "cuda",
+    define_values = {"lockstep_cuda": "true"},
+    visibility = ["//visibility:public"],
+)
+
+constraint_setting(name = "impossible")
+
+# No platform has it.
+constraint_value(
+    name = "never",
+    constraint_setting = ":impossible",
+    visibility = ["//visibility:public"],
+)

@@ -4,6 +4,7 @@ import hashlib
 import os
 import platform
 import re
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -25,6 +26,20 @@ TIDY_FLAGS = [
     "-DGLOG_USE_GLOG_EXPORT",
     "-DHWY_COMPILE_ONLY_STATIC",  # Each target compiles the same source.
 ]
+
+
+NVCC = shutil.which("nvcc")
+HARNESS = "tests/cuda/harness/platform.h"
+
+
+def cuda_flags(name: str) -> list[str] | None:
+    """For a file that includes CUDA's headers. None if those are not installed."""
+    if not name.startswith(("kernels/cuda/", "tests/cuda/", "distributed/nccl")):
+        return []
+    if NVCC is None:
+        return None
+    flags = [f"-isystem{Path(NVCC).resolve().parents[1] / 'include'}"]
+    return [*flags, "-xc++", "-include", HARNESS] if name.endswith(".cu") else flags
 
 
 def files(*patterns: str) -> list[str]:
@@ -52,12 +67,17 @@ def with_includes(name: str, seen: dict[str, str]) -> dict[str, str]:
 
 def tidy_one(name: str) -> bool:
     """Runs clang-tidy, unless it has passed on the same text with the same settings."""
-    inputs = (sys.prefix, TIDY_FLAGS, Path(".clang-tidy").read_text(), with_includes(name, {}))
+    extra = cuda_flags(name)
+    if extra is None:
+        print(f"clang-tidy leaves out {name}, since nvcc is not on PATH")
+        return True
+    texts = with_includes(name, with_includes(HARNESS, {}) if HARNESS in extra else {})
+    inputs = (sys.prefix, TIDY_FLAGS + extra, Path(".clang-tidy").read_text(), texts)
     stamp = CACHE / hashlib.sha256(repr(inputs).encode()).hexdigest()
     if stamp.exists():
         return True
     result = subprocess.run(
-        ["clang-tidy", "--quiet", name, "--", *TIDY_FLAGS],
+        ["clang-tidy", "--quiet", name, "--", *TIDY_FLAGS, *extra],
         capture_output=True,
         text=True,
         check=False,
@@ -74,11 +94,11 @@ def tidy() -> bool:
     if not succeeds("./bazelw", "build", "--noshow_progress", "//static:program_proto_sources"):
         return False
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        return all(list(pool.map(tidy_one, files("*.cc"))))
+        return all(list(pool.map(tidy_one, files("*.cc", "*.cu"))))
 
 
 def main() -> int:
-    cpp = files("*.cc", "*.h")
+    cpp = files("*.cc", "*.h", "*.cu", "*.cuh")
     bazel = files("*BUILD", "*.bzl")
     python = files("*.py")
     if sys.argv[1:] == ["--fix"]:

@@ -12,6 +12,9 @@ _WARNINGS = [
     "-Wno-sign-compare",
 ]
 
+# Optimising googletest's macros takes far longer than running them.
+_TEST_OPTIONS = _WARNINGS + ["-O0", "-U_FORTIFY_SOURCE"]
+
 def lockstep_library(name, copts = [], **kwargs):
     cc_library(name = name, copts = _WARNINGS + copts, **kwargs)
 
@@ -24,9 +27,19 @@ def lockstep_test(name, deps, srcs = None, size = "small", **kwargs):
         name = name,
         size = size,
         srcs = srcs or [name + ".cc"],
-        # Optimising googletest's macros takes far longer than running them.
-        copts = _WARNINGS + ["-O0", "-U_FORTIFY_SOURCE"],
+        copts = _TEST_OPTIONS,
         deps = deps + ["@conda//:gtest"],
+        **kwargs
+    )
+
+def lockstep_test_library(name, deps, **kwargs):
+    """Test cases that several programs link."""
+    cc_library(
+        name = name,
+        testonly = True,
+        copts = _TEST_OPTIONS,
+        deps = deps + ["@conda//:gtest"],
+        alwayslink = True,
         **kwargs
     )
 

@@ -21,9 +21,18 @@ lockstep_library(
     ],
 )
 
+lockstep_library(
+    name = "main",
+    srcs = ["main.cc"],
+    visibility = ["//tools:above_trainer"],
+    deps = [":trainer"],
+)
+
 lockstep_binary(
     name = "lockstep",
-    srcs = ["main.cc"],
     visibility = ["//visibility:public"],
-    deps = [":trainer"],
+    deps = [
+        ":main",
+        "//distributed:gpus",
+    ],
 )

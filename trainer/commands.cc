@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
+#include "core/device.h"
 #include "core/status.h"
 #include "core/text.h"
 #include "distributed/communicator.h"
@@ -142,6 +143,9 @@ void Run(const std::vector<std::string>& arguments, distributed::Communicator* w
     options.nproc = world->size();
   }
   SettleFlags(options);
+  // Before any rank is launched, so that a missing GPU is told once.
+  WithContext("--device=" + options.device,
+              [&] { UseDevice(options.device == "cuda" ? Device::kCuda : Device::kCpu); });
   if (!world && options.nproc > 1) {
     PassOnTerminal();
     distributed::LaunchRanks(static_cast<int>(options.nproc), arguments);

@@ -140,6 +140,8 @@ void CheckTraining(const Options& o) {
 }  // namespace
 
 void SettleFlags(Options& o) {
+  if (o.device == "gpu") o.device = "cuda";
+  if (o.device == "cuda") RefuseFlags(o, {"isa", "offload_dir"}, "with --device=cuda");
   Require(o.data_dir.empty() || !o.task_name.empty(),
           "--data_dir needs --task_name, which says what files it holds");
   Require(

@@ -62,7 +62,8 @@ Json RunSettings(const Job& job, const models::LoadedModel& loaded, const Datase
       {"--warmup_steps", plan.warmup_steps},
       {"--gradient_sum", o.gradient_sum},
       {kPrecision, PrecisionName(o)},
-      {"--isa", kernels::cpu::CurrentIsa()}};
+      {"--device", o.device}};
+  if (o.device == "cpu") settings.Set("--isa", kernels::cpu::CurrentIsa());
   const amp::AutocastOptions casts = AutocastOf(o);
   if (casts.dtype != DType::kF32) {
     settings.Set("--amp_custom_white_list", absl::StrJoin(casts.white_list, " "));
@@ -90,7 +91,11 @@ void AdoptSettings(const Checkpoint& checkpoint, Options& options) {
             checkpoint.folder(), " has ", global_batch / options.per_device_train_batch_size,
             " micro-batches a step, which do not divide among ", options.DataRanks(), " ranks");
   }
-  if (!options.isa.empty()) return;
+  const std::string device = saved.String("--device", "cpu");
+  Require(options.Given("device") || device == options.device, checkpoint.folder(),
+          " was trained with --device=", device, "; give that, or --device=", options.device,
+          " to go on with other rounding");
+  if (!options.isa.empty() || device != "cpu" || options.device != "cpu") return;
   Require(Supported(saved["--isa"]), checkpoint.folder(), " was trained with ",
           saved["--isa"].AsString(),
           ", which this machine lacks; give --isa to go on with other rounding");
@@ -99,7 +104,9 @@ void AdoptSettings(const Checkpoint& checkpoint, Options& options) {
 
 void CheckSettings(const Checkpoint& checkpoint, const Json& settings) {
   Json saved = checkpoint.state()["settings"];
-  if (!Supported(saved["--isa"])) saved.Set("--isa", settings["--isa"]);
+  if (!saved.Has("--isa") || !settings.Has("--isa") || !Supported(saved["--isa"]))
+    saved.Set("--isa", settings["--isa"]);
+  saved.Set("--device", settings["--device"]);
   saved.Set(kPrecision, saved.String(kPrecision, "fp32"));
   try {
     CheckSame("", saved, settings);

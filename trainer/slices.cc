@@ -136,13 +136,12 @@ void LoadSlices(const Json& described,
   Require(ToShape(ToExtents(described["shape"])) == whole.shape, "the model has it as ", whole,
           ", and the checkpoint differs");
   if (!StorageOf(tensor).placement.IsHeld()) return;
-  Storage& storage = StorageOf(HeldPart(tensor));
-  storage.Overwrite([](void*) {});
-  std::byte* target = DataOf(HeldPart(tensor));
   int64_t count = 0;
-  for (const Json& slice : described["slices"].AsArray())
-    count += PlaceSlice(slice, open(slice["file"].AsString()), tensor, target);
-  ReleaseOffloaded(target);
+  StorageOf(HeldPart(tensor)).OverwriteNow([&](void* target) {
+    for (const Json& slice : described["slices"].AsArray())
+      count += PlaceSlice(slice, open(slice["file"].AsString()), tensor,
+                          static_cast<std::byte*>(target));
+  });
   Require(NumElements(whole.shape) == count, "its slices do not cover it");
 }
 

@@ -39,7 +39,9 @@ std::unique_ptr<nn::Optimizer> MakeOptimizer(const Options& o, const TrainingPla
                               .weight_decay = o.weight_decay,
                               .decays = decays,
                               .max_grad_norm = o.max_grad_norm};
-  if (o.optimize_offload) common.offload_dir = o.offload_dir.empty() ? o.output_dir : o.offload_dir;
+  common.offload = o.optimize_offload;
+  if (o.optimize_offload && CurrentDevice() == Device::kCpu)
+    common.offload_dir = o.offload_dir.empty() ? o.output_dir : o.offload_dir;
   if (o.optim == "sgd") return std::make_unique<nn::Sgd>(weights, common);
   return std::make_unique<nn::AdamW>(weights, common,
                                      nn::AdamWOptions{o.adam_beta1, o.adam_beta2, o.adam_epsilon});

@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "core/accelerator.h"
 #include "core/threads.h"
 #include "distributed/host.h"
 #include "io/progress.h"
@@ -115,17 +116,18 @@ class Trainer {
   }
 
   void Announce() const {
+    const Accelerator* gpu = AcceleratorOf(CurrentDevice());
     int64_t parameters = 0;
     for (const Tensor& parameter : loaded_.model->Parameters())
       parameters += NumElements(WholeType(parameter).shape).value();
     Note(absl::StrFormat(
-        "Training %s (%d parameters) on %d examples for %d steps of %d, in %s mode and %s on %s%d "
-        "%s threads",
+        "Training %s (%d parameters) on %d examples for %d steps of %d, in %s mode and %s on %s%s",
         loaded_.config["architectures"].AsArray()[0].AsString(), parameters, data_.size(),
         plan_.steps, plan_.sampler.micro_batch_size * plan_.sampler.micro_batches, options_.mode,
         PrecisionName(options_),
-        options_.nproc > 1 ? absl::StrCat(options_.nproc, " ranks of ") : "", ThreadCount(),
-        kernels::cpu::CurrentIsa()));
+        options_.nproc > 1 ? absl::StrCat(options_.nproc, " ranks of ") : "",
+        gpu ? gpu->Model()
+            : absl::StrCat(ThreadCount(), " ", kernels::cpu::CurrentIsa(), " threads")));
   }
 
   void Step(MetricsLog& log, Progress& progress) {

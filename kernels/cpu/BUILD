@@ -31,9 +31,9 @@ lockstep_library(
 
 lockstep_test(
     name = "kernels_test",
-    srcs = glob(["*_test.cc"]) + ["testing.h"],
+    srcs = ["isa_test.cc"],
     deps = [
         ":cpu",
-        "//core:testing",
+        "//kernels:test_suite",
     ],
 )

@@ -1,5 +1,5 @@
 // Fused attention. Scores exist for kQueries rows at a time, so memory is linear in the length.
-// The gradient computes them again, and saves nothing but the inputs.
+// The gradient computes them again, from the inputs and each row's statistics.
 #include "kernels/cpu/install.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -49,8 +49,10 @@ struct NextHead {
 // One sample's key head, with the query heads that share it.
 class Head {
  public:
-  Head(const AttentionInputs& in, int64_t task, bool backward)
+  Head(const AttentionInputs& in, const Array& stats, int64_t task, bool backward)
       : in_(in),
+        stats_(stats.as<SoftmaxStats>()),
+        backward_(backward),
         queries_(in.query.extents[1]),
         keys_(in.key.extents[1]),
         heads_(in.query.extents[2]),
@@ -177,24 +179,27 @@ class Head {
         const int64_t end = End(first + count - 1);
         LoadRows(in_.query, QueryOffset(head, first), heads_, count, query_);
         Multiply({query_, row_, 1, key_columns_, span_, width_, weights_, span_}, count, end);
-        for (int64_t i = 0; i < count; ++i) Weigh(first + i, end, weights_ + i * span_);
+        for (int64_t i = 0; i < count; ++i) Weigh(head, first + i, end, weights_ + i * span_);
         body(head, first, count, end);
       }
     }
   }
 
   // Turns a row of products into probabilities. Rows have room for whole vectors.
-  void Weigh(int64_t query, int64_t end, float* row) const {
+  void Weigh(int64_t head, int64_t query, int64_t end, float* row) const {
     const float* bias = in_.relative_bias ? bias_ + queries_ - 1 - query : nullptr;
     const V scale = Splat(in_.scale);
+    SoftmaxStats& stats = stats_[(sample_ * heads_ + head) * queries_ + query];
     ForBlocks(End(query), [&](auto block) HWY_ATTR {
       V score = hn::Load(kD, row + block.at) * scale;
       if (bias) score += block.Load(bias);
       score = hn::IfNegativeThenElse(block.Load(hidden_), Splat(-INFINITY), score);
-      hn::Store(block.Or(score, -INFINITY), kD, row + block.at);
+      score = block.Or(score, -INFINITY);
+      if (backward_) score = BoundedExp(score - Splat(stats.shift)) * Splat(stats.scale);
+      hn::Store(score, kD, row + block.at);
     });
     const int64_t used = RoundUp(End(query), kLanes);
-    SoftmaxRow(row, used, row);
+    if (!backward_) stats = SoftmaxRow(row, used, row);
     for (int64_t j = used; j < end; j += kLanes) hn::Store(hn::Zero(kD), kD, row + j);
   }
 
@@ -219,6 +224,8 @@ class Head {
   }
 
   const AttentionInputs& in_;
+  SoftmaxStats* const stats_;
+  const bool backward_;
   const int64_t queries_, keys_, heads_, key_heads_, width_, sample_, key_head_;
   const int64_t row_;   // The padded length of a row of `width_`.
   const int64_t span_;  // The padded length of a row of `keys_`: an odd number of cache lines.
@@ -245,12 +252,14 @@ void ForEachHead(const AttentionInputs& in, const Body& body) {
               });
 }
 
-void Attention(const AttentionInputs& in, const Array& y) {
-  ForEachHead(in, [&](int64_t task) HWY_ATTR { Head(in, task, false).Forward(y); });
+void Attention(const AttentionInputs& in, const AttentionOutputs& out) {
+  ForEachHead(in, [&](int64_t task) HWY_ATTR { Head(in, out.stats, task, false).Forward(out.y); });
 }
 
-void AttentionGrad(const AttentionInputs& in, const Array& dy, const AttentionGradients& grads) {
-  ForEachHead(in, [&](int64_t task) HWY_ATTR { Head(in, task, true).Backward(dy, grads); });
+void AttentionGrad(const AttentionInputs& in, const AttentionOutputs& out, const Array& dy,
+                   const AttentionGradients& grads) {
+  ForEachHead(in,
+              [&](int64_t task) HWY_ATTR { Head(in, out.stats, task, true).Backward(dy, grads); });
 }
 
 void Install(Backend& backend) {

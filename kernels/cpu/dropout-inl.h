@@ -16,8 +16,8 @@ class SampleDropout {
  public:
   SampleDropout(const DropoutMask& mask, int64_t sample)
       : key_(mask.rate == 0 ? 0 : FoldKey(FoldKey(*mask.step_key, mask.site), sample)),
-        threshold_(static_cast<uint32_t>(std::min(mask.rate * 0x1p32, 0x1p32 - 1))),
-        scale_(mask.rate == 1 ? 0 : 1 / (1 - mask.rate)) {}
+        threshold_(mask.Threshold()),
+        scale_(mask.Scale()) {}
 
   // The vector form of RowBits. `from` and `to` may be one row.
   HWY_INLINE void Apply(int64_t row, const float* from, int64_t n, float* to,
@@ -25,15 +25,14 @@ class SampleDropout {
     const hn::RebindToUnsigned<D> d;
     const uint64_t row_key = FoldKey(key_, row);
     const auto high = hn::Set(d, static_cast<uint32_t>(row_key >> 32));
-    const auto step = hn::Set(d, static_cast<uint32_t>(kLanes * kRowMultipliers[0]));
+    const auto step = hn::Set(d, static_cast<uint32_t>(kLanes * kRowFactor0));
     const auto threshold = hn::Set(d, threshold_);
     const V scale = Splat(scale_);
     auto counter =
-        hn::Iota(d, static_cast<uint32_t>(row_key + first_column)) * hn::Set(d, kRowMultipliers[0]);
+        hn::Iota(d, static_cast<uint32_t>(row_key + first_column)) * hn::Set(d, kRowFactor0);
     ForBlocks(n, [&](auto block) HWY_ATTR {
-      auto x =
-          hn::Xor3(counter, hn::ShiftRight<15>(counter), high) * hn::Set(d, kRowMultipliers[1]);
-      x = hn::Xor(x, hn::ShiftRight<15>(x)) * hn::Set(d, kRowMultipliers[2]);
+      auto x = hn::Xor3(counter, hn::ShiftRight<15>(counter), high) * hn::Set(d, kRowFactor1);
+      x = hn::Xor(x, hn::ShiftRight<15>(x)) * hn::Set(d, kRowFactor2);
       const V factor = hn::IfThenZeroElse(hn::RebindMask(kD, x < threshold), scale);
       block.Store(block.Load(from) * factor, to);
       counter += step;

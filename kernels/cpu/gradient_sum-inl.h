@@ -87,7 +87,7 @@ class Addition {
       : how_(how),
         sum_(into.sum),
         status_(into.status.as<int64_t>()),
-        first_(status_[GradientSum::kCount]++ == 0) {}
+        first_(how.alone || status_[GradientSum::kCount]++ == 0) {}
 
   // If so, the sum is undefined, and even the gradient's zeros must be added.
   bool first() const { return first_; }

@@ -25,14 +25,15 @@ void AccumulateGradient(const Array& gradient, const Contribution& how, const Gr
   });
 }
 
+void BeginTerm(const GradientSum& sum) {
+  if (sum.status.as<int64_t>()[GradientSum::kCount]++ == 0)
+    std::memset(sum.sum.data, 0, sum.sum.size() * SizeOf(sum.sum.dtype));
+}
+
 void CheckFault(const GradientSum& gradient) {
   const int64_t* status = gradient.status.as<int64_t>();
-  Require(status[GradientSum::kOverflow] == 0,
-          "its scaled gradient is not finite; pass the loss scaler to the optimizer's Step, which "
-          "then skips the update");
-  Require(status[GradientSum::kFault] == 0,
-          "its gradient is not finite, or too large to sum exactly; lower the learning rate, or "
-          "check the data and the loss");
+  Require(status[GradientSum::kOverflow] == 0, kOverflowMessage);
+  Require(status[GradientSum::kFault] == 0, kFaultMessage);
 }
 
 void ReadGradient(const GradientSum& gradient, const Array& y) {
@@ -79,6 +80,7 @@ void RootOfSum(const Array& total, const Array& root) {
 
 void Install(Backend& backend) {
   backend.accumulate_gradient = AccumulateGradient;
+  backend.begin_term = BeginTerm;
   backend.read_gradient = ReadGradient;
   backend.add_squares = AddSquares;
   backend.root_of_sum = RootOfSum;

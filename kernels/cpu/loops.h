@@ -30,25 +30,13 @@ class StridedLoop {
  public:
   using Offsets = std::array<int64_t, N>;
 
-  StridedLoop(const Extents& extents, const std::array<Layout, N>& layouts) {
+  StridedLoop(Extents extents, std::array<Layout, N> layouts) {
+    MergeAxes(extents, layouts);
     for (int i = 0; i < N; ++i) start_[i] = layouts[i].offset;
     for (size_t axis = 0; axis < extents.size(); ++axis) {
-      if (extents[axis] == 1) continue;
-      Axis next{extents[axis], {}};
-      bool merges = !outer_.empty();
-      for (int i = 0; i < N; ++i) {
-        next.strides[i] = layouts[i].strides[axis];
-        merges = merges && outer_.back().strides[i] == next.strides[i] * next.extent;
-      }
-      if (merges) {
-        next.extent *= outer_.back().extent;
-        outer_.pop_back();
-      }
-      outer_.push_back(next);
-    }
-    if (!outer_.empty()) {
-      inner_ = outer_.back();
-      outer_.pop_back();
+      Axis& next = axis + 1 < extents.size() ? outer_.emplace_back() : inner_;
+      next.extent = extents[axis];
+      for (int i = 0; i < N; ++i) next.strides[i] = layouts[i].strides[axis];
     }
     for (const Axis& axis : outer_) rows_ *= axis.extent;
   }

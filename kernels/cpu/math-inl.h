@@ -72,16 +72,23 @@ HWY_INLINE float SoftmaxShift(const float* row, int64_t n) {
   return top == -INFINITY ? 0 : top;
 }
 
+// A probability is e^(x - shift) * scale.
+struct SoftmaxStats {
+  float shift;
+  float scale;
+};
+
 // `from` and `to` may be one row.
-HWY_INLINE void SoftmaxRow(const float* from, int64_t n, float* to) {
-  const V shift = Splat(SoftmaxShift(from, n));
+HWY_INLINE SoftmaxStats SoftmaxRow(const float* from, int64_t n, float* to) {
+  const float shift = SoftmaxShift(from, n);
   const float sum = SumBlocks(n, [&](auto block) HWY_ATTR {
-    const V e = BoundedExp(block.Load(from) - shift);
+    const V e = BoundedExp(block.Load(from) - Splat(shift));
     block.Store(e, to);
     return e;
   });
-  const V scale = Splat(sum == 0 ? 0 : 1 / sum);
-  ForBlocks(n, [&](auto block) HWY_ATTR { block.Store(block.Load(to) * scale, to); });
+  const float scale = sum == 0 ? 0 : 1 / sum;
+  ForBlocks(n, [&](auto block) HWY_ATTR { block.Store(block.Load(to) * Splat(scale), to); });
+  return {shift, scale};
 }
 
 }  // namespace lockstep::kernels::cpu::HWY_NAMESPACE

@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "core/error.h"
-#include "core/offload_file.h"
+#include "core/offload.h"
 #include "kernels/cpu/install.h"
 #include "kernels/cpu/loops.h"
 
@@ -46,14 +46,14 @@ void Iota(const Array& y) { std::iota(y.as<int64_t>(), y.as<int64_t>() + y.size(
 
 void Fetch(const Array& offloaded, int64_t start, const Array& piece) {
   const int64_t size = SizeOf(piece.dtype);
-  ReadOffloaded(offloaded.as<std::byte>() + start * size, piece.size() * size,
+  CopyOffloaded(offloaded.as<std::byte>() + start * size, piece.size() * size,
                 piece.as<std::byte>());
 }
 
 void Store(const Array& piece, int64_t start, const Array& offloaded) {
   const int64_t size = SizeOf(piece.dtype);
-  WriteOffloaded(piece.as<std::byte>(), piece.size() * size,
-                 offloaded.as<std::byte>() + start * size);
+  CopyOffloaded(piece.as<std::byte>(), piece.size() * size,
+                offloaded.as<std::byte>() + start * size);
 }
 
 void Check(const Array& condition, const std::string& message) {

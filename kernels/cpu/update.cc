@@ -13,15 +13,6 @@ HWY_BEFORE_NAMESPACE();
 namespace lockstep::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
-// By squaring, so that the result does not depend on the C library.
-double IntegerPower(double base, int64_t exponent) {
-  double power = 1;
-  for (; exponent > 0; exponent /= 2, base *= base) {
-    if (exponent % 2 == 1) power *= base;
-  }
-  return power;
-}
-
 HWY_INLINE V Narrow(double value) { return Splat(static_cast<float>(value)); }
 
 void AdamW(const UpdateInputs& inputs, const AdamOptions& options, const Array& weight,

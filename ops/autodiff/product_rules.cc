@@ -9,12 +9,14 @@ namespace {
 
 const OpDef& kAttentionGrad = DefineOp({
     .name = "attention_grad",
-    .inputs = 7,
+    .inputs = 9,
     .optional = kOptionalAttentionInputs,
     .infer =
         [](const Operands& in, const Attrs& attrs) {
           CheckAttention(in, attrs);
           RequireType("the gradient", in[6], in[0]);
+          RequireType("the output", in[7], in[0]);
+          RequireType("the statistics", in[8], AttentionStatsType(in[0]));
           Types types = {in[0], in[1], in[2]};
           if (in.has(3)) {
             types.push_back({DType::kF32, {in[0].shape[0], in[3].shape[0], in[3].shape[1]}});
@@ -24,7 +26,7 @@ const OpDef& kAttentionGrad = DefineOp({
     .kernel =
         [](const Call& c) {
           c.backend.attention_grad(
-              AttentionInputsOf(c), c.in[6],
+              AttentionInputsOf(c), {c.in[7], c.in[8]}, c.in[6],
               {c.out[0], c.out[1], c.out[2], c.in[3] ? c.out[3] : kernels::Array()});
         },
     .flops = [](const Call& c) { return 2 * AttentionFlops(c); },
@@ -72,9 +74,10 @@ Tensors MatMulGradients(const Backprop& b) {
 }
 
 Tensors AttentionGradients(const Backprop& b) {
-  Tensors gradients = ApplyAll(
-      kAttentionGrad,
-      {b.input(0), b.input(1), b.input(2), b.input(3), b.input(4), b.input(5), b.dy()}, b.attrs);
+  Tensors gradients = ApplyAll(kAttentionGrad,
+                               {b.input(0), b.input(1), b.input(2), b.input(3), b.input(4),
+                                b.input(5), b.dy(), b.output(0), b.output(1)},
+                               b.attrs);
   if (b.needs(3)) gradients[3] = SumTo(gradients[3], b.input_type(3).shape);
   return gradients;
 }
@@ -82,7 +85,7 @@ Tensors AttentionGradients(const Backprop& b) {
 const bool kDefined = DefineGradients({
     {"linear", {Inputs(1), Inputs(0), 0}, LinearGradients},
     {"matmul", {Inputs(1), Inputs(0)}, MatMulGradients},
-    {"attention", {Inputs(0, 1, 2, 3, 4, 5)}, AttentionGradients},
+    {"attention", {Inputs(0, 1, 2, 3, 4, 5) | Outputs(0, 1)}, AttentionGradients},
 });
 
 }  // namespace

@@ -19,8 +19,8 @@ TEST(Passes, EachLeavesAProgramWhoseSavedCopyRuns) {
   const Tensor weight = NewState("w", StateKind::kParameter, type);
   const Tensor velocity = NewState("v", StateKind::kOptimizer, type);
   weight.set_requires_grad(true);
-  StorageOf(weight).offload_file = StorageOf(velocity).offload_file =
-      std::make_shared<OffloadFile>(ScratchPath("offload"));
+  StorageOf(weight).offload_space = StorageOf(velocity).offload_space =
+      MakeOffloadSpace(Device::kCpu, ScratchPath("offload"));
   StorageOf(velocity).Offload();
   const auto train = [&](const TensorMap&) {
     const amp::AutocastScope autocast({.keep_weight_copies = true});

@@ -2,12 +2,12 @@
 #include <map>
 #include <numbers>
 
-#include "kernels/cpu/testing.h"
+#include "kernels/testing.h"
 
 namespace lockstep::kernels {
 namespace {
 
-ON_EACH_ISA(Elementwise);
+ON_EACH_BACKEND(Elementwise);
 
 double Sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
 double Gelu(double x) { return x * std::erfc(-x / std::numbers::sqrt2) / 2; }
@@ -40,7 +40,7 @@ TEST_P(Elementwise, Unary) {
     for (const auto& [kind, reference] : references) {
       SCOPED_TRACE(static_cast<int>(kind));
       const Owned y(x.extents, dtype);
-      RunOnThreads({y}, [&] { cpu().unary(kind, x, y); });
+      RunOnThreads({y}, [&] { Tested().unary(kind, x, y); });
       Doubles expected = x.values();
       for (double& value : expected) value = reference(value);
       ExpectNear(y, expected, 6);
@@ -75,7 +75,7 @@ TEST_P(Elementwise, BinaryBroadcasts) {
         if (dtype == DType::kI64 && !compares && kind >= Binary::kDivide) continue;
         SCOPED_TRACE(static_cast<int>(kind));
         const Owned y({5, 3, 1031}, compares ? DType::kBool : dtype);
-        RunOnThreads({y}, [&] { cpu().binary(kind, a, b, y); });
+        RunOnThreads({y}, [&] { Tested().binary(kind, a, b, y); });
         Doubles expected(y.size());
         for (int64_t i = 0; i < expected.size(); ++i) {
           expected[i] = reference(as[i / 3093 * 1031 + i % 1031],
@@ -98,14 +98,14 @@ TEST_P(Elementwise, CastsRoundToNearestEvenAndKeepWhatIsNotFinite) {
 
 TEST_P(Elementwise, FillIotaWhereAndCopy) {
   const Owned iota({2, 3}, DType::kI64);
-  cpu().iota(iota);
+  Tested().iota(iota);
   const Owned seven({}, DType::kI64);
-  cpu().fill(7, seven);
+  Tested().fill(7, seven);
   const Owned picked({2, 3}, DType::kI64);
-  cpu().where(Of({3}, {1, 0, 1}, DType::kBool), iota, seven, picked);
+  Tested().where(Of({3}, {1, 0, 1}, DType::kBool), iota, seven, picked);
   ExpectNear(picked, {0, 7, 2, 3, 7, 5}, 0);
   const Owned transposed({2, 2}, DType::kI64);
-  cpu().copy({2, 2}, iota, {1, {1, 3}}, transposed, DenseLayout({2, 2}));
+  Tested().copy({2, 2}, iota, {1, {1, 3}}, transposed, DenseLayout({2, 2}));
   ExpectNear(transposed, {1, 4, 2, 5}, 0);
 }
 
@@ -129,16 +129,47 @@ TEST_P(Elementwise, ReducesEverySetOfAxes) {
         tops[at] = std::max(tops[at], values[i]);
       }
       const Owned y(kept, dtype);
-      RunOnThreads({y}, [&] { cpu().reduce(Reduction::kSum, x, kept, y); });
+      RunOnThreads({y}, [&] { Tested().reduce(Reduction::kSum, x, kept, y); });
       ExpectNear(y, sums, 30 * std::sqrt(values.size() / sums.size()));
       if (dtype == DType::kI64) continue;
-      RunOnThreads({y}, [&] { cpu().reduce(Reduction::kMax, x, kept, y); });
+      RunOnThreads({y}, [&] { Tested().reduce(Reduction::kMax, x, kept, y); });
       ExpectNear(y, tops, 0);
     }
   }
   const Owned index({2}, DType::kI64);
-  cpu().arg_max(Of({2, 3}, {1, 5, 5, -1, -2, -3}), index);
+  Tested().arg_max(Of({2, 3}, {1, 5, 5, -1, -2, -3}), index);
   ExpectNear(index, {1, 0}, 0);
+}
+
+TEST_P(Elementwise, ReducesLongAxes) {
+  constexpr int64_t kLength = 33001;
+  for (const DType dtype : {DType::kF32, DType::kI64}) {
+    for (const bool down : {false, true}) {
+      Doubles values(3 * kLength);
+      Doubles sums(3);
+      for (int64_t i = 0; i < values.size(); ++i)
+        sums[down ? i % 3 : i / kLength] += values[i] = static_cast<double>(FoldKey(1, i) % 9);
+      const Owned x = Of(down ? Extents{kLength, 3} : Extents{3, kLength}, values, dtype);
+      const Owned y(down ? Extents{1, 3} : Extents{3, 1}, dtype);
+      RunOnThreads({y}, [&] { Tested().reduce(Reduction::kSum, x, y.extents, y); });
+      ExpectNear(y, sums, 0);
+    }
+  }
+  Doubles row(kLength);
+  row[20000] = row[29001] = 2;
+  const Owned index({1}, DType::kI64);
+  Tested().arg_max(Of({1, kLength}, row), index);
+  ExpectNear(index, {20000}, 0);
+}
+
+TEST_P(Elementwise, FetchesStoresAndChecks) {
+  const Owned whole = Of({5}, {1, 2, 3, 4, 5}, DType::kBF16);
+  const Owned piece({2}, DType::kBF16);
+  Tested().fetch(whole, 1, piece);
+  Tested().store(piece, 3, whole);
+  ExpectNear(whole, {1, 2, 3, 2, 3}, 0);
+  Tested().check(Of({}, {1}, DType::kBool), "never");
+  EXPECT_FAILS(Tested().check(Of({}, {0}, DType::kBool), "it does not hold"), "it does not hold");
 }
 
 TEST_P(Elementwise, EmbeddingAndGatherAgreeWithIndexing) {
@@ -169,14 +200,15 @@ TEST_P(Elementwise, EmbeddingAndGatherAgreeWithIndexing) {
     const Owned dtable(table.extents);
     for (const bool gather : {false, true}) {
       RunOnThreads({y, dtable}, [&] {
-        gather ? cpu().gather(table, index, 0, y) : cpu().embedding(table, ids, y);
-        gather ? cpu().gather_grad(dy, index, 0, dtable) : cpu().embedding_grad(dy, ids, dtable);
+        gather ? Tested().gather(table, index, 0, y) : Tested().embedding(table, ids, y);
+        gather ? Tested().gather_grad(dy, index, 0, dtable)
+               : Tested().embedding_grad(dy, ids, dtable);
       });
       ExpectNear(y, rows, 0);
       ExpectNear(dtable, sums, 16);
     }
   }
-  EXPECT_FAILS(cpu().embedding(Random({3, 2}, 1), Of({1}, {3}, DType::kI64), Owned({1, 2})),
+  EXPECT_FAILS(Tested().embedding(Random({3, 2}, 1), Of({1}, {3}, DType::kI64), Owned({1, 2})),
                "the id 3 is out of range");
 }
 

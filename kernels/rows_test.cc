@@ -1,15 +1,15 @@
 // Norms, softmax, cross-entropy and dropout against scalar fp64.
-#include "kernels/cpu/testing.h"
+#include "kernels/testing.h"
 
 namespace lockstep::kernels {
 namespace {
 
-ON_EACH_ISA(Rows);
+ON_EACH_BACKEND(Rows);
 
 constexpr int64_t kRows = 69;
-constexpr int64_t kWidths[] = {1, 7, 33, 1031};
+constexpr int64_t kWidths[] = {1, 7, 33, 1031, 2061};
 
-void CheckNorm(const Backend& cpu, int64_t n, bool centered, DType dtype) {
+void CheckNorm(int64_t n, bool centered, DType dtype) {
   const Owned x = Random({kRows, n}, 1, 2, dtype);
   const Owned weight = Random({n}, 2, 1, dtype);
   const Owned bias = Random({n}, 3, 1, dtype);
@@ -19,9 +19,9 @@ void CheckNorm(const Backend& cpu, int64_t n, bool centered, DType dtype) {
   const Owned stats({kRows, 2});
   const Owned dweight({n});
   RunOnThreads({y, dx, dweight}, [&] {
-    cpu.norm(x, weight, centered ? Array(bias) : Array(), 0.25, centered, y, stats);
-    cpu.norm_input_grad(dy, x, weight, stats, centered, dx);
-    cpu.norm_weight_grad(dy, x, stats, dweight);
+    Tested().norm(x, weight, centered ? Array(bias) : Array(), 0.25, centered, y, stats);
+    Tested().norm_input_grad(dy, x, weight, stats, centered, dx);
+    Tested().norm_weight_grad(dy, x, stats, dweight);
   });
   const Doubles xs = x.values();
   const Doubles ws = weight.values();
@@ -57,7 +57,7 @@ void CheckNorm(const Backend& cpu, int64_t n, bool centered, DType dtype) {
 TEST_P(Rows, Norms) {
   for (const int64_t n : kWidths) {
     for (int variant = 0; variant < 6; ++variant) {
-      CheckNorm(cpu(), n, variant % 2 == 0, kFloatTypes[variant / 2]);
+      CheckNorm(n, variant % 2 == 0, kFloatTypes[variant / 2]);
     }
   }
 }
@@ -94,10 +94,10 @@ TEST_P(Rows, SoftmaxAndCrossEntropy) {
       const Owned log_sum({kRows, 2});
       const Owned label_array = Of({kRows}, labels, DType::kI64);
       RunOnThreads({y, log_y, loss, dx}, [&] {
-        cpu().softmax(x, false, y);
-        cpu().softmax(x, true, log_y);
-        cpu().cross_entropy(x, label_array, loss, log_sum);
-        cpu().cross_entropy_grad(dloss, x, label_array, log_sum, dx);
+        Tested().softmax(x, false, y);
+        Tested().softmax(x, true, log_y);
+        Tested().cross_entropy(x, label_array, loss, log_sum);
+        Tested().cross_entropy_grad(dloss, x, label_array, log_sum, dx);
       });
       ExpectNear(y, probabilities, 4);
       ExpectNear(log_y, logs, 8);
@@ -109,8 +109,14 @@ TEST_P(Rows, SoftmaxAndCrossEntropy) {
 
 TEST_P(Rows, SoftmaxOfMaskedEntriesIsZero) {
   const Owned y({2, 2});
-  cpu().softmax(Of({2, 2}, {-HUGE_VAL, -HUGE_VAL, -HUGE_VAL, 3}), false, y);
+  Tested().softmax(Of({2, 2}, {-HUGE_VAL, -HUGE_VAL, -HUGE_VAL, 3}), false, y);
   ExpectNear(y, {0, 0, 0, 1}, 0);
+}
+
+TEST_P(Rows, ALabelOutOfRangeIsAnError) {
+  EXPECT_FAILS(Tested().cross_entropy(Random({2, 3}, 1), Of({2}, {0, 3}, DType::kI64), Owned({2}),
+                                      Owned({2, 2})),
+               "the label 3 is out of range: it must be from 0 to 2");
 }
 
 TEST_P(Rows, DropoutFollowsTheScalarGenerator) {
@@ -119,11 +125,11 @@ TEST_P(Rows, DropoutFollowsTheScalarGenerator) {
     for (const DType dtype : kFloatTypes) {
       const Owned x = Random({3, 23, n}, 1, 1, dtype);
       const Owned y(x.extents, dtype);
-      RunOnThreads({y}, [&] { cpu().dropout(x, {0.25, &step_key, 5}, y); });
+      RunOnThreads({y}, [&] { Tested().dropout(x, {0.25, &step_key, 5, 3}, y); });
       Doubles expected = x.values();
       for (int64_t i = 0; i < expected.size(); ++i) {
         const uint64_t key = FoldKey(FoldKey(FoldKey(step_key, 5), i / n / 23), i / n % 23);
-        expected[i] *= RowBits(key, i % n) < 0x40000000 ? 0 : 4.0 / 3;
+        expected[i] *= RowBits(key, 3 + i % n) < 0x40000000 ? 0 : 4.0 / 3;
       }
       ExpectNear(y, expected, 2);
     }

@@ -1,4 +1,4 @@
-#include "core/offload_file.h"
+#include "core/offload.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -11,7 +11,9 @@
 #include <map>
 #include <mutex>
 #include <optional>
+#include <vector>
 
+#include "core/accelerator.h"
 #include "core/buffer.h"
 #include "core/error.h"
 
@@ -65,7 +67,21 @@ void Transfer(Io io, const Block& block, int64_t offset, Byte* memory, int64_t b
   }
 }
 
-}  // namespace
+class OffloadFile final : public OffloadSpace {
+ public:
+  explicit OffloadFile(std::string folder);
+  OffloadFile(const OffloadFile&) = delete;
+  OffloadFile& operator=(const OffloadFile&) = delete;
+  ~OffloadFile() override;
+
+  std::byte* Allocate(int64_t bytes) override;
+
+ private:
+  std::string folder_;
+  int descriptor_ = -1;
+  int64_t size_ = 0;
+  std::vector<std::byte*> blocks_;
+};
 
 OffloadFile::OffloadFile(std::string folder) : folder_(std::move(folder)) {
   std::error_code error;
@@ -97,20 +113,44 @@ std::byte* OffloadFile::Allocate(int64_t bytes) {
   return start;
 }
 
-void ReadOffloaded(const std::byte* from, int64_t bytes, std::byte* to) {
+class PinnedSpace final : public OffloadSpace {
+ public:
+  explicit PinnedSpace(Accelerator& device) : device_(device) {}
+  PinnedSpace(const PinnedSpace&) = delete;
+  PinnedSpace& operator=(const PinnedSpace&) = delete;
+  ~PinnedSpace() override {
+    for (std::byte* block : blocks_) device_.FreePinned(block);
+  }
+
+  std::byte* Allocate(int64_t bytes) override {
+    return blocks_.emplace_back(device_.AllocatePinned(bytes));
+  }
+
+ private:
+  Accelerator& device_;
+  std::vector<std::byte*> blocks_;
+};
+
+}  // namespace
+
+std::shared_ptr<OffloadSpace> MakeOffloadSpace(Device device, const std::string& folder) {
+  if (Accelerator* accelerator = AcceleratorOf(device)) {
+    Require(folder.empty(), "a GPU offloads to host memory, so it takes no offload_dir");
+    return std::make_shared<PinnedSpace>(*accelerator);
+  }
+  Require(!folder.empty(), "the CPU offloads to a file, so it needs an offload_dir");
+  return std::make_shared<OffloadFile>(folder);
+}
+
+void CopyOffloaded(const std::byte* from, int64_t bytes, std::byte* to) {
+  if (bytes == 0) return;
   if (const std::optional<Block> block = BlockAt(from)) {
     Transfer(pread, *block, block->OffsetOf(from), to, bytes);
     // Blocks lie in the order of their first use, so this reaches into the next weight's too.
     posix_fadvise(block->descriptor, block->OffsetOf(from) + bytes, kReadAhead,
                   POSIX_FADV_WILLNEED);
-  } else {
-    std::memcpy(to, from, bytes);
-  }
-}
-
-void WriteOffloaded(const std::byte* from, int64_t bytes, std::byte* to) {
-  if (const std::optional<Block> block = BlockAt(to)) {
-    Transfer(pwrite, *block, block->OffsetOf(to), from, bytes);
+  } else if (const std::optional<Block> target = BlockAt(to)) {
+    Transfer(pwrite, *target, target->OffsetOf(to), from, bytes);
   } else {
     std::memcpy(to, from, bytes);
   }

@@ -1,11 +1,11 @@
 // Gradient sums, their norm and the optimizer updates against scalar fp64.
 #include "core/exact_sum.h"
-#include "kernels/cpu/testing.h"
+#include "kernels/testing.h"
 
 namespace lockstep::kernels {
 namespace {
 
-ON_EACH_ISA(Update);
+ON_EACH_BACKEND(Update);
 
 constexpr int64_t kSize = 20011;
 
@@ -13,7 +13,7 @@ struct Sum {
   Sum(DType dtype, const std::vector<Owned>& terms, const float* scale = nullptr)
       : sum(terms[0].extents, dtype) {
     for (const Owned& term : terms) {
-      cpu::CurrentBackend().accumulate_gradient(term, {0x1p20, true, scale}, view());
+      Tested().accumulate_gradient(term, {0x1p20, true, scale}, view());
     }
   }
 
@@ -21,7 +21,7 @@ struct Sum {
 
   Owned Read() const {
     Owned result(sum.extents);
-    cpu::CurrentBackend().read_gradient(view(), result);
+    Tested().read_gradient(view(), result);
     return result;
   }
 
@@ -86,19 +86,19 @@ TEST_P(Update, AddingAProductOrRowsDirectlyGivesTheBitsOfTwoSteps) {
       ids.as<int64_t>()[i] = 3 * static_cast<int64_t>(FoldKey(3, i) % 15);
     const Owned product({sizes.m, sizes.n});
     const Owned rows({sizes.m, sizes.n});
-    cpu().matmul(sizes, a, b, {}, product);
-    cpu().embedding_grad(b, ids, rows);
+    Tested().matmul(sizes, a, b, {}, product);
+    Tested().embedding_grad(b, ids, rows);
     for (const DType sum_type : {DType::kF32, DType::kI64}) {
       for (const bool rows_first : {false, true}) {
         const Sum expected(sum_type, {product, rows}, &scale);
         const Owned sum(product.extents, sum_type);
         const Owned status({3}, DType::kI64);
         RunOnThreads({sum, status}, [&] {
-          cpu().fill(0, status);
+          Tested().fill(0, status);
           const Contribution how{0x1p20, true, &scale};
-          if (rows_first) cpu().accumulate_rows(b, ids, how, {sum, status});
-          cpu().accumulate_product(sizes, a, b, how, {sum, status});
-          if (!rows_first) cpu().accumulate_rows(b, ids, how, {sum, status});
+          if (rows_first) Tested().accumulate_rows(b, ids, how, {sum, status});
+          Tested().accumulate_product(sizes, a, b, how, {sum, status});
+          if (!rows_first) Tested().accumulate_rows(b, ids, how, {sum, status});
         });
         EXPECT_TRUE(*sum.bytes == *expected.sum.bytes);
         EXPECT_THAT(status.values(), testing::ElementsAre(2, 0, 0));
@@ -107,14 +107,27 @@ TEST_P(Update, AddingAProductOrRowsDirectlyGivesTheBitsOfTwoSteps) {
   }
 }
 
+TEST_P(Update, ATermCanStandAloneOrBeLeftToTheCaller) {
+  for (const DType dtype : {DType::kF32, DType::kI64}) {
+    const Sum sum(dtype, {Of({3}, {1, 2, 3})});
+    Tested().accumulate_gradient(Of({3}, {4, 5, 6}), {0x1p20, true, nullptr, true}, sum.view());
+    Tested().begin_term(sum.view());
+    EXPECT_EQ(sum.Read().values(), (Doubles{4, 5, 6}));
+    EXPECT_EQ(sum.status.values(), (Doubles{2, 0, 0}));
+    Tested().fill(0, sum.status);
+    Tested().begin_term(sum.view());
+    EXPECT_EQ(sum.sum.values(), (Doubles{0, 0, 0}));
+  }
+}
+
 TEST_P(Update, NormKeepsSquaresThatWouldVanishOnTheGrid) {
   const Sum sum(DType::kI64, {Random({kSize}, 1, 1e-9)});
   const Owned total({ExactSum::kBins}, DType::kI64);
   const Owned norm({});
   RunOnThreads({total, norm}, [&] {
-    cpu().fill(0, total);
-    cpu().add_squares(sum.view(), nullptr, total);
-    cpu().root_of_sum(total, norm);
+    Tested().fill(0, total);
+    Tested().add_squares(sum.view(), nullptr, total);
+    Tested().root_of_sum(total, norm);
   });
   double squares = 0;
   for (const double value : sum.Read().values()) squares += value * value;
@@ -133,9 +146,9 @@ TEST_P(Update, AdamWAndSgd) {
     const Owned m({kSize});
     const Owned v({kSize});
     const auto reset = [&] {
-      cpu().cast(start, w);
-      cpu().fill(0.25, m);
-      cpu().fill(0.5, v);
+      Tested().cast(start, w);
+      Tested().fill(0.25, m);
+      Tested().fill(0.5, v);
     };
     const Doubles gs = sum.Read().values();
     Doubles adam = start.values();
@@ -154,14 +167,14 @@ TEST_P(Update, AdamWAndSgd) {
     }
     RunOnThreads({w, m, v}, [&] {
       reset();
-      cpu().adamw(inputs, {0.9, 0.99, 1e-3, &updates}, w, m, v);
+      Tested().adamw(inputs, {0.9, 0.99, 1e-3, &updates}, w, m, v);
     });
     ExpectNear(w, adam, 4);
     ExpectNear(m, ms, 2);
     ExpectNear(v, vs, 2);
     RunOnThreads({w, m}, [&] {
       reset();
-      cpu().sgd(inputs, 0.75, w, m);
+      Tested().sgd(inputs, 0.75, w, m);
     });
     ExpectNear(w, sgd, 4);
     ExpectNear(m, velocities, 4);
@@ -174,8 +187,8 @@ TEST_P(Update, AnElementIsUpdatedAlikeInTheBodyAndInTheTail) {
   const auto first_updated = [&](int64_t size) {
     const Sum sum(DType::kI64, {Random({size}, 1)});
     const Owned w = Random({size}, 2);
-    cpu().adamw({sum.view(), &rate, &rate, 0.1}, {0.9, 0.99, 1e-8, &updates}, w, Random({size}, 3),
-                Of({size}, Doubles(size, 0.3)));
+    Tested().adamw({sum.view(), &rate, &rate, 0.1}, {0.9, 0.99, 1e-8, &updates}, w,
+                   Random({size}, 3), Of({size}, Doubles(size, 0.3)));
     return Doubles(w.as<float>(), w.as<float>() + 3);
   };
   EXPECT_EQ(first_updated(3), first_updated(64));

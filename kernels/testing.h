@@ -1,4 +1,5 @@
-// Arrays that own their memory, and a fixture that runs a test on each instruction set.
+// Arrays that own their memory, and a fixture that runs a test on each back end of its
+// program.
 #pragma once
 
 #include <gtest/gtest.h>
@@ -12,13 +13,18 @@
 #include "core/random.h"
 #include "core/testing.h"
 #include "core/threads.h"
-#include "kernels/cpu/isa.h"
+#include "kernels/backend.h"
 
 namespace lockstep::kernels {
 
 using Doubles = std::vector<double>;
 
 inline constexpr double kEpsilon = 0x1p-24;
+
+// The test program defines these. Choosing a back end gives the reason to skip it, if there is one.
+std::vector<std::string> TestedNames();
+std::string ChooseTested(const std::string& name);
+const Backend& Tested();
 
 // Exactly as long as its elements, so that a sanitizer sees a step past the end. Starts as NaN.
 struct Owned : Array {
@@ -32,7 +38,7 @@ struct Owned : Array {
 
   Owned To(DType type) const {
     Owned result(extents, type);
-    cpu::CurrentBackend().cast(*this, result);
+    Tested().cast(*this, result);
     return result;
   }
 
@@ -73,7 +79,8 @@ inline void ExpectNear(const Owned& actual, const Doubles& expected, double roun
   }
 }
 
-// Runs `kernel` on 1, 2 and 3 threads, and expects the same bytes in `outputs` each time.
+// Runs `kernel` on 1, 2 and 3 threads, and expects the same bytes in `outputs` each time. To a
+// GPU's kernels, the three are different alignments.
 inline void RunOnThreads(const std::vector<Owned>& outputs, const std::function<void()>& kernel) {
   std::vector<std::vector<uint8_t>> first;
   for (int threads = 1; threads <= 3; ++threads) {
@@ -91,15 +98,16 @@ inline constexpr DType kFloatTypes[] = {DType::kF32, DType::kF16, DType::kBF16};
 
 class KernelTest : public testing::TestWithParam<std::string> {
  protected:
-  void SetUp() override { OrThrow(cpu::SetIsa(GetParam())); }
-
-  static const Backend& cpu() { return cpu::CurrentBackend(); }
+  void SetUp() override {
+    if (const std::string reason = ChooseTested(GetParam()); !reason.empty())
+      GTEST_SKIP() << reason;
+  }
 };
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define ON_EACH_ISA(Suite)                                                      \
-  using Suite = KernelTest;                                                     \
-  INSTANTIATE_TEST_SUITE_P(Isa, Suite, testing::ValuesIn(cpu::SupportedIsas()), \
+#define ON_EACH_BACKEND(Suite)                                          \
+  using Suite = KernelTest;                                             \
+  INSTANTIATE_TEST_SUITE_P(On, Suite, testing::ValuesIn(TestedNames()), \
                            [](const auto& info) { return info.param; })
 // NOLINTEND(bugprone-macro-parentheses)
 

@@ -1,10 +1,10 @@
 // GEMM and attention against scalar fp64.
-#include "kernels/cpu/testing.h"
+#include "kernels/testing.h"
 
 namespace lockstep::kernels {
 namespace {
 
-ON_EACH_ISA(Products);
+ON_EACH_BACKEND(Products);
 
 Doubles ReferenceMatMul(const MatMulSizes& s, const Doubles& a, const Doubles& b,
                         const Doubles& bias) {
@@ -38,7 +38,7 @@ TEST_P(Products, MatMul) {
       const Owned bias = Random({s.n}, 3, 1, dtype);
       const bool biased = variant % 3 != 0;
       const Owned c({s.batch, s.m, s.n}, dtype);
-      RunOnThreads({c}, [&] { cpu().matmul(s, a, b, biased ? Array(bias) : Array(), c); });
+      RunOnThreads({c}, [&] { Tested().matmul(s, a, b, biased ? Array(bias) : Array(), c); });
       ExpectNear(c, ReferenceMatMul(s, a.values(), b.values(), biased ? bias.values() : Doubles()),
                  4 + 2 * std::sqrt(s.k));
     }
@@ -116,6 +116,11 @@ TEST_P(Products, Attention) {
       {2, 31, 4, 1, 1, 8, true, false, false, 0},
       {3, 26, 26, 2, 2, 9, true, true, true, 0.1F, DType::kF16},
       {3, 26, 26, 2, 2, 9, false, true, false, 0.1F, DType::kBF16},
+      {1, 131, 150, 2, 1, 16, true, false, false, 0.2F},
+      {1, 150, 131, 1, 1, 64, true, false, false, 0.2F, DType::kBF16},
+      {2, 70, 133, 2, 1, 24, false, true, true, 0, DType::kBF16},
+      {1, 129, 128, 1, 1, 80, false, false, false, 0.1F, DType::kF16},
+      {1, 67, 40, 1, 1, 131, false, false, true, 0.1F, DType::kBF16},
   };
   for (const AttentionCase& c : cases) {
     const Extents query_shape = {c.batch, c.queries, c.heads, c.width};
@@ -142,18 +147,25 @@ TEST_P(Products, Attention) {
     const Owned dkey(key_shape, c.dtype);
     const Owned dvalue(key_shape, c.dtype);
     const Owned dbias({c.batch, c.heads, c.queries + c.keys - 1});
-    RunOnThreads({y, dquery, dkey, dvalue, dbias}, [&] {
-      cpu().attention(in, y);
-      cpu().attention_grad(in, dy, {dquery, dkey, dvalue, c.biased ? Array(dbias) : Array()});
+    const Owned stats({c.batch, c.heads, c.queries, 2});
+    RunOnThreads({y, stats, dquery, dkey, dvalue, dbias}, [&] {
+      Tested().attention(in, {y, stats});
+      Tested().attention_grad(in, {y, stats}, dy,
+                              {dquery, dkey, dvalue, c.biased ? Array(dbias) : Array()});
     });
     const AttentionValues expected = ReferenceAttention(
         c, {dy.values(), query.values(), key.values(), value.values(), bias.values()}, mask,
         in.scale, in.dropout);
-    ExpectNear(y, expected.y, 32);
-    ExpectNear(dquery, expected.query, 32);
-    ExpectNear(dkey, expected.key, 32);
-    ExpectNear(dvalue, expected.value, 32);
-    if (c.biased) ExpectNear(dbias, expected.bias, 64);
+    // Tensor cores take the weights and the scores' gradients in 16 bits, which is two more
+    // roundings.
+    const double narrow = GetParam() != "cuda" || c.dtype == DType::kF32
+                              ? 0
+                              : 2 * (c.dtype == DType::kF16 ? 0x1p-11 : 0x1p-8) / kEpsilon;
+    ExpectNear(y, expected.y, 32 + narrow);
+    ExpectNear(dquery, expected.query, 32 + narrow);
+    ExpectNear(dkey, expected.key, 32 + narrow);
+    ExpectNear(dvalue, expected.value, 32 + narrow);
+    if (c.biased) ExpectNear(dbias, expected.bias, 64 + 2 * narrow);
   }
 }
 

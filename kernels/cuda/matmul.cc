@@ -1,0 +1,205 @@
+// Matrix products on cuBLASLt: 16 bits on the tensor cores, and f32 in full precision.
+//
+// The algorithm is the first that the heuristic offers. It sees sizes and dtypes alone, never an
+// address or a timing, so a product has the same bits in every mode and layout.
+#include <cublasLt.h>
+
+#include <array>
+#include <map>
+#include <memory>
+#include <optional>
+
+#include "core/error.h"
+#include "kernels/cuda/install.h"
+#include "kernels/cuda/runtime.h"
+
+namespace lockstep::kernels::cuda {
+namespace {
+
+constexpr uint32_t kAlignment = 16;  // What the fast kernels need of addresses and of rows.
+constexpr uint64_t kWorkspace = 32 << 20;
+constexpr size_t kCachedPlans = 4096;
+
+void CheckBlas(cublasStatus_t status, std::string_view call) {
+  if (status != CUBLAS_STATUS_SUCCESS)
+    Fail("cuBLASLt failed in ", call, ": ", cublasLtGetStatusString(status));
+}
+
+template <typename Handle>
+using Owner = std::unique_ptr<std::remove_pointer_t<Handle>, cublasStatus_t (*)(Handle)>;
+
+template <typename Handle, typename... Parameters, typename... Arguments>
+Owner<Handle> Create(cublasStatus_t (*create)(Handle*, Parameters...),
+                     cublasStatus_t (*destroy)(Handle), Arguments... arguments) {
+  Handle handle = nullptr;
+  CheckBlas(create(&handle, arguments...), "creating a descriptor");
+  return {handle, destroy};
+}
+
+// The type of `value` must be the one that the attribute has.
+template <typename Setter, typename Handle, typename Attribute, typename Value>
+void Set(Setter set, const Handle& handle, Attribute attribute, Value value) {
+  CheckBlas(set(handle.get(), attribute, static_cast<const void*>(&value), sizeof(value)),
+            "setting an attribute");
+}
+
+// A row-major [batch, rows, columns] is its transpose to cuBLASLt, which is column-major.
+Owner<cublasLtMatrixLayout_t> LayoutOf(const Array& x) {
+  const cudaDataType type =
+      x.dtype == DType::kF32 ? CUDA_R_32F : (x.dtype == DType::kF16 ? CUDA_R_16F : CUDA_R_16BF);
+  auto layout = Create(cublasLtMatrixLayoutCreate, cublasLtMatrixLayoutDestroy, type, x.extents[2],
+                       x.extents[1], x.extents[2]);
+  if (x.extents[0] > 1) {
+    Set(cublasLtMatrixLayoutSetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT,
+        static_cast<int32_t>(x.extents[0]));
+    Set(cublasLtMatrixLayoutSetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
+        x.extents[1] * x.extents[2]);
+  }
+  return layout;
+}
+
+struct Library {
+  Owner<cublasLtHandle_t> handle = Create(cublasLtCreate, cublasLtDestroy);
+  Buffer workspace{kWorkspace, Device::kCuda};
+};
+
+// It computes c^T = b^T a^T, so `b` is the first operand.
+struct Plan {
+  Plan(const Library& library, const MatMulSizes& s, const Array& a, const Array& b, bool biased,
+       const Array& c)
+      : first(LayoutOf(b)), second(LayoutOf(a)), result(LayoutOf(c)) {
+    const auto op = [](bool transposed) {
+      return static_cast<int32_t>(transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
+    };
+    Set(cublasLtMatmulDescSetAttribute, product, CUBLASLT_MATMUL_DESC_TRANSA, op(s.transpose_b));
+    Set(cublasLtMatmulDescSetAttribute, product, CUBLASLT_MATMUL_DESC_TRANSB, op(s.transpose_a));
+    if (biased) {
+      Set(cublasLtMatmulDescSetAttribute, product, CUBLASLT_MATMUL_DESC_EPILOGUE,
+          uint32_t{CUBLASLT_EPILOGUE_BIAS});
+      // The heuristic looks at this address, so it gets one of the least alignment.
+      SetBias(library.workspace.data() + kAlignment);
+    }
+    const auto wishes = Create(cublasLtMatmulPreferenceCreate, cublasLtMatmulPreferenceDestroy);
+    Set(cublasLtMatmulPreferenceSetAttribute, wishes, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
+        kWorkspace);
+    // A sum may be split only if its parts stay in f32, and a second kernel joins them.
+    Set(cublasLtMatmulPreferenceSetAttribute, wishes, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+        uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
+    for (const auto operand :
+         {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
+          CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES}) {
+      Set(cublasLtMatmulPreferenceSetAttribute, wishes, operand, kAlignment);
+    }
+    int found = 0;
+    CheckBlas(cublasLtMatmulAlgoGetHeuristic(library.handle.get(), product.get(), first.get(),
+                                             second.get(), result.get(), result.get(), wishes.get(),
+                                             1, &choice, &found),
+              "cublasLtMatmulAlgoGetHeuristic");
+    Require(found > 0, "cuBLASLt has no algorithm for these sizes");
+    CheckBlas(choice.state, "choosing an algorithm");
+  }
+
+  void SetBias(const void* bias) const {
+    Set(cublasLtMatmulDescSetAttribute, product, CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
+  }
+
+  Owner<cublasLtMatmulDesc_t> product =
+      Create(cublasLtMatmulDescCreate, cublasLtMatmulDescDestroy, CUBLAS_COMPUTE_32F, CUDA_R_32F);
+  Owner<cublasLtMatrixLayout_t> first;
+  Owner<cublasLtMatrixLayout_t> second;
+  Owner<cublasLtMatrixLayout_t> result;
+  cublasLtMatmulHeuristicResult_t choice{};
+};
+
+// On aligned arrays of three axes.
+void Multiply(const MatMulSizes& s, const Array& a, const Array& b, const Array& bias,
+              const Array& c) {
+  const std::scoped_lock lock(GpuMutex());
+  const cudaStream_t stream = CurrentStream();
+  static const auto* const library = new Library;
+  static auto* const plans = new std::map<std::array<int64_t, 9>, Plan>;
+  if (plans->size() > kCachedPlans) plans->clear();
+  const bool biased = static_cast<bool>(bias);
+  const Plan& plan =
+      plans
+          ->try_emplace({s.batch, s.m, s.n, s.k, s.transpose_a, s.transpose_b, biased,
+                         static_cast<int>(a.dtype), static_cast<int>(c.dtype)},
+                        *library, s, a, b, biased, c)
+          .first->second;
+  if (biased) plan.SetBias(bias.data);
+  const float one = 1;
+  const float zero = 0;
+  CheckBlas(cublasLtMatmul(library->handle.get(), plan.product.get(), &one, b.data,
+                           plan.first.get(), a.data, plan.second.get(), &zero, c.data,
+                           plan.result.get(), c.data, plan.result.get(), &plan.choice.algo,
+                           library->workspace.data(), kWorkspace, stream),
+            "cublasLtMatmul");
+}
+
+// An array as cuBLASLt wants it: itself if it can be, and otherwise a copy.
+class Operand {
+ public:
+  Operand(const Array& array, const Extents& shape, DType dtype, const Extents& padded)
+      : own_{array.data, array.dtype, shape} {
+    if (array && (shape != padded || dtype != array.dtype ||
+                  reinterpret_cast<uintptr_t>(array.data) % kAlignment != 0))
+      copy_.emplace(dtype, padded);
+  }
+
+  const Array& array() const { return copy_ ? *copy_ : own_; }
+
+  const Array& Filled() const {
+    if (copy_) Resize(own_, *copy_);
+    return array();
+  }
+
+  void WriteBack() const {
+    if (copy_) Resize(*copy_, own_);
+  }
+
+ private:
+  Array own_;
+  std::optional<Scratch> copy_;
+};
+
+// An odd length, such as GPT-2's vocabulary, would bar the fast kernels, so zeros fill up each that
+// is some operand's row.
+MatMulSizes Padded(MatMulSizes s, DType dtype) {
+  const int64_t unit = kAlignment / SizeOf(dtype);
+  s.n = RoundUp(s.n, unit);
+  if (s.transpose_a) s.m = RoundUp(s.m, unit);
+  if (!s.transpose_a || s.transpose_b || s.k == 0) s.k = RoundUp(std::max<int64_t>(1, s.k), unit);
+  return s;
+}
+
+void MatMul(const MatMulSizes& s, const Array& a, const Array& b, const Array& bias,
+            const Array& c) {
+  if (s.batch * s.m * s.n == 0) return;
+  const MatMulSizes p = Padded(s, a.dtype);
+  const auto shape = [&](int64_t rows, int64_t columns, bool transposed = false) {
+    return transposed ? Extents{s.batch, columns, rows} : Extents{s.batch, rows, columns};
+  };
+  const DType dtype = c.dtype == a.dtype ? c.dtype : DType::kF32;
+  const Operand left(a, shape(s.m, s.k, s.transpose_a), a.dtype, shape(p.m, p.k, s.transpose_a));
+  const Operand right(b, shape(s.k, s.n, s.transpose_b), a.dtype, shape(p.k, p.n, s.transpose_b));
+  const Operand addend(bias, {1, s.n}, dtype, {1, p.n});
+  const Operand result(c, shape(s.m, s.n), dtype, shape(p.m, p.n));
+  Multiply(p, left.Filled(), right.Filled(), addend.Filled(), result.array());
+  result.WriteBack();
+}
+
+void AccumulateProduct(const MatMulSizes& s, const Array& a, const Array& b,
+                       const Contribution& how, const GradientSum& into) {
+  const Scratch product(DType::kF32, {s.m, s.n});
+  MatMul(s, a, b, {}, product);
+  BackendFor(Device::kCuda).accumulate_gradient(product, how, into);
+}
+
+}  // namespace
+
+void InstallMatMul(Backend& backend) {
+  backend.matmul = MatMul;
+  backend.accumulate_product = AccumulateProduct;
+}
+
+}  // namespace lockstep::kernels::cuda

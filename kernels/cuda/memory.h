@@ -1,0 +1,37 @@
+// A caching allocator for GPU memory, in stream order.
+//
+// Each stream has a pool of its own. A freed block can be handed out again at once, since all that
+// will use it is queued on the same stream, behind all that did.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+
+#include "absl/functional/function_ref.h"
+#include "core/free_list.h"
+
+namespace lockstep::kernels::cuda {
+
+class DeviceMemory {
+ public:
+  // If the GPU is full, it calls `drain`, which waits for all streams, and gives idle memory back.
+  std::byte* Allocate(int stream, int64_t bytes, absl::FunctionRef<void()> drain);
+  void Free(std::byte* block, int64_t bytes);
+
+ private:
+  struct Region {
+    int stream;
+    int64_t bytes;
+  };
+
+  bool AddRegion(int stream, int64_t bytes);
+  void ReleaseIdleRegions();
+  [[noreturn]] void FailOutOfMemory(int64_t bytes) const;
+
+  std::map<std::byte*, Region> regions_;
+  std::map<int, FreeList<std::byte*>> free_;
+  int64_t used_ = 0;
+};
+
+}  // namespace lockstep::kernels::cuda

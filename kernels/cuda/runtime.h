@@ -1,0 +1,51 @@
+// The process's GPU, as its kernels and NCCL see it. core/accelerator.h is the rest of it.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <functional>
+#include <mutex>
+#include <string_view>
+
+#include "core/accelerator.h"
+
+namespace lockstep::kernels::cuda {
+
+// Throws, naming `call`, unless it succeeded.
+void Check(cudaError_t status, std::string_view call);
+
+// Starts it at the first call. Throws if there is none.
+Accelerator& Gpu();
+
+// Whoever queues work holds this. It guards all of the back end's state.
+std::recursive_mutex& GpuMutex();
+
+// The calling thread's stream. Whatever was put off is queued on it first.
+cudaStream_t CurrentStream();
+
+// Puts off a launch until anything else is queued, so that like calls can join it.
+void PutOff(void (*launch)());
+bool IsPutOff(void (*launch)());
+
+// Called again and again while the host waits for the GPU, with the seconds so far. It may throw.
+void SetWatchdog(void (*watch)(double seconds));
+
+// Where a kernel tells of a bad value. The first stays until the host reads from the GPU.
+struct Fault {
+  int64_t site;  // Zero if there is none.
+  int64_t value;
+  int64_t limit;
+};
+
+Fault* FaultRecord();
+
+struct FaultSite {
+  Fault* record;
+  int64_t id;
+};
+
+// A fault there throws `message`, after the running op's name, with the value for $0 and the limit
+// for $1.
+FaultSite SiteFor(std::string_view message);
+
+}  // namespace lockstep::kernels::cuda
