@@ -20,7 +20,8 @@ def state_mib(stage: int) -> float:
         size / (RANKS if stage >= first else 1) for size, first in ((4, 3), (8, 2), (8, 1))
     )
     gathered = 4 * (table + 12 * width * width) if stage == 3 else 0
-    return ((weights + sums + moments) * GPT2_124M_PARAMETERS + 4 * table + gathered) / MIB + 32
+    sent = 4 * table if stage >= 2 else 0
+    return ((weights + sums + moments) * GPT2_124M_PARAMETERS + sent + gathered) / MIB + 32
 
 
 def compare_stages(mode: str) -> None:
