@@ -1,18 +1,16 @@
-// Lockstep's public API. What these headers declare keeps working in later releases; every other
-// header is private.
+// Lockstep's public API, without the trainer. What the headers in tools/public.bzl declare keeps
+// working in later releases; every other header is private.
 #pragma once
 
 // IWYU pragma: begin_exports
 #include "amp/autocast.h"
 #include "amp/loss_scaler.h"
-#include "core/device.h"
-#include "core/error.h"
-#include "core/status.h"
-#include "core/threads.h"
 #include "distributed/mesh.h"
 #include "distributed/mpi_world.h"
 #include "eager/data_parallel.h"
 #include "eager/hooks.h"
+#include "lockstep_runtime.h"
+#include "models/save_weights.h"
 #include "nn/layers.h"
 #include "nn/module.h"
 #include "nn/optimizer.h"
@@ -26,7 +24,7 @@
 #include "ops/recompute.h"
 #include "ops/scopes.h"
 #include "ops/step.h"
-#include "ops/tensor.h"
+#include "runtime/save.h"
 #include "static/compile.h"
 #include "static/stages.h"
 // IWYU pragma: end_exports

@@ -26,3 +26,9 @@ lockstep_binary(
         "@conda//:openblas",
     ],
 )
+
+lockstep_binary(
+    name = "serve",
+    srcs = ["serve.cc"],
+    deps = ["//:runtime"],
+)

@@ -43,6 +43,8 @@ class Accelerator {
   virtual std::string Model() const = 0;
   virtual std::string Identity() const = 0;
 
+  virtual int64_t Capacity() const = 0;  // Of its memory, in bytes.
+
   virtual std::byte* Allocate(int64_t bytes) = 0;
   virtual void Free(std::byte* block, int64_t bytes) = 0;
 

@@ -21,6 +21,7 @@ lockstep_library(
         "mesh.h",
         "ordered_sums.h",
         "pipeline_schedule.h",
+        "rehearsal.h",
         "schedule.h",
         "shards.h",
         "stream.h",
@@ -58,8 +59,6 @@ lockstep_library(
         ":distributed",
         "//kernels/cuda:host",
     ],
-    # It registers itself.
-    alwayslink = True,
 )
 
 # What a program that trains links for GPUs, if anything.

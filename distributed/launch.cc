@@ -10,6 +10,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <filesystem>
+#include <fstream>
 
 #include "absl/strings/str_split.h"
 #include "core/error.h"
@@ -19,24 +20,33 @@ namespace lockstep::distributed {
 namespace {
 
 // Another installation's mpirun, which PATH may hold, need not understand this library.
-std::string Mpirun() {
+std::filesystem::path MpiPrefix() {
   Dl_info library{};
   Require(dladdr(reinterpret_cast<void*>(&MPI_Init), &library) != 0, "cannot find the MPI library");
-  return std::filesystem::canonical(library.dli_fname).parent_path().parent_path() / "bin/mpirun";
+  return std::filesystem::canonical(library.dli_fname).parent_path().parent_path();
 }
 
 }  // namespace
 
-void LaunchRanks(int ranks, const std::vector<std::string>& arguments) {
+void FindMpiFiles() {
+  for (const char* name : {"OPAL_PREFIX", "PRTE_PREFIX", "PMIX_PREFIX"})
+    setenv(name, MpiPrefix().c_str(), 1);
+}
+
+void LaunchRanks(int ranks) {
+  FindMpiFiles();
   std::vector<std::string> command =
       absl::StrSplit(absl::StrCat("mpirun --allow-run-as-root "
                                   "--stdin none --bind-to none --map-by :OVERSUBSCRIBE "
                                   "--mca pml ob1 --mca btl self,sm --host localhost:",
                                   ranks, " -n ", ranks),
                      ' ');
-  command[0] = Mpirun();
+  command[0] = MpiPrefix() / "bin/mpirun";
   command.push_back(std::filesystem::read_symlink("/proc/self/exe"));
-  for (const std::string& argument : arguments) {
+  std::ifstream line("/proc/self/cmdline");
+  std::string argument;
+  std::getline(line, argument, '\0');
+  while (std::getline(line, argument, '\0')) {
     // To mpirun, a lone colon begins another program.
     if (argument == ":") {
       command.back() += "=:";

@@ -47,18 +47,7 @@ Mesh::Mesh(Communicator* world, const MeshOptions& options)
   Require(current_ == nullptr, "the process already has a mesh");
   Require(timeout_seconds_ > 0, "the timeout must be above zero");
   const int ranks = world ? world->size() : 1;
-  const int tensor = options.tensor_degree;
-  const int pipeline = options.pipeline_degree;
-  Require(tensor >= 1 && pipeline >= 1 && ranks % (int64_t{tensor} * pipeline) == 0,
-          "the tensor degree ", tensor, " times the pipeline degree ", pipeline,
-          " does not divide the ", ranks, " ranks");
-  const int model = tensor * pipeline;
-  const int data = ranks / model;
-  const int sharding = options.sharding_degree == 0 ? data : options.sharding_degree;
-  Require(sharding >= 1 && data % sharding == 0, "the sharding degree ", sharding,
-          " does not divide the data-parallel degree ", data);
-  lines_ = {Line{ranks, 1},    {data, model},      {data / sharding, sharding * model},
-            {sharding, model}, {pipeline, tensor}, {tensor, 1}};
+  Arrange(ranks, options);
   for (Line& line : lines_) {
     if (line.size == 1 || world == nullptr) continue;
     // Axes with the same ranks share a communicator, so that collectives out of step meet.
@@ -80,6 +69,27 @@ Mesh::Mesh(Communicator* world, const MeshOptions& options)
     current_ = nullptr;
     throw;
   }
+}
+
+Mesh::Mesh(int rank, int ranks, const MeshOptions& options)
+    : rank_(rank), rehearses_(true), hidden_(current_), timeout_seconds_(options.timeout_seconds) {
+  Arrange(ranks, options);
+  current_ = this;
+}
+
+void Mesh::Arrange(int ranks, const MeshOptions& options) {
+  const int tensor = options.tensor_degree;
+  const int pipeline = options.pipeline_degree;
+  Require(tensor >= 1 && pipeline >= 1 && ranks % (int64_t{tensor} * pipeline) == 0,
+          "the tensor degree ", tensor, " times the pipeline degree ", pipeline,
+          " does not divide the ", ranks, " ranks");
+  const int model = tensor * pipeline;
+  const int data = ranks / model;
+  const int sharding = options.sharding_degree == 0 ? data : options.sharding_degree;
+  Require(sharding >= 1 && data % sharding == 0, "the sharding degree ", sharding,
+          " does not divide the data-parallel degree ", data);
+  lines_ = {Line{ranks, 1},    {data, model},      {data / sharding, sharding * model},
+            {sharding, model}, {pipeline, tensor}, {tensor, 1}};
 }
 
 void Mesh::ConnectDevices() {
@@ -120,8 +130,8 @@ void Mesh::ConnectDevices() {
 }
 
 Mesh::~Mesh() {
-  Stream::Abandon();
-  current_ = nullptr;
+  if (!rehearses_) Stream::Abandon();
+  current_ = hidden_;
 }
 
 int Group::size() const {

@@ -54,6 +54,7 @@ class [[nodiscard]] Mesh {
 
  private:
   friend class Group;
+  friend class Rehearsal;
   friend class Stream;
 
   struct Line {
@@ -65,9 +66,14 @@ class [[nodiscard]] Mesh {
 
   static const Mesh* current_;
 
+  Mesh(int rank, int ranks, const MeshOptions& options);
+
+  void Arrange(int ranks, const MeshOptions& options);
   void ConnectDevices();
 
   int rank_ = 0;
+  bool rehearses_ = false;
+  const Mesh* hidden_ = nullptr;  // By a rehearsal.
   double timeout_seconds_;
   std::array<Line, kAxes> lines_;
 

@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "core/error.h"
+#include "distributed/launch.h"
 #include "distributed/mpi_communicator.h"
 
 namespace lockstep::distributed {
@@ -42,6 +43,7 @@ Communicator* Start() {
   MPI_Initialized(&started);  // A user's program may use MPI itself.
   if (started == 0) {
     if (!StartedByLauncher()) return nullptr;
+    FindMpiFiles();
     // For asynchronous collectives Open MPI would choose chains of 8 KiB messages, or one tree.
     setenv("OMPI_MCA_coll_libnbc_iallreduce_algorithm", "rabenseifner", 0);
     setenv("OMPI_MCA_coll_libnbc_ireduce_algorithm", "binomial", 0);

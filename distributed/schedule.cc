@@ -53,7 +53,8 @@ Schedule MakeSchedule(PipelineSchedule kind, int ranks, int stages_per_rank,
   return schedule;
 }
 
-double Simulate(const Schedule& schedule, const JobTimes& times) {
+std::map<Job, Interval> TimeJobs(const Schedule& schedule,
+                                 const std::function<double(const Job&)>& duration) {
   int last_stage = 0;
   for (const Job& job : schedule.back()) last_stage = std::max(last_stage, job.stage);
   const auto awaited = [&](Job job) {
@@ -63,7 +64,7 @@ double Simulate(const Schedule& schedule, const JobTimes& times) {
     job.stage += job.kind == Job::kForward ? -1 : 1;
     return job;
   };
-  std::map<Job, double> ends;
+  std::map<Job, Interval> times;
   std::vector<size_t> next(schedule.size());
   std::vector<double> clocks(schedule.size());
   for (bool moved = true; std::exchange(moved, false);) {
@@ -71,9 +72,9 @@ double Simulate(const Schedule& schedule, const JobTimes& times) {
       for (; next[rank] < schedule[rank].size(); ++next[rank], moved = true) {
         const Job& job = schedule[rank][next[rank]];
         const Job before = awaited(job);
-        if (before.stage >= 0 && !ends.contains(before)) break;
-        const double durations[] = {times.forward, times.backward, times.weights};
-        ends[job] = clocks[rank] = std::max(clocks[rank], ends[before]) + durations[job.kind];
+        if (before.stage >= 0 && !times.contains(before)) break;
+        const double start = std::max(clocks[rank], before.stage >= 0 ? times[before].end : 0);
+        times[job] = {start, clocks[rank] = start + duration(job)};
       }
     }
   }
@@ -82,7 +83,16 @@ double Simulate(const Schedule& schedule, const JobTimes& times) {
       Fail("the schedule would hang: rank ", rank, " never starts ",
            schedule[rank][next[rank]].Name());
   }
-  return std::ranges::max(clocks);
+  return times;
+}
+
+double Simulate(const Schedule& schedule, const JobTimes& times) {
+  const double durations[] = {times.forward, times.backward, times.weights};
+  double end = 0;
+  for (const auto& [job, interval] :
+       TimeJobs(schedule, [&](const Job& job) { return durations[job.kind]; }))
+    end = std::max(end, interval.end);
+  return end;
 }
 
 }  // namespace lockstep::distributed

@@ -1,6 +1,8 @@
 // A pipeline's schedule: a plain list of jobs for each rank.
 #pragma once
 
+#include <functional>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -33,7 +35,16 @@ struct JobTimes {
   double weights = 1;
 };
 
-// How long a step takes if messages take no time. Throws if the ranks would wait for each other.
+struct Interval {
+  double start = 0;
+  double end = 0;
+};
+
+// When each job runs if messages take no time. Throws if the ranks would wait for each other.
+std::map<Job, Interval> TimeJobs(const Schedule& schedule,
+                                 const std::function<double(const Job&)>& duration);
+
+// How long a step then takes.
 double Simulate(const Schedule& schedule, const JobTimes& times = {});
 
 }  // namespace lockstep::distributed

@@ -1,5 +1,9 @@
 filegroup(
     name = "docs",
     srcs = glob(["*.md"]),
-    visibility = ["//examples:__pkg__"],
+    visibility = [
+        "//examples:__subpackages__",
+        "//tests:__subpackages__",
+        "//tools/dist:__pkg__",
+    ],
 )

@@ -22,8 +22,6 @@ lockstep_library(
         "//ops",
         "//ops/autodiff",
     ],
-    # The runtime registers itself.
-    alwayslink = True,
 )
 
 lockstep_test(

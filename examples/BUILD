@@ -5,13 +5,15 @@ PROGRAMS = [
     "little_memory",
     "model_parallel",
     "own_model",
+    "own_op",
+    "own_trainer",
 ]
 
 [
     lockstep_binary(
         name = name,
         srcs = [name + ".cc"],
-        deps = ["//:lockstep"],
+        deps = ["//:trainer" if name == "own_trainer" else "//:lockstep"],
     )
     for name in PROGRAMS
 ]

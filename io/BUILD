@@ -7,6 +7,7 @@ lockstep_library(
     srcs = [
         "file.cc",
         "json.cc",
+        "manifest.cc",
         "progress.cc",
         "safetensors.cc",
         "sha256.cc",
@@ -15,6 +16,7 @@ lockstep_library(
     hdrs = [
         "file.h",
         "json.h",
+        "manifest.h",
         "progress.h",
         "safetensors.h",
         "sha256.h",

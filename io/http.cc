@@ -29,6 +29,20 @@ struct Transfer {
   std::exception_ptr failure;
 };
 
+// Empty for libcurl's own file, which an installation that was moved no longer has.
+std::string Certificates() {
+  for (const char* name : {"REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE"}) {
+    if (IsFile(Environment(name))) return Environment(name);
+  }
+  const char* own = curl_version_info(CURLVERSION_NOW)->cainfo;
+  if (own != nullptr && IsFile(own)) return "";
+  for (const char* file : {"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt",
+                           "/etc/ssl/ca-bundle.pem"}) {
+    if (IsFile(file)) return file;
+  }
+  return "";
+}
+
 size_t OnHeader(const char* data, size_t /*one*/, size_t size, void* context) {
   HttpReply& reply = static_cast<Transfer*>(context)->reply;
   const std::string_view line(data, size);
@@ -79,10 +93,8 @@ HttpReply HttpGet(const std::string& url, const std::string& token,
     curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
     curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, token.c_str());
   }
-  for (const char* name : {"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"}) {
-    if (IsFile(Environment(name)))
-      curl_easy_setopt(curl, CURLOPT_CAINFO, Environment(name).c_str());
-  }
+  if (const std::string file = Certificates(); !file.empty())
+    curl_easy_setopt(curl, CURLOPT_CAINFO, file.c_str());
   const CURLcode result = curl_easy_perform(curl);
   if (transfer.failure) std::rethrow_exception(transfer.failure);
   transfer.reply.status = transfer.Info<Long>(CURLINFO_RESPONSE_CODE);

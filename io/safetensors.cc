@@ -74,14 +74,17 @@ void SafetensorsReader::ReadHeader() {
           " bytes and its header describes ", end, "; copy or download it again");
 }
 
-void WriteSafetensors(const std::string& path, const std::map<std::string, TensorBytes>& tensors) {
+void WriteSafetensors(const std::string& path, const std::map<std::string, TensorBytes>& tensors,
+                      int64_t alignment) {
   // Transformers looks for this metadata.
   Json::Object members = {{"__metadata__", Json::Object{{"format", "pt"}}}};
   // The widest elements first, so that every tensor is aligned.
   std::vector<const std::pair<const std::string, TensorBytes>*> order;
   for (const auto& tensor : tensors) order.push_back(&tensor);
-  std::ranges::stable_sort(order, std::greater(),
-                           [](const auto* t) { return SizeOf(t->second.type.dtype); });
+  std::ranges::stable_sort(order, std::greater(), [&](const auto* t) {
+    const TensorType& type = t->second.type;
+    return std::pair(type.bytes() % alignment == 0, SizeOf(type.dtype));
+  });
   int64_t end = 0;
   for (const auto* entry : order) {
     const auto& [name, tensor] = *entry;
@@ -93,7 +96,8 @@ void WriteSafetensors(const std::string& path, const std::map<std::string, Tenso
                                       {"data_offsets", Json::Array{start, end}}});
   }
   std::string header = Json(std::move(members)).ToString();
-  const int64_t length = RoundUp(std::ssize(header), kLengthBytes);
+  const int64_t length =
+      RoundUp(kLengthBytes + std::ssize(header), std::max(kLengthBytes, alignment)) - kLengthBytes;
   header.resize(length, ' ');
   AtomicFile file(path);
   file.Write(BytesOf(std::span(&length, 1)));

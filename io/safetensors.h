@@ -25,6 +25,7 @@ class SafetensorsReader {
   // Throws unless the header is sound and its tensors cover the rest of the file exactly.
   explicit SafetensorsReader(const std::string& path);
 
+  const File& file() const { return file_; }
   const std::string& path() const { return file_.path(); }
   const std::map<std::string, Entry>& entries() const { return entries_; }
 
@@ -48,7 +49,8 @@ struct TensorBytes {
   std::function<void(const ByteSink& sink)> write;
 };
 
-// Equal tensors give an equal file.
-void WriteSafetensors(const std::string& path, const std::map<std::string, TensorBytes>& tensors);
+// Equal tensors give an equal file. A tensor whose size is a multiple of `alignment` begins at one.
+void WriteSafetensors(const std::string& path, const std::map<std::string, TensorBytes>& tensors,
+                      int64_t alignment = 1);
 
 }  // namespace lockstep

@@ -99,12 +99,17 @@ void MergeAxes(Extents& extents, std::span<Layout> layouts);
 // `batch` products c[m, n] = a[m, k] b[k, n] + bias[n]. A transposed operand is stored [k, m] or
 // [n, k].
 struct MatMulSizes {
+  static constexpr int64_t kPanel = 64;
+
   int64_t batch = 1;
   int64_t m = 0;
   int64_t n = 0;
   int64_t k = 0;
   bool transpose_a = false;
   bool transpose_b = false;
+
+  // There is one product, and b is f32 [ceil(n / kPanel), k, kPanel]. It changes no bit.
+  bool b_in_panels = false;
 };
 
 // Element (sample, row, column) is dropped if RowBits(RowKey(sample, row), column) < rate * 2^32,

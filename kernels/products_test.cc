@@ -45,6 +45,30 @@ TEST_P(Products, MatMul) {
   }
 }
 
+TEST_P(Products, MatMulOnPanelsGivesThePlainProductsBytes) {
+  constexpr int64_t kPanel = MatMulSizes::kPanel;
+  for (const MatMulSizes plain :
+       {MatMulSizes{1, 1, 70, 33}, {1, 13, 201, 1100}, {1, 130, 64, 515}, {1, 2, 1543, 21}}) {
+    const Owned a = Random({plain.m, plain.k}, 1);
+    const Owned b = Random({plain.k, plain.n}, 2);
+    const Owned bias = Random({plain.n}, 3);
+    const Doubles rows = b.values();
+    const int64_t count = (plain.n + kPanel - 1) / kPanel;
+    Doubles values(count * plain.k * kPanel);
+    for (int64_t at = 0; at < rows.size(); ++at)
+      values[(at % plain.n / kPanel * plain.k + at / plain.n) * kPanel + at % plain.n % kPanel] =
+          rows[at];
+    const Owned panels = Of({count, plain.k, kPanel}, values);
+    MatMulSizes packed = plain;
+    packed.b_in_panels = true;
+    const Owned expected({plain.m, plain.n});
+    const Owned c({plain.m, plain.n});
+    RunOnThreads({expected}, [&] { Tested().matmul(plain, a, b, bias, expected); });
+    RunOnThreads({c}, [&] { Tested().matmul(packed, a, panels, bias, c); });
+    EXPECT_TRUE(c.values() == expected.values()) << plain.m << " by " << plain.n;
+  }
+}
+
 struct AttentionCase {
   int64_t batch, queries, keys, heads, key_heads, width;
   bool causal, masked, biased;

@@ -19,24 +19,36 @@ lockstep_library(
     deps = [
         "//io",
         "//nn",
+        "//runtime:text",
+    ],
+)
+
+lockstep_library(
+    name = "weight_files",
+    srcs = [
+        "save_weights.cc",
+        "weight_files.cc",
+    ],
+    hdrs = [
+        "save_weights.h",
+        "weight_files.h",
+    ],
+    visibility = ["//tools:above_trainer"],
+    deps = [
+        "//io:hub",
+        "//ops",
     ],
 )
 
 lockstep_library(
     name = "models",
-    srcs = [
-        "pretrained.cc",
-        "weight_files.cc",
-    ],
-    hdrs = [
-        "pretrained.h",
-        "weight_files.h",
-    ],
+    srcs = ["pretrained.cc"],
+    hdrs = ["pretrained.h"],
     visibility = ["//tools:above_trainer"],
     deps = [
         ":model",
+        ":weight_files",
         "//data/tokenizer",
-        "//io:hub",
         "//models/ernie",
         "//models/gpt2",
         "//models/llama",

@@ -13,10 +13,6 @@ namespace lockstep::models {
 // Entries are [batch, length, heads, width]. A default cache is off, and keeps nothing.
 class KvCache {
  public:
-  // The names of entries that grow with each step, and of those that the source text fixes.
-  static constexpr std::string_view kGrowing = "past/";
-  static constexpr std::string_view kFixed = "source/";
-
   KvCache() = default;
 
   // Reads the entries among `inputs`. There are none at the first step.

@@ -1,6 +1,7 @@
 // What the trainer needs of a model, and of its family.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -10,10 +11,11 @@
 #include "models/kv_cache.h"
 #include "nn/module.h"
 #include "nn/tensor_parallel.h"
+#include "runtime/limits.h"
 
 namespace lockstep::models {
 
-enum class Head : uint8_t { kCausalLm, kMaskedLm, kPretraining, kClassifier, kSeq2Seq };
+enum class Head : uint8_t { kCausalLm, kMaskedLm, kPretraining, kClassifier, kSeq2Seq, kOwn };
 
 // Parameters have the names that Transformers gives them.
 class Model : public nn::Module {
@@ -31,13 +33,6 @@ class Model : public nn::Module {
   }
 };
 
-// What data must fit.
-struct Limits {
-  int64_t vocabulary;
-  int64_t positions = INT64_MAX;
-  int64_t token_types = 0;  // Zero if the model takes none.
-};
-
 struct Family {
   std::string type;  // "model_type" in config.json.
 
@@ -52,11 +47,12 @@ struct Family {
   std::string output_layer;
 
   // May be null. Rewrites older or other spellings, and states what later changes would alter.
-  void (*normalize)(Json& config);
+  std::function<void(Json& config)> normalize;
 
-  Limits (*limits)(const Config& config);
-  std::unique_ptr<Model> (*make)(const nn::Place& place, const Config& config, Head head);
-  nn::ShardingPlan (*sharding)(const Config& config);
+  std::function<Limits(const Config& config)> limits;
+  std::function<std::unique_ptr<Model>(const nn::Place& place, const Config& config, Head head)>
+      make;
+  std::function<nn::ShardingPlan(const Config& config)> sharding;
 
   // May be null. Other names that a file may have for a parameter.
   std::vector<std::string> (*aliases)(const std::string& name);

@@ -26,7 +26,7 @@ Family FamilyOf(const Json& config) {
     known.push_back(family.type);
   }
   Fail("\"model_type\" is ", type.empty() ? "missing" : "'" + type + "'", "; Lockstep has ",
-       absl::StrJoin(known, ", "));
+       absl::StrJoin(known, ", "), ", and any other needs its own trainer");
 }
 
 // Masks and tables that older releases of Transformers saved beside the weights.
@@ -43,8 +43,11 @@ std::optional<Tokenizer> TokenizerOf(ModelFiles& files) {
 
 }  // namespace
 
-ModelSource::ModelSource(const std::string& name, bool weights) : has_weights_(weights) {
-  if (!weights && (IsFile(name) || name.ends_with(".json"))) {
+ModelSource::ModelSource(const std::string& name, bool weights, std::optional<Family> own)
+    : has_weights_(weights) {
+  if (name.empty()) {
+    config_path_ = "the default configuration";
+  } else if (!weights && (IsFile(name) || name.ends_with(".json"))) {
     config_path_ = name;
   } else {
     files_.emplace(name);
@@ -52,9 +55,13 @@ ModelSource::ModelSource(const std::string& name, bool weights) : has_weights_(w
     if (IsFolder(name) && !files_->Find(kConfigFile)) RefuseUnconverted(*files_);
     config_path_ = files_->Get(kConfigFile);
   }
-  config_ = Json::ParseFile(config_path_);
+  config_ = name.empty() ? Json::Object() : Json::ParseFile(config_path_);
   WithContext(config_path_, [&] {
-    family_ = FamilyOf(config_);
+    family_ = own ? *std::move(own) : FamilyOf(config_);
+    const std::string type = config_.String("model_type", family_.type);
+    Require(type == family_.type, "\"model_type\" is '", type, "', and this trainer's is '",
+            family_.type, "'");
+    config_.Set("model_type", type);
     Config(config_).Only("quantization_config", {});
     if (family_.normalize) family_.normalize(config_);
     limits_ = family_.limits(Config(config_));
@@ -167,6 +174,15 @@ bool HoldsModel(const std::string& folder) {
   });
 }
 
+Tokenizer::Files FilesBesideWeights(const LoadedModel& loaded,
+                                    const std::optional<Tokenizer>& tokenizer) {
+  Tokenizer::Files files = tokenizer ? tokenizer->files() : Tokenizer::Files();
+  files[kConfigFile] = loaded.config.ToPrettyString();
+  if (!loaded.generation_config.is_null())
+    files[kGenerationFile] = loaded.generation_config.ToPrettyString();
+  return files;
+}
+
 void SaveModel(const std::string& folder, const LoadedModel& loaded,
                const std::optional<Tokenizer>& tokenizer) {
   if (!distributed::IsRankZero()) return HelpSaveTensors(loaded.model->Parameters());
@@ -176,10 +192,7 @@ void SaveModel(const std::string& folder, const LoadedModel& loaded,
   // whole.
   const std::string staged = JoinPath(folder, absl::StrCat(kWeightsFile, ".new"));
   SaveTensors(staged, loaded.model->Parameters(), Saved::kGathered);
-  Tokenizer::Files files = tokenizer ? tokenizer->files() : Tokenizer::Files();
-  files[kConfigFile] = loaded.config.ToPrettyString();
-  if (!loaded.generation_config.is_null())
-    files[kGenerationFile] = loaded.generation_config.ToPrettyString();
+  const Tokenizer::Files files = FilesBesideWeights(loaded, tokenizer);
   for (const auto& [name, contents] : files) WriteFile(JoinPath(folder, name), contents);
   std::vector<std::string> earlier = Tokenizer::FileNames();
   earlier.insert(earlier.end(), {kGenerationFile, kWeightsIndexFile});

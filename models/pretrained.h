@@ -24,8 +24,9 @@ struct LoadedModel {
 // A model's configuration and files, before its head is chosen.
 class ModelSource {
  public:
-  // `name` is a folder or a hub name. Without `weights`, it may also be a config.json.
-  ModelSource(const std::string& name, bool weights);
+  // `name` is a folder or a hub name. Without `weights`, it may also be a config.json. With `own`,
+  // that is the only family, and an empty name gives its defaults.
+  ModelSource(const std::string& name, bool weights, std::optional<Family> own = {});
 
   const Family& family() const { return family_; }
   const Limits& limits() const { return limits_; }
@@ -59,6 +60,10 @@ Tokenizer LoadTokenizer(const std::string& name);
 
 // True if the folder has a model's weights, in any format.
 bool HoldsModel(const std::string& folder);
+
+// The configurations and the tokenizer, by the names of their files.
+Tokenizer::Files FilesBesideWeights(const LoadedModel& loaded,
+                                    const std::optional<Tokenizer>& tokenizer);
 
 // The weights come last, so a folder that has them is whole. Removes the files of an earlier model.
 // All ranks call it, and rank 0 writes.

@@ -23,6 +23,7 @@ class WeightFiles {
 
   bool Has(const std::string& name) const { return readers_.contains(name); }
   std::vector<std::string> Names() const;
+  const SafetensorsReader::Entry& EntryOf(const std::string& name) const;
   Shape ShapeOf(const std::string& name) const { return ToShape(EntryOf(name).extents); }
 
   // Overwrites `target`, converting between float dtypes. Throws if the shapes differ. A tensor
@@ -33,7 +34,6 @@ class WeightFiles {
 
  private:
   void Add(const std::string& path);
-  const SafetensorsReader::Entry& EntryOf(const std::string& name) const;
 
   std::map<std::string, std::shared_ptr<SafetensorsReader>> readers_;  // By tensor.
 };

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "absl/cleanup/cleanup.h"
+#include "distributed/rehearsal.h"
 #include "ops/autodiff/accumulator.h"
 #include "ops/autodiff/update.h"
 #include "ops/ops.h"
@@ -14,6 +15,16 @@
 namespace lockstep::nn {
 
 namespace {
+
+class NoSpace final : public OffloadSpace {
+  std::byte* Allocate(int64_t /*bytes*/) override { Fail("a rehearsal has no offloaded state"); }
+};
+
+std::shared_ptr<OffloadSpace> SpaceFor(const OptimizerOptions& options) {
+  if (!options.offload && options.offload_dir.empty()) return nullptr;
+  if (distributed::Rehearsal::Active()) return std::make_shared<NoSpace>();
+  return MakeOffloadSpace(CurrentDevice(), options.offload_dir);
+}
 
 void Offload(const Tensor& weight, const Tensors& slots,
              const std::shared_ptr<OffloadSpace>& space) {
@@ -34,9 +45,7 @@ Optimizer::Optimizer(const Tensors& weights, OptimizerOptions options,
       updates_(NewState("updates", StateKind::kOptimizer, {DType::kI64, {}})) {
   Require(options_.learning_rate >= 0 && options_.weight_decay >= 0 && options_.max_grad_norm >= 0,
           "the learning rate, weight decay and maximum gradient norm cannot be negative");
-  const auto space = options_.offload || !options_.offload_dir.empty()
-                         ? MakeOffloadSpace(CurrentDevice(), options_.offload_dir)
-                         : nullptr;
+  const std::shared_ptr<OffloadSpace> space = SpaceFor(options_);
   std::set<const TensorImpl*> seen;
   for (const Tensor& weight : weights) {
     Require(weight.dtype() == DType::kF32 && !weight.impl().computed,
@@ -78,6 +87,7 @@ StepReport Optimizer::UpdateAll(const amp::LossScaler* scaler) const {
   for (const Entry& entry : entries_) {
     if (!trains(entry.weight)) continue;
     weights.push_back(entry.weight);
+    if (distributed::Rehearsal::Active()) continue;
     // A full disk shows now, and not when half of the weights are updated.
     for (const Tensor& slot : entry.slots) {
       if (StorageOf(slot).offloaded() && StorageOf(slot).placement.IsHeld()) DataOf(HeldPart(slot));

@@ -11,6 +11,4 @@ lockstep_library(
         "//kernels",
         "@conda//:glog",
     ],
-    # Ops register themselves.
-    alwayslink = True,
 )

@@ -43,6 +43,17 @@ Types CheckSummable(const Operands& in, const Attrs& attrs) {
 
 Types NoOutputs(const Operands& /*in*/, const Attrs& /*attrs*/) { return {}; }
 
+double BytesIn(std::span<const kernels::Array> arrays) {
+  double bytes = 0;
+  for (const Span& span : SpansOf(arrays)) bytes += static_cast<double>(span.bytes());
+  return bytes;
+}
+
+double SentToSum(const Call& c) { return 2 * BytesToSpread(BytesIn(c.in), AxisOf(c.attrs)); }
+double SentAsShards(const Call& c) {
+  return BytesToSpread(BytesIn(c.out.empty() ? c.in : c.out), Axis::kSharding);
+}
+
 const OpDef& kAllReduce = DefineOp({
     .name = "all_reduce",
     .inputs = OpDef::kVariadic,
@@ -56,6 +67,7 @@ const OpDef& kAllReduce = DefineOp({
         [](const Call& c) {
           distributed::AllReduce(AxisOf(c.attrs), SpansOf(c.in), c.attrs.String("name"));
         },
+    .sends = SentToSum,
 });
 
 const OpDef& kReduceScatter = DefineOp({
@@ -65,6 +77,7 @@ const OpDef& kReduceScatter = DefineOp({
     .infer = CheckSummable,
     .kernel =
         [](const Call& c) { distributed::ReduceScatter(SpansOf(c.in), c.attrs.String("name")); },
+    .sends = SentAsShards,
 });
 
 const OpDef& kAllGather = DefineOp({
@@ -79,6 +92,7 @@ const OpDef& kAllGather = DefineOp({
             shard = shard.Part(OwnShard(shard.count).start, OwnShard(shard.count).count);
           distributed::AllGather(shards, SpansOf(c.in), c.attrs.String("name"));
         },
+    .sends = SentAsShards,
 });
 
 const OpDef& kGatherShards = DefineOp({
@@ -101,6 +115,7 @@ const OpDef& kGatherShards = DefineOp({
         [](const Call& c) {
           distributed::AllGather(SpansOf(c.in), SpansOf(c.out), c.attrs.String("name"));
         },
+    .sends = SentAsShards,
 });
 
 const OpDef& kWait = DefineOp({
@@ -135,6 +150,7 @@ const OpDef& kSumOver = DefineOp({
           distributed::AllReduce(AxisOf(c.attrs), SpansOf(c.out), c.attrs.String("name"));
           Stream::Wait();
         },
+    .sends = SentToSum,
 });
 
 Attrs Over(Axis axis, const std::string& name) {
@@ -146,6 +162,10 @@ void Start(const OpDef& op, const Tensors& tensors, Axis axis, const Attrs& attr
 }
 
 }  // namespace
+
+double BytesToSpread(double bytes, Axis axis) {
+  return bytes * (Group(axis).size() - 1) / Group(axis).size();
+}
 
 void StartAllReduce(const Tensors& tensors, Axis axis, const std::string& name) {
   Start(kAllReduce, tensors, axis, Over(axis, name));

@@ -27,4 +27,7 @@ Tensor SumOver(distributed::Axis axis, const Tensor& x, const std::string& name)
 // The rank's shard of a whole tensor, as a view.
 Tensor OwnWindow(const Tensor& whole);
 
+// What a rank sends to scatter or to gather so many bytes. A sum for all ranks takes both.
+double BytesToSpread(double bytes, distributed::Axis axis);
+
 }  // namespace lockstep

@@ -3,6 +3,7 @@
 #include "core/scoped.h"
 #include "distributed/buckets.h"
 #include "distributed/ordered_sums.h"
+#include "ops/collectives.h"
 #include "ops/infer.h"
 #include "ops/runtime.h"
 #include "ops/storage.h"
@@ -31,6 +32,11 @@ const OpDef& kSumOverTensorRanks = DefineOp({
         [](const Call& c) {
           distributed::SumOverTensorRanks(distributed::SpanOf(c.in[0]),
                                           distributed::SpanOf(c.out[0]), c.attrs.String("name"));
+        },
+    .sends =
+        [](const Call& c) {
+          return 2 * BytesToSpread(static_cast<double>(distributed::SpanOf(c.in[0]).bytes()),
+                                   Axis::kTensor);
         },
 });
 

@@ -11,22 +11,23 @@
 namespace lockstep {
 namespace {
 
-std::map<std::string_view, OpDef>& Registry() {
-  static auto* const registry = new std::map<std::string_view, OpDef>;
+std::map<std::string, OpDef, std::less<>>& Registry() {
+  static auto* const registry = new std::map<std::string, OpDef, std::less<>>;
   return *registry;
 }
 
 }  // namespace
 
-const OpDef& DefineOp(const OpDef& op) {
-  const auto [entry, is_new] = Registry().emplace(op.name, op);
-  CHECK(is_new) << "two ops are named " << op.name;
+const OpDef& DefineOp(OpDef op) {
+  const auto [entry, is_new] = Registry().emplace(std::string(op.name), std::move(op));
+  CHECK(is_new) << "two ops are named " << entry->first;
+  entry->second.name = entry->first;
   return entry->second;
 }
 
 const OpDef& FindOp(std::string_view name) {
   const auto found = Registry().find(name);
-  Require(found != Registry().end(), "there is no op named '", name, "'");
+  Require(found != Registry().end(), "there is no op named '", name, "' in this binary");
   return found->second;
 }
 

@@ -1,6 +1,7 @@
 // The record that defines an op, and Apply, through which every op goes.
 #pragma once
 
+#include <functional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -63,13 +64,15 @@ struct OpDef {
 
   // The output types. Throws on misuse, saying only what is wrong: the caller adds the rest. It
   // runs on named lengths when tracing, and again once they are known.
-  Types (*infer)(const Operands& in, const Attrs& attrs) = nullptr;
+  std::function<Types(const Operands& in, const Attrs& attrs)> infer;
 
   // Null for a view, whose one output shares the first input's memory, from ViewStart on.
-  void (*kernel)(const Call& call) = nullptr;
+  std::function<void(const Call& call)> kernel;
 
-  // May be null. The floating-point operations that the result needs, for the profile.
+  // May be null, and read no data. The floating-point operations that the result needs, and the
+  // bytes that this rank sends, for the profile and the planner.
   double (*flops)(const Call& call) = nullptr;
+  double (*sends)(const Call& call) = nullptr;
 
   bool Writes(size_t input) const { return Has(writes, input); }
   bool IsElementwiseIn(size_t input) const { return Has(elementwise, input); }
@@ -85,7 +88,7 @@ inline int64_t ViewStart(const Attrs& attrs) {
 }
 
 // For a constant at namespace scope. Names are unique.
-const OpDef& DefineOp(const OpDef& op);
+[[gnu::no_dangling]] const OpDef& DefineOp(OpDef op);
 
 const OpDef& FindOp(std::string_view name);
 std::vector<const OpDef*> AllOps();

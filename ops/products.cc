@@ -1,10 +1,15 @@
 // Matrix products.
+#include "core/buffer.h"
 #include "ops/divided.h"
 #include "ops/infer.h"
 #include "ops/ops.h"
 
 namespace lockstep {
 namespace {
+
+double LinearFlops(const Call& c) {
+  return 2 * static_cast<double>(c.out[0].size() * c.in[0].columns());
+}
 
 const OpDef& kLinear = DefineOp({
     .name = "linear",
@@ -29,8 +34,32 @@ const OpDef& kLinear = DefineOp({
                             .transpose_b = c.attrs.Flag("out_in")},
                            c.in[0], c.in[1], c.in[2], c.out[0]);
         },
-    .flops =
-        [](const Call& c) { return 2 * static_cast<double>(c.out[0].size() * c.in[0].columns()); },
+    .flops = LinearFlops,
+});
+
+// A linear layer whose weight the pass pack_weights has laid out.
+const OpDef& kPackedLinear = DefineOp({
+    .name = "packed_linear",
+    .inputs = 3,
+    .optional = Inputs(2),
+    .infer = [](const Operands& in, const Attrs& attrs) -> Types {
+      constexpr int64_t kPanel = kernels::MatMulSizes::kPanel;
+      const int64_t out = attrs.Int("features");
+      Require(in[0].dtype == DType::kF32 && out > 0 && out <= INT32_MAX,
+              "it takes f32, and gives some features");
+      RequireType("the weight", in[1], {DType::kF32, {CeilDiv(out, kPanel), Width(in[0]), kPanel}});
+      if (in.has(2)) RequireFloats("the bias", in[2], {out});
+      return {{DType::kF32, Rows(in[0], {out})}};
+    },
+    .kernel =
+        [](const Call& c) {
+          c.backend.matmul({.m = c.in[0].rows(),
+                            .n = c.out[0].columns(),
+                            .k = c.in[0].columns(),
+                            .b_in_panels = true},
+                           c.in[0], c.in[1], c.in[2], c.out[0]);
+        },
+    .flops = LinearFlops,
 });
 
 // The leading axes are equal.

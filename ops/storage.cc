@@ -2,6 +2,7 @@
 
 #include "core/accelerator.h"
 #include "core/error.h"
+#include "distributed/rehearsal.h"
 #include "distributed/shards.h"
 
 namespace lockstep {
@@ -79,7 +80,7 @@ void Storage::Split(DType dtype) {
   storage.offload_space = offload_space;
   storage.offloaded_ = offloaded_;
   storage.placement = placement;
-  if (data_ != nullptr || fill_) {
+  if ((data_ != nullptr || fill_) && !distributed::Rehearsal::Active()) {
     const auto* whole = static_cast<std::byte*>(data());
     CopyWithin(device, whole + own.start * SizeOf(dtype), storage.bytes_, DataOf(part));
     ReleaseOffloaded(whole);
@@ -93,6 +94,11 @@ void Storage::Discard() {
   fill_ = nullptr;
   data_ = nullptr;
   buffer_ = {};
+}
+
+void Storage::Borrow(std::byte* data, std::shared_ptr<const void> owner) {
+  data_ = data;
+  lender_ = std::move(owner);
 }
 
 TensorType WholeType(const Tensor& tensor) {

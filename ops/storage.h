@@ -51,6 +51,9 @@ class Storage {
   // Copies every byte to the host. It allocates nothing for contents that are still to be filled.
   void Read(void* host);
 
+  // The size of such contents, and otherwise -1.
+  int64_t pending_bytes() const { return data_ == nullptr && fill_ ? bytes_ : -1; }
+
   // Moves the contents to `offload_space`, likewise.
   void Offload();
   bool offloaded() const { return offloaded_; }
@@ -61,6 +64,10 @@ class Storage {
 
   // For a tensor that other pipeline ranks hold. data() then throws.
   void Discard();
+
+  // Uses memory that `owner` keeps, in place of allocating any.
+  void Borrow(std::byte* data, std::shared_ptr<const void> owner);
+  bool borrowed() const { return lender_ != nullptr; }
 
   // `version`, and that of the shard.
   int64_t writes() const;
@@ -91,6 +98,7 @@ class Storage {
   bool offloaded_ = false;
   std::mutex allocating_;
   Buffer buffer_;
+  std::shared_ptr<const void> lender_;
   std::atomic<std::byte*> data_ = nullptr;
 };
 

@@ -1,6 +1,9 @@
 load("//tools:rules.bzl", "linked_libraries", "lockstep_library", "lockstep_test")
 
-package(default_visibility = ["//static:__subpackages__"])
+package(default_visibility = [
+    "//static:__subpackages__",
+    "//tools:above_runtimes",
+])
 
 lockstep_library(
     name = "program",
@@ -17,8 +20,6 @@ lockstep_library(
         "verifier.h",
     ],
     deps = ["//ops"],
-    # The ops of messages register themselves.
-    alwayslink = True,
 )
 
 genrule(
@@ -68,19 +69,21 @@ lockstep_library(
     name = "static",
     srcs = [
         "compile.cc",
+        "footprint.cc",
+        "graphviz.cc",
+        "lowering.cc",
         "pass_manager.cc",
         "stages.cc",
         "tracer.cc",
     ],
     hdrs = [
         "compile.h",
+        "footprint.h",
+        "graphviz.h",
+        "lowering.h",
         "pass_manager.h",
         "stages.h",
         "tracer.h",
-    ],
-    visibility = [
-        "//static:__subpackages__",
-        "//tools:above_runtimes",
     ],
     deps = [
         ":executor",

@@ -19,6 +19,7 @@ namespace lockstep {
 
 namespace ir {
 class Executor;
+class Linker;
 class Pipeline;
 }  // namespace ir
 
@@ -48,8 +49,7 @@ class CompiledFunction {
   std::string ToText() const;
 
  private:
-  friend absl::StatusOr<CompiledFunction> Compile(const TensorFunction&, const InputTypes&,
-                                                  const CompileOptions&);
+  friend class ir::Linker;
 
   void CheckCallable() const;
 

@@ -19,15 +19,6 @@ Operands OperandsOf(const Instruction& instruction, const Types& types) {
   return operands;
 }
 
-std::vector<kernels::Array> ArraysOf(const std::vector<ValueId>& ids, const Types& types) {
-  std::vector<kernels::Array> arrays(ids.size());
-  for (size_t i = 0; i < ids.size(); ++i) {
-    if (ids[i] != kAbsent)
-      arrays[i] = {nullptr, types[ids[i]].dtype, Evaluate(types[ids[i]].shape)};
-  }
-  return arrays;
-}
-
 TensorType Resolve(const TensorType& type, const DimValues& lengths) {
   TensorType resolved = type;
   for (Dim& dim : resolved.shape) dim = dim.Evaluate(lengths);
@@ -130,8 +121,9 @@ Executor::Plan Executor::MakePlan(const DimValues& lengths) const {
       FailInOp(*instruction.op, operands, instruction.module, error);
     }
     if (instruction.op->kernel == nullptr) continue;
-    plan.steps.push_back({&instruction, std::move(attrs), ArraysOf(instruction.inputs, plan.types),
-                          ArraysOf(instruction.outputs, plan.types)});
+    plan.steps.push_back({&instruction, std::move(attrs),
+                          program_.ArraysOf(instruction.inputs, lengths),
+                          program_.ArraysOf(instruction.outputs, lengths)});
   }
   plan.memory = PlanMemory(program_, lengths);
   return plan;
@@ -235,6 +227,18 @@ TensorMap Executor::RunJob(const TensorMap& inputs) {
   TensorMap outputs = RunPlan(plan, std::move(tensors), true);
   arena_ = {};
   return outputs;
+}
+
+TensorMap Executor::State() {
+  const std::scoped_lock lock(mutex_);
+  Require(!open_step_, "a step has micro-batches to go");
+  std::ranges::for_each(copied_, RefreshCopy);
+  TensorMap state;
+  for (size_t id = 0; id < state_.size(); ++id) {
+    const Value& value = program_.values[id];
+    if (state_[id].defined() && value.kind != StateKind::kGradient) state[value.name] = state_[id];
+  }
+  return state;
 }
 
 DimValues Executor::LengthsOf(const TensorMap& inputs) const {

@@ -32,6 +32,9 @@ class Executor {
 
   const Program& program() const { return program_; }
 
+  // All its state but the gradient sums, which are empty between steps. Throws inside one.
+  TensorMap State();
+
  private:
   struct Step {
     const Instruction* instruction;

@@ -15,7 +15,7 @@ class Parser {
  public:
   void ParseLine(std::string_view line) {
     rest_ = line;
-    if (AtEnd()) return;
+    if (AtEnd() || Sees("#")) return;
     if (Keyword("micro_batches")) {
       program_.micro_batches = Integer();
     } else if (Keyword("input")) {

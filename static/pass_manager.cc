@@ -16,7 +16,6 @@ absl::Status RunPasses(const std::vector<Pass>& passes, const PassObserver& obse
     });
   };
   return CatchErrors([&] {
-    run({"trace", [](Program&) {}});
     for (const Pass& pass : passes) run(pass);
   });
 }

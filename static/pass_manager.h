@@ -16,7 +16,7 @@ struct Pass {
   std::function<void(Program&)> run;  // May throw Error.
 };
 
-// Gets a pass's name, "trace" at first, and the program's text after it.
+// Gets a pass's name, and the program's text after it.
 using PassObserver = std::function<void(std::string_view pass, const std::string& text)>;
 
 // An error names the pass that failed or broke a rule. `observer` may be null.

@@ -1,6 +1,7 @@
 // The static program: SSA instructions over inputs and state. Private to the framework.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <map>
 #include <numeric>
@@ -76,6 +77,18 @@ struct Program {
     return operands;
   }
 
+  // With no data yet.
+  std::vector<kernels::Array> ArraysOf(const std::vector<ValueId>& ids,
+                                       const DimValues& lengths) const {
+    std::vector<kernels::Array> arrays(ids.size());
+    for (size_t i = 0; i < ids.size(); ++i) {
+      if (ids[i] != kAbsent)
+        arrays[i] = {nullptr, values[ids[i]].type.dtype,
+                     Evaluate(values[ids[i]].type.shape, lengths)};
+    }
+    return arrays;
+  }
+
   // For each value: itself, or the value that it is a view of.
   std::vector<ValueId> Roots() const {
     std::vector<ValueId> roots(values.size());
@@ -85,6 +98,20 @@ struct Program {
         roots[instruction.outputs[0]] = roots[instruction.inputs[0]];
     }
     return roots;
+  }
+
+  bool WritesState() const {
+    return std::ranges::any_of(instructions,
+                               [](const Instruction& i) { return i.op->writes != 0; });
+  }
+
+  // Without the step's key.
+  InputTypes Inputs() const {
+    InputTypes inputs;
+    for (const Value& value : values) {
+      if (value.source == Source::kInput && value.name != kStepKey) inputs[value.name] = value.type;
+    }
+    return inputs;
   }
 
   std::vector<Value> values;

@@ -5,8 +5,7 @@
 #include <set>
 
 #include "absl/strings/str_join.h"
-#include "distributed/buckets.h"
-#include "distributed/ordered_sums.h"
+#include "ops/broadcast_weight.h"
 #include "ops/scopes.h"
 #include "ops/split_weights.h"
 #include "static/tracer.h"
@@ -100,21 +99,6 @@ std::vector<size_t> FindStarts(const std::vector<Unit>& units,
   return starts;
 }
 
-void Place(const Tensor& weight, std::vector<int> stages,
-           const std::shared_ptr<const StageMap>& map) {
-  Storage& storage = StorageOf(weight);
-  storage.placement.stages = stages.empty() ? std::vector{0} : std::move(stages);
-  storage.placement.stage_map = map;
-  const std::vector<int> holders = storage.placement.Holders();
-  if (!storage.placement.IsHeld()) {
-    storage.Discard();
-  } else if (holders.size() > 1) {
-    ++storage.version;
-    distributed::SumAmong(distributed::SpanOf(ArrayOf(weight)), {holders[0]}, holders,
-                          weight.name());
-  }
-}
-
 }  // namespace
 
 std::vector<std::string> AssignStages(const Tensors& weights, const TensorFunction& forward,
@@ -153,7 +137,7 @@ std::vector<std::string> AssignStages(const Tensors& weights, const TensorFuncti
   for (const auto& [block, users] : blocks) {
     if (users.size() == 1) map->by_block[block] = *users.begin();
   }
-  for (const Tensor& weight : weights) Place(weight, stages[&StorageOf(weight)], map);
+  for (const Tensor& weight : weights) PlaceOnStages(weight, stages[&StorageOf(weight)], map);
   return firsts;
 }
 

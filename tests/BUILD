@@ -1,4 +1,4 @@
-load("//tools:rules.bzl", "lockstep_library", "lockstep_test")
+load("//tools:rules.bzl", "linked_libraries", "lockstep_library", "lockstep_test")
 
 package(default_visibility = ["//tests:__subpackages__"])
 
@@ -53,7 +53,9 @@ lockstep_library(
         "command_line_test",
         "loading_test",
         "memory_flags_test",
+        "plan_test",
         "reference_test",
+        "spec_test",
         "tasks_test",
         "same_bits_test",
     ]
@@ -66,6 +68,7 @@ lockstep_library(
     deps = [":run"],
 ) for name in [
     "launch_test",
+    "programs_test",
     "resume_test",
 ]]
 
@@ -84,4 +87,27 @@ lockstep_test(
         "@python",
     ] + glob(["testdata/**"]),
     deps = [":run"],
+)
+
+linked_libraries(
+    name = "runtime_deps",
+    library = "//:runtime",
+)
+
+lockstep_test(
+    name = "runtime_test",
+    data = [":runtime_deps"] + glob(["testdata/**"]),
+    deps = [
+        ":modes",
+        "//io",
+    ],
+)
+
+sh_test(
+    name = "dist_test",
+    srcs = ["dist_test.sh"],
+    data = [
+        "//:dist",
+        "//tests/reference:data",
+    ],
 )

@@ -1,6 +1,6 @@
 // The `lockstep` program as a user meets it: flags, files, messages and the output folder.
+#include "runtime/generator.h"
 #include "tests/run.h"
-#include "trainer/generator.h"
 
 namespace lockstep {
 namespace {
@@ -52,7 +52,7 @@ TEST(Flags, OneThatCannotTakeEffectIsRefused) {
       {"--mode=lazy", "it must be one of: static, eager"},
       {"--isa=mmx", "--isa: this machine has no instruction set 'mmx'"},
       {"--prompt=a", "--prompt has no effect on this command"},
-      {"--program=x", "--program is not supported"},
+      {"--program=x", "there is no program folder x"},
       {"--eval_steps=2", "--eval_steps has no effect without --validation_file"},
       {"--optim=sgd --adam_beta1=0.5", "--adam_beta1 has no effect with --optim=sgd"},
       {"--max_steps=2 --num_train_epochs=1", "give one of them"},
@@ -161,7 +161,7 @@ TEST(Text, IsLearnedFromBytesAndContinuedPastTheLastPosition) {
 
 TEST(Sampling, FollowsTemperatureTopKAndTopP) {
   const std::vector<float> logits = {std::log(0.1F), std::log(0.6F), std::log(0.3F)};
-  const auto counts = [&](const trainer::Sampling& sampling) {
+  const auto counts = [&](const Sampling& sampling) {
     std::vector<int> chosen(3);
     for (int i = 0; i < 90; ++i) ++chosen[ChooseToken(logits, sampling, (i + 0.5) / 90)];
     return chosen;

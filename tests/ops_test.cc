@@ -76,7 +76,7 @@ TEST(Ops, EveryOpHasACase) {
       "assign( cast_weight( check( window( fetch( store( all_reduce( reduce_scatter( all_gather( "
       "gather_shards( wait( wait_all( sum_over( sum_over_stages( sum_over_tensor_ranks( spread( "
       "accumulate_product( accumulate_rows( joined_cross_entropy( send( receive( "
-      "scatter_gradients(";
+      "scatter_gradients( packed_linear(";
   for (const Case& test : Cases()) programs += Compiled(test).ToText();
   for (const OpDef* op : AllOps()) {
     EXPECT_NE(programs.find(absl::StrCat(" ", op->name, "(")), std::string::npos) << op->name;

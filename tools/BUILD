@@ -7,6 +7,7 @@ package_group(
         "//benchmarks/...",
         "//examples/...",
         "//tests/...",
+        "//tools/dist",
         "//trainer/...",
     ],
 )
@@ -20,7 +21,10 @@ package_group(
 package_group(
     name = "above_runtimes",
     includes = [":above_models"],
-    packages = ["//nn/..."],
+    packages = [
+        "//nn/...",
+        "//runtime/...",
+    ],
 )
 
 package_group(
@@ -74,5 +78,11 @@ constraint_setting(name = "impossible")
 constraint_value(
     name = "never",
     constraint_setting = ":impossible",
+    visibility = ["//visibility:public"],
+)
+
+config_setting(
+    name = "fastbuild",
+    values = {"compilation_mode": "fastbuild"},
     visibility = ["//visibility:public"],
 )

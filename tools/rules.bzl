@@ -2,7 +2,14 @@
 
 load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library", "cc_test")
 
-_WARNINGS = [
+# Here and not in .bazelrc, so that they also hold in another workspace.
+LANGUAGE = [
+    "-std=c++20",
+    # Same bits: the compiler never fuses a multiply and an add by itself.
+    "-ffp-contract=off",
+]
+
+_WARNINGS = LANGUAGE + [
     "-Wall",
     "-Wextra",
     "-Werror",
@@ -15,11 +22,15 @@ _WARNINGS = [
 # Optimising googletest's macros takes far longer than running them.
 _TEST_OPTIONS = _WARNINGS + ["-O0", "-U_FORTIFY_SOURCE"]
 
+# Bazel's default mode would leave the kernels tens of times slower.
+_OPTIONS = _WARNINGS + select({Label("//tools:fastbuild"): ["-O2"], "//conditions:default": []})
+
 def lockstep_library(name, copts = [], **kwargs):
-    cc_library(name = name, copts = _WARNINGS + copts, **kwargs)
+    # Ops and back ends register themselves, and a shared library needs every object.
+    cc_library(name = name, copts = _OPTIONS + copts, alwayslink = True, linkstatic = True, **kwargs)
 
 def lockstep_binary(name, **kwargs):
-    cc_binary(name = name, copts = _WARNINGS, **kwargs)
+    cc_binary(name = name, copts = _OPTIONS, **kwargs)
 
 def lockstep_test(name, deps, srcs = None, size = "small", **kwargs):
     """A googletest program, from NAME.cc unless `srcs` says otherwise."""

@@ -5,6 +5,7 @@ lockstep_library(
     srcs = glob(
         ["**/*.cc"],
         exclude = [
+            "builtin_spec.cc",
             "main.cc",
             "**/*_test.cc",
         ],
@@ -17,6 +18,7 @@ lockstep_library(
         "//eager",
         "//kernels/cpu",
         "//models",
+        "//runtime",
         "//static",
     ],
 )
@@ -28,11 +30,18 @@ lockstep_library(
     deps = [":trainer"],
 )
 
+lockstep_library(
+    name = "builtin_main",
+    srcs = ["builtin_spec.cc"],
+    visibility = ["//tools:above_trainer"],
+    deps = [":main"],
+)
+
 lockstep_binary(
     name = "lockstep",
     visibility = ["//visibility:public"],
     deps = [
-        ":main",
+        ":builtin_main",
         "//distributed:gpus",
     ],
 )

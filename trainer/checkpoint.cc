@@ -5,14 +5,13 @@
 #include "absl/cleanup/cleanup.h"
 #include "core/status.h"
 #include "distributed/host.h"
+#include "io/manifest.h"
 #include "io/sha256.h"
 #include "models/weight_files.h"
 #include "trainer/slices.h"
 
 namespace lockstep::trainer {
 namespace {
-
-constexpr char kManifestFile[] = "checkpoint.json";
 
 // Writes this rank's part of each tensor, and returns the file's checksum and the slices.
 Json WriteOwnPart(const std::string& folder, const Tensors& tensors) {
@@ -52,12 +51,10 @@ Json Manifest(const std::string& folder, const CheckpointContents& contents,
     for (const Tensor& tensor : *list)
       tensors.emplace_back(tensor.name(), DescribeTensor(tensor, slices[tensor.name()]));
   }
-  Json manifest = Json::Object{{"format_version", kCheckpointFormatVersion},
-                               {"state", contents.state},
-                               {"files", Json::Object(digests.begin(), digests.end())},
-                               {"tensors", tensors}};
-  manifest.Set("sha256", Sha256::Of(manifest.ToString()));
-  return manifest;
+  return Json::Object{{"format_version", kCheckpointFormatVersion},
+                      {"state", contents.state},
+                      {"files", Json::Object(digests.begin(), digests.end())},
+                      {"tensors", tensors}};
 }
 
 }  // namespace
@@ -76,7 +73,7 @@ void WriteCheckpoint(const std::string& folder, const CheckpointContents& conten
   const std::vector<std::string> parts =
       distributed::GatherText(own.ToString(), "listing a checkpoint's files");
   if (!leads) return;
-  WriteFile(JoinPath(staging, kManifestFile), Manifest(staging, contents, parts).ToString() + "\n");
+  WriteManifest(JoinPath(staging, kCheckpointFile), Manifest(staging, contents, parts));
   RemoveCheckpoint(folder);
   RenameDurably(staging, folder);
 }
@@ -90,26 +87,11 @@ void RemoveCheckpoint(const std::string& folder) {
 }
 
 Checkpoint::Checkpoint(std::string folder) : folder_(std::move(folder)) {
-  const std::string path = JoinPath(folder_, kManifestFile);
+  const std::string path = JoinPath(folder_, kCheckpointFile);
   Require(IsFolder(folder_), "there is no checkpoint folder ", folder_);
-  Require(IsFile(path), folder_, " has no ", kManifestFile,
+  Require(IsFile(path), folder_, " has no ", kCheckpointFile,
           ", so it is not a whole Lockstep checkpoint");
-  manifest_ = Json::ParseFile(path);
-  WithContext(path, [&] { manifest_["format_version"].AsInt(); });
-  if (const int64_t version = manifest_["format_version"].AsInt();
-      version > kCheckpointFormatVersion) {
-    throw NewerCheckpoint(absl::StrCat(folder_, " has format version ", version,
-                                       ", and this release reads up to ",
-                                       kCheckpointFormatVersion));
-  }
-  const Json checksum = manifest_["sha256"];
-  manifest_.Erase("sha256");
-  Require(checksum == Json(Sha256::Of(manifest_.ToString())), path, " fails its checksum");
-  for (const auto& [name, digest] : manifest_["files"].AsObject()) {
-    Require(IsPlainName(name), path, " names a file outside its folder");
-    Require(digest == Json(Sha256::Of(File(JoinPath(folder_, name)))), JoinPath(folder_, name),
-            " fails its checksum");
-  }
+  manifest_ = ReadManifest(folder_, kCheckpointFile, kCheckpointFormatVersion);
 }
 
 void Checkpoint::Load(const Tensors& tensors) const {

@@ -11,6 +11,7 @@
 namespace lockstep::trainer {
 
 inline constexpr int kCheckpointFormatVersion = 1;
+inline constexpr char kCheckpointFile[] = "checkpoint.json";
 
 struct CheckpointContents {
   Json state;  // The step, the settings and the best result so far.
@@ -35,6 +36,7 @@ class Checkpoint {
 
   const std::string& folder() const { return folder_; }
   const Json& state() const { return manifest_["state"]; }
+  const Json& tensors() const { return manifest_["tensors"]; }
 
   // Overwrites each tensor with the stored one of its name, from whatever slices that was saved in.
   // Of a sharded tensor, it reads only this rank's part.
@@ -43,12 +45,6 @@ class Checkpoint {
  private:
   std::string folder_;
   Json manifest_;
-};
-
-// Thrown for a checkpoint that a later release wrote, which is not damage.
-class NewerCheckpoint : public Error {
- public:
-  using Error::Error;
 };
 
 }  // namespace lockstep::trainer

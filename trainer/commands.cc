@@ -5,7 +5,6 @@
 #include <sstream>
 
 #include "absl/strings/str_format.h"
-#include "absl/strings/strip.h"
 #include "core/device.h"
 #include "core/status.h"
 #include "core/text.h"
@@ -14,31 +13,39 @@
 #include "distributed/launch.h"
 #include "distributed/mpi_world.h"
 #include "io/progress.h"
+#include "trainer/compile.h"
 #include "trainer/evaluator.h"
+#include "trainer/families.h"
 #include "trainer/flags.h"
-#include "trainer/tasks/encoder_inputs.h"
+#include "trainer/inference.h"
+#include "trainer/inspect.h"
+#include "trainer/metrics_log.h"
+#include "trainer/plan.h"
+#include "trainer/program_flags.h"
 #include "trainer/trace_file.h"
 #include "trainer/train.h"
 
 namespace lockstep::trainer {
 namespace {
 
-void Eval(const Options& options, std::ostream& out) {
+Metrics Eval(const Options& options, std::ostream& out) {
   Job job(options);
   const std::vector<Dataset> data = job.PrepareValidation();
   const models::LoadedModel loaded = job.LoadModel();
-  out << Evaluator(job, loaded).Evaluate(data).ToString() << '\n';
+  const Json metrics = Evaluator(job, loaded).Evaluate(data);
+  out << metrics.ToString() << '\n';
+  return MetricsIn(metrics);
 }
 
 void Predict(const Options& options, std::ostream& out) {
   std::error_code ignored;
-  for (const std::string& input : MatchFiles(options.test_file)) {
+  Require(!IsFolder(options.output_file), "--output_file=", options.output_file, " is a folder");
+  Job job(options);
+  for (const std::string& input : MatchFiles(job.options().test_file)) {
     Require(!std::filesystem::equivalent(input, options.output_file, ignored),
             "--output_file would replace the test file");
   }
-  Require(!IsFolder(options.output_file), "--output_file=", options.output_file, " is a folder");
-  Job job(options);
-  const Dataset data = job.Prepare(options.test_file, Split::kTest, 0);
+  const Dataset data = job.Prepare(job.options().test_file, Split::kTest, 0);
   const models::LoadedModel loaded = job.LoadModel();
   std::optional<AtomicFile> file;
   if (distributed::IsRankZero() && !options.output_file.empty() &&
@@ -69,44 +76,34 @@ void Generate(const Options& options, std::ostream& out) {
   Require(answers || job.task().head() == models::Head::kCausalLm,
           "this model does not generate text");
   if (!answers) RefuseFlags(options, {"source_prefix"}, "on a model that has no encoder");
-  const Generator::Ids prompt = WithContext("--prompt", [&] {
-    return tokenizer.Assemble(tokenizer.Encode(options.source_prefix + options.prompt), {}).ids;
-  });
-  job.context().CheckIds(prompt);
   const models::LoadedModel loaded = job.LoadModel();
-  // A token may end inside a character. So each time all is decoded, and what is certain is
-  // printed.
-  size_t printed = 0;
-  const auto print = [&](const Generator::Ids& generated, bool finished) {
-    const std::string text = answers ? tokenizer.Decode(generated)
-                                     : options.prompt + TextAfter(tokenizer, prompt, generated);
-    const std::string_view certain = finished ? text : absl::StripSuffix(text, "\xef\xbf\xbd");
-    if (certain.size() > printed)
-      out << certain.substr(std::exchange(printed, certain.size())) << std::flush;
-  };
-  const Generator::Request request{options.max_new_tokens, SamplingOf(options),
-                                   [&](const Generator::Ids& so_far) { print(so_far, false); }};
-  Generator generator(options, loaded, job.context().limits);
-  print(answers
-            ? generator.Translate(CollateEncoderInputs(job.context(), {{prompt}}).feed, request)[0]
-            : generator.Continue(prompt, request),
-        true);
-  out << '\n';
+  // The prompt is printed with the first piece, so not at all if it is refused.
+  std::string lead = answers ? "" : options.prompt;
+  MakeGenerator(options, loaded, job.context().limits)
+      .Write(tokenizer, options.source_prefix + options.prompt, answers,
+             {options.max_new_tokens, SamplingOf(options)}, [&](std::string_view piece) {
+               out << std::exchange(lead, "") << piece << std::flush;
+             });
+  out << lead << '\n';
 }
 
 struct CommandInfo {
   std::string_view name;
   Command command;
-  void (*run)(const Options& options, std::ostream& out);
+  int flags;
   std::string_view summary;
 };
 
 constexpr CommandInfo kCommands[] = {
-    {"train", kTrain, [](const Options& options, std::ostream&) { Train(options); },
+    {"train", kTrain, kTrain,
      "Trains or fine-tunes a model, and evaluates it if given a validation file"},
-    {"eval", kEval, Eval, "Prints the metrics for --validation_file as one JSON line"},
-    {"predict", kPredict, Predict, "Writes one JSON line for each row of --test_file"},
-    {"generate", kGenerate, Generate, "Continues --prompt"},
+    {"eval", kEval, kEval, "Prints the metrics for --validation_file as one JSON line"},
+    {"predict", kPredict, kPredict, "Writes one JSON line for each row of --test_file"},
+    {"generate", kGenerate, kGenerate, "Continues --prompt"},
+    {"compile", kCompile, kCompile | kExport | kTrain,
+     "Writes a program for inference or training, to run with --program"},
+    {"plan", kPlan, kPlan | kTrain, "Predicts the memory, traffic and idle time of `train`"},
+    {"inspect", kInspect, kInspect, "Prints a program, or the tensors of a checkpoint or a model"},
 };
 
 std::string Usage() {
@@ -118,12 +115,80 @@ std::string Usage() {
 
 bool IsHelp(const std::string& argument) { return argument == "--help" || argument == "-h"; }
 
-void Run(const std::vector<std::string>& arguments, distributed::Communicator* world,
-         std::ostream& out) {
+// Its folder may come with no flag, or under the one that other commands take it by.
+std::vector<std::string> WithPathFlag(std::vector<std::string> flags) {
+  for (size_t i = 0; i < flags.size(); ++i) {
+    const bool is_value =
+        i > 0 && flags[i - 1].find('=') == std::string::npos && flags[i - 1].starts_with("--");
+    if (!is_value && !flags[i].starts_with("--")) flags[i] = "--path=" + flags[i];
+    for (const std::string_view name : {"--program", "--model_name_or_path"}) {
+      if (flags[i] == name || flags[i].starts_with(absl::StrCat(name, "=")))
+        flags[i].replace(0, name.size(), "--path");
+    }
+  }
+  Require(std::ranges::count_if(
+              flags, [](const std::string& flag) { return flag.starts_with("--path"); }) <= 1,
+          "inspect one thing at a time");
+  return flags;
+}
+
+// `plan` and `compile` run in one process, whatever the layout.
+void Rehearse(Command command, Options options, std::ostream& out) {
+  options.command = options.purpose == "inference" ? kExport : kTrain;
+  options.rehearses = true;
+  if (command == kCompile) {
+    Require(!options.purpose.empty(), "give --for=inference or --for=training");
+    RefuseFlags(options, {"program"}, "on `compile`");
+    for (const std::string& name : options.given)
+      Require(TakesFlag(options.command | kCompile, name), "--", name,
+              " has no effect with --for=", options.purpose, "; remove it");
+  }
+  AdoptSpec(options);
+  AdoptProgram(options);
+  const Options given = options;
+  SettleFlags(options);
+  CheckLayoutOfProgram(options);
+  UseDevice(Device::kCpu);
+  command == kPlan ? Plan(options, given, out) : WriteProgram(options);
+}
+
+Metrics RunOnRanks(Options options, distributed::Communicator* world, std::ostream& out) {
+  AdoptSpec(options);
+  AdoptProgram(options);
+  if (world) {
+    Require(!options.Given("nproc") || options.nproc == world->size(), "--nproc=", options.nproc,
+            options.stored ? ", or the program's," : "",
+            " contradicts the launcher, which started ", world->size(), " ranks");
+    options.nproc = world->size();
+  }
+  SettleFlags(options);
+  // Before any rank is launched, so that a missing GPU is told once.
+  WithContext("--device=" + options.device,
+              [&] { UseDevice(options.device == "cuda" ? Device::kCuda : Device::kCpu); });
+  if (!world && options.nproc > 1) {
+    Require(options.nproc <= 1024,
+            "--nproc starts at most 1024 ranks on one host; use mpirun or srun");
+    PassOnTerminal();
+    distributed::LaunchRanks(static_cast<int>(options.nproc));
+  }
+  const distributed::Mesh mesh(world, options.Mesh());
+  TraceFile trace(options.trace_file);
+  Metrics metrics;
+  if (options.command == kTrain) metrics = Train(options);
+  if (options.command == kEval) metrics = Eval(options, out);
+  if (options.command == kPredict) Predict(options, out);
+  if (options.command == kGenerate) Generate(options, out);
+  distributed::Barrier("finishing");
+  trace.Finish();
+  return metrics;
+}
+
+Metrics Run(const std::vector<std::string>& arguments, const TrainerSpec& spec,
+            distributed::Communicator* world, std::ostream& out) {
   Require(!arguments.empty(), "give a command\n", Usage());
   if (IsHelp(arguments[0]) || arguments[0] == "help") {
     out << Usage();
-    return;
+    return {};
   }
   const auto* info = std::ranges::find(kCommands, arguments[0], &CommandInfo::name);
   if (info == std::end(kCommands)) {
@@ -133,45 +198,35 @@ void Run(const std::vector<std::string>& arguments, distributed::Communicator* w
          "'? `lockstep --help` lists them");
   }
   if (std::ranges::any_of(arguments, IsHelp)) {
-    out << "lockstep " << info->name << ": " << info->summary << ".\n" << FlagHelp(info->command);
-    return;
+    out << "lockstep " << info->name << ": " << info->summary << ".\n" << FlagHelp(info->flags);
+    return {};
   }
-  Options options = ParseFlags(info->command, {arguments.begin() + 1, arguments.end()});
-  if (world) {
-    Require(!options.Given("nproc") || options.nproc == world->size(), "--nproc=", options.nproc,
-            " contradicts the launcher, which started ", world->size(), " ranks");
-    options.nproc = world->size();
-  }
-  SettleFlags(options);
-  // Before any rank is launched, so that a missing GPU is told once.
-  WithContext("--device=" + options.device,
-              [&] { UseDevice(options.device == "cuda" ? Device::kCuda : Device::kCpu); });
-  if (!world && options.nproc > 1) {
-    PassOnTerminal();
-    distributed::LaunchRanks(static_cast<int>(options.nproc), arguments);
-  }
-  const distributed::Mesh mesh(
-      world,
-      {.sharding_degree = static_cast<int>(std::max<int64_t>(0, options.sharding_parallel_degree)),
-       .pipeline_degree = static_cast<int>(options.pipeline_parallel_degree),
-       .tensor_degree = static_cast<int>(options.tensor_parallel_degree),
-       .timeout_seconds = options.ddp_timeout});
-  TraceFile trace(options.trace_file);
-  info->run(options, out);
-  distributed::Barrier("finishing");
-  trace.Finish();
+  const std::vector<std::string> flags(arguments.begin() + 1, arguments.end());
+  Options options =
+      ParseFlags(info->flags, info->command == kInspect ? WithPathFlag(flags) : flags);
+  options.command = info->command;
+  options.spec = &spec;
+  if ((info->command & (kCompile | kPlan | kInspect)) == 0)
+    return RunOnRanks(std::move(options), world, out);
+  Require(world == nullptr || world->size() == 1, "`", info->name,
+          "` is one process, whatever the layout; start it without a launcher");
+  info->command == kInspect ? Inspect(options, out)
+                            : Rehearse(info->command, std::move(options), out);
+  return {};
 }
 
 }  // namespace
 
-absl::Status RunCommand(const std::vector<std::string>& arguments, std::ostream& out) {
+absl::StatusOr<Metrics> RunCommand(const std::vector<std::string>& arguments, std::ostream& out,
+                                   const TrainerSpec& spec) {
   return CatchErrors([&] {
     distributed::Communicator* world = distributed::MpiWorld();
     const bool speaks = world == nullptr || world->rank() == 0;
     if (!speaks) SilenceProgress();
     std::ostringstream unheard;
-    Run(arguments, world, speaks ? out : unheard);
+    Metrics metrics = Run(arguments, spec, world, speaks ? out : unheard);
     Require(out.flush().good(), "cannot write to standard output");
+    return metrics;
   });
 }
 

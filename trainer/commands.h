@@ -5,11 +5,14 @@
 #include <string>
 #include <vector>
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "trainer/spec.h"
 
 namespace lockstep::trainer {
 
 // `arguments` are the command and its flags.
-absl::Status RunCommand(const std::vector<std::string>& arguments, std::ostream& out);
+// Training and evaluation give their metrics.
+absl::StatusOr<Metrics> RunCommand(const std::vector<std::string>& arguments, std::ostream& out,
+                                   const TrainerSpec& spec = {});
 
 }  // namespace lockstep::trainer

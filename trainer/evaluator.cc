@@ -7,19 +7,15 @@
 #include "core/random.h"
 #include "distributed/host.h"
 #include "io/progress.h"
-#include "ops/scopes.h"
+#include "trainer/inference.h"
+#include "trainer/spec.h"
 
 namespace lockstep::trainer {
 
 Evaluator::Evaluator(const Job& job, const models::LoadedModel& loaded)
-    : job_(job), generator_(job.options(), loaded, job.context().limits) {
-  const auto forward = [&task = job.task(), &model = *loaded.model](const TensorMap& inputs) {
-    const NoGradScope no_grad;
-    model.SetTraining(false);
-    return task.Forward(model, inputs);
-  };
-  runner_ = MakeRunner(job.options(), {"eval", forward});
-}
+    : job_(job),
+      generator_(MakeGenerator(job.options(), loaded, job.context().limits)),
+      runner_(MakeRunner(job.options(), EvalWork(job.task(), *loaded.model))) {}
 
 void Evaluator::ForEachBatch(
     const Dataset& dataset, const std::string& label,
@@ -75,6 +71,7 @@ Json Evaluator::Evaluate(const std::vector<Dataset>& sets, bool trial) {
 
 Json Evaluator::EvaluateOne(const Dataset& dataset, bool trial) {
   const std::unique_ptr<Scorer> scorer = job_.task().MakeScorer(generator_);
+  const std::vector<Metric>& own_metrics = job_.options().spec->metrics;
   const auto score = [&](const std::vector<Example>& examples, const Batch& batch) {
     const TensorMap outputs = runner_->Run(batch.feed);
     Tally own;
@@ -88,6 +85,13 @@ Json Evaluator::EvaluateOne(const Dataset& dataset, bool trial) {
       own["labels/" + name] = {static_cast<double>(count)};
     }
     scorer->Add(examples, batch, outputs, own);
+    for (const Metric& metric : own_metrics) {
+      for (const float value : metric.observe(outputs, batch.feed.tensors)) {
+        Require(std::isfinite(value), "the metric '", metric.name,
+                "' observed a value that is not finite");
+        own["metric/" + metric.name].push_back(value);
+      }
+    }
     Json lists;
     for (const auto& [name, values] : own)
       lists.Set(name, Json::Array(values.begin(), values.end()));
@@ -111,6 +115,13 @@ Json Evaluator::EvaluateOne(const Dataset& dataset, bool trial) {
   if (!counts) return {};
   Json metrics = Json::Object{{"eval_loss", loss}, {"eval_samples", dataset.size()}};
   scorer->Finish(tally, metrics);
+  for (const Metric& metric : own_metrics) {
+    const std::vector<double>& observed = tally["metric/" + metric.name];
+    Require(!metrics.Has("eval_" + metric.name), "two metrics are named '", metric.name, "'");
+    metrics.Set("eval_" + metric.name, metric.reduce ? metric.reduce(observed)
+                                                     : Total(tally, "metric/" + metric.name) /
+                                                           static_cast<double>(observed.size()));
+  }
   return metrics;
 }
 

@@ -1,8 +1,9 @@
 // Runs a model over a dataset, with no dropout and no gradients.
 #pragma once
 
-#include "trainer/generator.h"
+#include "runtime/generator.h"
 #include "trainer/job.h"
+#include "trainer/runner.h"
 
 namespace lockstep::trainer {
 

@@ -9,6 +9,7 @@
 #include "trainer/flags.h"
 #include "trainer/glue.h"
 #include "trainer/precision.h"
+#include "trainer/spec.h"
 
 namespace lockstep::trainer {
 namespace {
@@ -116,8 +117,9 @@ void SettleSharding(Options& o) {
 
 void CheckTraining(const Options& o) {
   Require(o.do_train, "--do_train=false contradicts the command; use `lockstep eval`");
-  Require(!o.train_file.empty(), "training needs --train_file");
-  Require(!o.output_dir.empty(), "training needs --output_dir");
+  Require(o.rehearses || !o.train_file.empty(), "training needs --train_file");
+  Require(o.rehearses || !o.output_dir.empty(), "training needs --output_dir");
+  MemoryBudget(o);
   Require(o.max_steps != 0, "--max_steps must be at least 1");
   Require(o.max_steps < 0 || !o.Given("num_train_epochs"),
           "--num_train_epochs has no effect beside --max_steps; give one of them");
@@ -144,12 +146,14 @@ void SettleFlags(Options& o) {
   if (o.device == "cuda") RefuseFlags(o, {"isa", "offload_dir"}, "with --device=cuda");
   Require(o.data_dir.empty() || !o.task_name.empty(),
           "--data_dir needs --task_name, which says what files it holds");
-  Require(
-      o.task_name.empty() || !(o.data_dir + o.train_file + o.validation_file + o.test_file).empty(),
-      "--task_name needs --data_dir");
+  Require(o.task_name.empty() || o.rehearses ||
+              !(o.data_dir + o.train_file + o.validation_file + o.test_file).empty(),
+          "--task_name needs --data_dir");
   ApplyGluePreset(o);
   Require(o.command != kPredict || !o.test_file.empty(), "prediction needs --test_file");
-  Require(!o.model_name_or_path.empty() || !o.config_name.empty(), "give --model_name_or_path",
+  const bool has_defaults = o.spec->model && o.command == kTrain;
+  Require(has_defaults || !o.model_name_or_path.empty() || !o.config_name.empty(),
+          "give --model_name_or_path",
           o.command == kTrain ? ", or --config_name for fresh weights" : "");
   Require(o.model_name_or_path.empty() || o.config_name.empty(),
           "give --model_name_or_path or --config_name, not both");
@@ -161,8 +165,9 @@ void SettleFlags(Options& o) {
   };
   const bool reads_table =
       o.task == "classification" || o.task == "regression" || o.task == "seq2seq";
-  if (!reads_table && std::ranges::all_of(std::array{o.train_file, o.validation_file, o.test_file},
-                                          has_no_columns)) {
+  if (!reads_table && !o.spec->read && !o.rehearses &&
+      std::ranges::all_of(std::array{o.train_file, o.validation_file, o.test_file},
+                          has_no_columns)) {
     RefuseFlags(o, {"text_column"}, "on plain text, which has no columns");
   }
   if (o.command == kTrain) {

@@ -5,7 +5,8 @@ namespace {
 
 constexpr int kWithLabels = kTrain | kEval;
 constexpr int kWithData = kWithLabels | kPredict;
-constexpr int kAll = kWithData | kGenerate;
+constexpr int kRunning = kWithData | kGenerate;
+constexpr int kAll = kRunning | kExport;
 
 Flag Choice(Flag flag, std::vector<std::string_view> choices) {
   flag.choices = std::move(choices);
@@ -25,9 +26,10 @@ std::vector<FlagGroup> MakeGroups() {
       {"model",
        {{FIELD(model_name_or_path), kAll, "A folder or hub name, with weights"},
         {FIELD(config_name), kTrain, "A folder, hub name or config.json, for fresh weights"},
-        {FIELD(tokenizer_name), kAll, "A folder, hub name or `bytes`; the model's own if unset"}}},
+        {FIELD(tokenizer_name), kAll, "A folder, hub name or `bytes`; the model's own if unset"},
+        {FIELD(program), kRunning, "A folder that `compile` wrote, to run as it is"}}},
       {"task",
-       {Choice({FIELD(task), kWithData, "What to train for; follows the model if unset"},
+       {Choice({FIELD(task), kWithData | kExport, "What to train for; follows the model if unset"},
                {"causal_lm", "masked_lm", "ernie_pretrain", "classification", "regression",
                 "seq2seq"}),
         {FIELD(task_name), kWithData,
@@ -43,7 +45,8 @@ std::vector<FlagGroup> MakeGroups() {
         {FIELD(target_column), kWithLabels, "The column that holds a seq2seq target"},
         {FIELD(source_prefix), kAll, "Goes before each seq2seq source"},
         {FIELD(max_target_length), kWithData, "In tokens; 128 if unset", 2},
-        {FIELD(max_seq_length), kWithData, "In tokens; 512 or the model's limit if unset", 2},
+        {FIELD(max_seq_length), kWithData | kExport, "In tokens; 512 or the model's limit if unset",
+         2},
         {FIELD(cache_dir), kWithData, "For tokenized data; ~/.cache/lockstep/data if unset"},
         {FIELD(shuffle), kTrain, "A new order each epoch"},
         {FIELD(dataloader_drop_last), kTrain, "Leave out an epoch's last step if it is short"},
@@ -72,13 +75,13 @@ std::vector<FlagGroup> MakeGroups() {
         {FIELD(warmup_steps), kTrain, "Steps over which the learning rate rises"},
         {FIELD(warmup_ratio), kTrain, "The same, as a share of all steps", 0, 1}}},
       {"runtime",
-       {Choice({FIELD(mode), kAll, "Both give the same bits"}, {"static", "eager"}),
+       {Choice({FIELD(mode), kRunning, "Both give the same bits"}, {"static", "eager"}),
         Choice({FIELD(device), kAll, "`gpu` is another name for cuda"}, {"cpu", "cuda", "gpu"}),
         {FIELD(threads), kAll, "For each rank; its share of the cores if unset", 1, 1024},
         {FIELD(isa), kAll, "avx512, avx2 or sse2; the machine's best if unset"},
         Choice({FIELD(gradient_sum), kTrain, "In integers, or in fp32"}, {"exact", "fast"}),
         {FIELD(profile), kTrain, "Prints the time of each op, over the steps after the first"},
-        {FIELD(trace_file), kAll, "A timeline of all ranks, for Perfetto"},
+        {FIELD(trace_file), kRunning, "A timeline of all ranks, for Perfetto"},
         {FIELD(dump_passes), kAll, "A folder for each program's text after each pass"}}},
       {"precision",
        {{FIELD(fp16), kAll, "Mixed precision in fp16, with a dynamic loss scale"},
@@ -90,26 +93,28 @@ std::vector<FlagGroup> MakeGroups() {
         List({FIELD(amp_custom_black_list), kAll, "More ops to run in fp32"})}},
       {"memory",
        {{FIELD(recompute), kTrain, "Compute each block's activations again for backward"},
-        {FIELD(optimize_cast), kAll, "Keep a 16-bit copy of each weight, as O2 always does"},
+        {FIELD(memory_budget), kTrain, "For each rank, as in 16GiB; the machine's memory if unset"},
+        {FIELD(optimize_cast), kRunning, "Keep a 16-bit copy of each weight, as O2 always does"},
         {FIELD(optimize_offload), kTrain,
          "Keep moments and master weights in a file, or off the GPU"},
         {FIELD(offload_dir), kTrain, "For that file; --output_dir if unset"},
         List({FIELD(sharding), kTrain, "stage1, stage2 or stage3, and optionally `offload`"}),
         {FIELD(sharding_parallel_degree), kTrain, "Ranks that share one state; all if unset", -1}}},
       {"processes",
-       {{FIELD(nproc), kAll, "Start so many ranks on this host; not needed under mpirun", 1, 1024},
-        {FIELD(tensor_parallel_degree), kAll, "Ranks that divide each layer", 1, 1 << 15},
-        {FIELD(pipeline_parallel_degree), kAll, "Ranks that divide the layers; static mode only", 1,
-         1 << 15},
+       {{FIELD(nproc), kRunning, "Start so many ranks on this host; not needed under mpirun", 1,
+         1 << 16},
+        {FIELD(tensor_parallel_degree), kRunning, "Ranks that divide each layer", 1, 1 << 15},
+        {FIELD(pipeline_parallel_degree), kRunning,
+         "Ranks that divide the layers; static mode only", 1, 1 << 15},
         Choice({FIELD(pipeline_schedule), kTrain, "The order of a pipeline's jobs"},
                {"1F1B", "FThenB", "VPP", "ZBH1"}),
         {FIELD(virtual_pp_degree), kTrain, "Stages on each rank; 2 under VPP if unset", 1, 1024},
-        List({FIELD(pipeline_split), kAll,
+        List({FIELD(pipeline_split), kRunning,
               "The modules that later stages begin with; by cost if unset"}),
-        {FIELD(ddp_timeout), kAll, "Seconds that a rank waits for another", 1e-3}}},
+        {FIELD(ddp_timeout), kRunning, "Seconds that a rank waits for another", 1e-3}}},
       {"output",
-       {{FIELD(output_dir), kTrain, "For the model and the metrics"},
-        {FIELD(overwrite_output_dir), kTrain, "Replace what an earlier run left there"},
+       {{FIELD(output_dir), kTrain | kExport, "For the model and the metrics, or for the program"},
+        {FIELD(overwrite_output_dir), kTrain | kExport, "Replace what an earlier run left there"},
         {FIELD(logging_steps), kTrain, "Log every so many steps", 1},
         {FIELD(eval_steps), kTrain, "Evaluate every so many steps; each epoch if unset", 1},
         Choice({FIELD(eval_strategy), kTrain, "`no` evaluates only at the end"},
@@ -132,6 +137,17 @@ std::vector<FlagGroup> MakeGroups() {
         {FIELD(temperature), kGenerate, "Sample at this temperature; 0 is greedy"},
         {FIELD(top_k), kGenerate, "Sample among the likeliest so many; 0 is all"},
         {FIELD(top_p), kGenerate, "Sample among the likeliest that have this share", 1e-9, 1}}},
+      {"compile",
+       {Choice({"for", &Options::purpose, kCompile, "Training takes all flags of `train`"},
+               {"inference", "training"})}},
+      {"plan",
+       {{FIELD(json), kPlan, "Print JSON. With --memory_budget, it lists the layouts that fit"}}},
+      {"inspect",
+       {{FIELD(path), kInspect, "A program, checkpoint or model; the flag's name may be left out"},
+        Choice({FIELD(format), kInspect, "For a program; `dot` is Graphviz"},
+               {"text", "dot", "graphviz"}),
+        {FIELD(function), kInspect, "Of a program's functions, only this one"},
+        {FIELD(rank), kInspect, "Whose program to print"}}},
   };
 }
 
@@ -153,10 +169,6 @@ std::string_view CanonicalFlagName(std::string_view name) {
     if (name == alias) return canonical;
   }
   return name;
-}
-
-std::string_view WhyUnsupported(std::string_view name) {
-  return name == "program" ? "this release does not store compiled programs" : "";
 }
 
 }  // namespace lockstep::trainer

@@ -32,7 +32,4 @@ const std::vector<FlagGroup>& FlagGroups();
 // The name under which the table has a flag that other trainers spell differently.
 std::string_view CanonicalFlagName(std::string_view name);
 
-// Why a flag that other trainers have is refused, or nothing.
-std::string_view WhyUnsupported(std::string_view name);
-
 }  // namespace lockstep::trainer

@@ -5,6 +5,7 @@
 #include <deque>
 #include <optional>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
@@ -28,15 +29,13 @@ const Flag* FindFlag(std::string_view name) {
   return nullptr;
 }
 
-const Flag& FlagFor(Command command, std::string_view spelling) {
+const Flag& FlagFor(int command, std::string_view spelling) {
   const std::string name = absl::StrReplaceAll(spelling, {{"-", "_"}});
   if (const Flag* flag = FindFlag(CanonicalFlagName(name))) {
     Require((flag->commands & command) != 0, "--", spelling,
             " has no effect on this command; remove it");
     return *flag;
   }
-  const std::string_view reason = WhyUnsupported(CanonicalFlagName(name));
-  Require(reason.empty(), "--", spelling, " is not supported: ", reason);
   std::vector<std::string> names;
   for (const FlagGroup& group : FlagGroups()) {
     for (const Flag& flag : group.flags) {
@@ -116,8 +115,50 @@ std::string DefaultText(const Flag& flag) {
 
 }  // namespace
 
-Options ParseFlags(Command command, const std::vector<std::string>& arguments) {
-  Options options{.command = command};
+bool TakesFlag(int command, std::string_view name) {
+  const Flag* flag = FindFlag(name);
+  return flag != nullptr && (flag->commands & command) != 0;
+}
+
+void SetFlag(Options& options, std::string_view name, const std::string& text) {
+  const Flag& flag = *FindFlag(name);
+  WithContext(absl::StrCat("--", name, "=", text),
+              [&] { std::visit(Setter{flag, text, options}, flag.field); });
+  options.given.emplace(name);
+}
+
+std::string FlagText(const Options& options, std::string_view name) {
+  return std::visit(
+      [&]<typename T>(T Options::* field) -> std::string {
+        if constexpr (std::is_same_v<T, bool>) {
+          return options.*field ? "true" : "false";
+        } else if constexpr (std::is_same_v<T, double>) {
+          return ShortestDigits(options.*field);
+        } else {
+          return absl::StrCat(options.*field);
+        }
+      },
+      FindFlag(name)->field);
+}
+
+int64_t MemoryBudget(const Options& options) {
+  if (options.memory_budget.empty()) return 0;
+  const std::string text = absl::AsciiStrToLower(options.memory_budget);
+  const size_t letters = std::min(text.find_first_of("bkmgt"), text.size());
+  const std::string_view unit = std::string_view(text).substr(letters);
+  const size_t power = unit.empty() ? 0 : std::string_view("bkmgt").find(unit[0]);
+  const std::string_view rest = unit.substr(std::min<size_t>(1, unit.size()));
+  double number = 0;
+  const bool parses = absl::SimpleAtod(text.substr(0, letters), &number) &&
+                      (rest.empty() || rest == "b" || rest == "ib");
+  const double bytes = number * std::pow(rest == "b" ? 1000 : 1024, power);
+  Require(parses && bytes >= 0x1p16 && bytes < 0x1p62, "--memory_budget=", options.memory_budget,
+          ": give a size with its unit, as in 16GiB or 500MB");
+  return static_cast<int64_t>(bytes);
+}
+
+Options ParseFlags(int command, const std::vector<std::string>& arguments) {
+  Options options;
   std::deque<std::string> rest(arguments.begin(), arguments.end());
   const auto take = [&] {
     std::string first = std::move(rest.front());
@@ -148,14 +189,12 @@ Options ParseFlags(Command command, const std::vector<std::string>& arguments) {
       rest.insert(rest.begin(), inner.begin(), inner.end());
       continue;
     }
-    WithContext(absl::StrCat("--", name, "=", *value),
-                [&] { std::visit(Setter{*flag, *value, options}, flag->field); });
-    options.given.emplace(flag->name);
+    SetFlag(options, flag->name, *value);
   }
   return options;
 }
 
-std::string FlagHelp(Command command) {
+std::string FlagHelp(int command) {
   std::string help;
   for (const FlagGroup& group : FlagGroups()) {
     std::string lines;

@@ -10,10 +10,20 @@
 namespace lockstep::trainer {
 
 // Reads --name=value, --name value and --flagfile. A later flag overrides an earlier one.
-Options ParseFlags(Command command, const std::vector<std::string>& arguments);
+// `command` is any of Command, joined by |.
+Options ParseFlags(int command, const std::vector<std::string>& arguments);
 
 // The command's flags, by group.
-std::string FlagHelp(Command command);
+std::string FlagHelp(int command);
+
+bool TakesFlag(int command, std::string_view name);
+
+// A flag's value as it is written. Setting one marks it as given.
+std::string FlagText(const Options& options, std::string_view name);
+void SetFlag(Options& options, std::string_view name, const std::string& text);
+
+// In bytes, or zero if there is none.
+int64_t MemoryBudget(const Options& options);
 
 // Refuses each of `flags` that was given a value other than its default: it cannot take effect.
 void RefuseFlags(const Options& options, const std::vector<std::string_view>& flags,

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <set>
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
@@ -11,10 +12,16 @@
 #include "core/threads.h"
 #include "distributed/host.h"
 #include "distributed/launch.h"
+#include "distributed/rehearsal.h"
 #include "io/progress.h"
 #include "io/sha256.h"
 #include "kernels/cpu/isa.h"
+#include "ops/broadcast_weight.h"
+#include "runtime/folder.h"
 #include "static/stages.h"
+#include "trainer/families.h"
+#include "trainer/settings.h"
+#include "trainer/spec.h"
 #include "trainer/tasks/tasks.h"
 
 namespace lockstep::trainer {
@@ -41,7 +48,7 @@ std::string CommonIsa() {
 constexpr char kFirstToPrepare[] = "waiting for rank 0 to read the model and the data";
 
 models::ModelSource OpenSource(const Options& options) {
-  const bool several = options.nproc > 1;
+  const bool several = distributed::Group(distributed::Axis::kWorld).size() > 1;
   if (options.threads > 0 || several) {
     SetThreadCount(options.threads > 0 ? static_cast<int>(options.threads)
                                        : distributed::ShareOfCores());
@@ -52,11 +59,11 @@ models::ModelSource OpenSource(const Options& options) {
     });
   }
   if (!distributed::IsRankZero()) distributed::Barrier(kFirstToPrepare);
-  const bool weights = options.config_name.empty();
-  return {weights ? options.model_name_or_path : options.config_name, weights};
+  const bool weights = !options.model_name_or_path.empty();
+  return {weights ? options.model_name_or_path : options.config_name, weights, OwnFamily(options)};
 }
 
-int64_t MaxLength(const Options& options, const models::Limits& limits) {
+int64_t MaxLength(const Options& options, const Limits& limits) {
   Require(options.max_seq_length <= limits.positions, "--max_seq_length=", options.max_seq_length,
           " is more than the model's ", limits.positions, " positions");
   return options.max_seq_length > 0 ? options.max_seq_length
@@ -83,13 +90,22 @@ std::string Listed(const std::vector<std::string>& names) {
 
 }  // namespace
 
-Job::Job(const Options& options)
-    : source_(OpenSource(options)),
-      context_{options, source_.limits(), source_.config(),
-               options.tokenizer_name.empty() ? source_.LoadTokenizer()
-                                              : models::LoadTokenizer(options.tokenizer_name),
-               MaxLength(options, source_.limits())},
-      task_(ChooseTask(context_, source_)) {}
+Job::Job(Options options)
+    : options_(std::move(options)),
+      source_(OpenSource(options_)),
+      context_{options_, source_.limits(), source_.config(),
+               options_.tokenizer_name.empty() ? source_.LoadTokenizer()
+                                               : models::LoadTokenizer(options_.tokenizer_name),
+               MaxLength(options_, source_.limits())} {
+  if (options_.spec->read) samples_.emplace(options_, CacheFolder(options_));
+  ChosenTask chosen = ChooseTask(context_, source_);
+  Require(!options_.spec->loss ||
+              std::set<std::string>{"", "causal_lm", "classification", "regression"}.contains(
+                  chosen.name),
+          "a spec's loss does not apply to the task ", chosen.name);
+  options_.task = std::move(chosen.name);
+  task_ = std::move(chosen.task);
+}
 
 Dataset Job::Prepare(const std::string& files, Split split, int64_t limit) const {
   const std::vector<std::string> paths = MatchFiles(files);
@@ -145,36 +161,71 @@ std::vector<Dataset> Job::PrepareValidation() const {
   return sets;
 }
 
-void Job::LayOut(const models::LoadedModel& loaded, const std::vector<Example>& sample) const {
-  const Options& o = options();
-  const models::Model& model = *loaded.model;
-  if (o.pipeline_parallel_degree > 1) {
-    const auto forward = [&](const TensorMap& inputs) { return task_->Forward(model, inputs); };
-    const Batch batch = task_->Collate(sample, std::vector<uint64_t>(sample.size()));
-    const StageOptions stages{
-        static_cast<int>(o.virtual_pp_degree),
-        absl::StrSplit(o.pipeline_split, absl::ByAnyChar(" ,"), absl::SkipEmpty())};
-    std::vector<std::string> starts = WithContext(
-        o.pipeline_split.empty() ? "--pipeline_parallel_degree" : "--pipeline_split",
-        [&] { return AssignStages(model.Parameters(), forward, batch.feed.tensors, stages); });
-    std::ranges::replace(starts, "", "(no weights)");
-    Note("The pipeline's stages begin at: " + absl::StrJoin(starts, ", "));
+Batch Job::CollateSample(const std::vector<Example>& sample) const {
+  return task_->Collate(sample, std::vector<uint64_t>(sample.size()));
+}
+
+void Job::CutIntoStages(const models::Model& model, const std::vector<Example>& sample) const {
+  const Options& o = options_;
+  if (o.stored) {
+    const auto map = std::make_shared<StageMap>(
+        StageMap{static_cast<int>(o.pipeline_parallel_degree * o.virtual_pp_degree)});
+    for (const Tensor& weight : model.Parameters()) {
+      std::vector<int> stages;
+      for (const Json& stage : o.stored->manifest()["stages"][weight.name()].AsArray())
+        stages.push_back(static_cast<int>(stage.AsInt()));
+      PlaceOnStages(weight, stages, map);
+    }
+    return;
   }
+  const auto forward = [&](const TensorMap& inputs) { return task_->Forward(model, inputs); };
+  const StageOptions stages{
+      static_cast<int>(o.virtual_pp_degree),
+      absl::StrSplit(o.pipeline_split, absl::ByAnyChar(" ,"), absl::SkipEmpty())};
+  std::vector<std::string> starts = WithContext(
+      o.pipeline_split.empty() ? "--pipeline_parallel_degree" : "--pipeline_split", [&] {
+        return AssignStages(model.Parameters(), forward, CollateSample(sample).feed.tensors,
+                            stages);
+      });
+  std::ranges::replace(starts, "", "(no weights)");
+  if (!distributed::Rehearsal::Active())
+    Note("The pipeline's stages begin at: " + absl::StrJoin(starts, ", "));
+}
+
+void Job::LayOut(const models::LoadedModel& loaded, const std::vector<Example>& sample) const {
+  if (options_.pipeline_parallel_degree > 1) CutIntoStages(*loaded.model, sample);
+  if (options_.tensor_parallel_degree == 1) return;
   WithContext("--tensor_parallel_degree", [&] {
-    nn::DivideWeights(model.Parameters(), source_.family().sharding(models::Config(loaded.config)));
+    nn::DivideWeights(loaded.model->Parameters(),
+                      source_.family().sharding(models::Config(loaded.config)));
   });
 }
 
-models::LoadedModel Job::LoadModel(const std::vector<Example>& sample) {
+models::LoadedModel Job::BuildModel() {
   Json config = context_.config;
   task_->Configure(config);
-  models::LoadedModel loaded = source_.Build(task_->head(), std::move(config), options().seed);
+  models::LoadedModel loaded = source_.Build(task_->head(), std::move(config), options_.seed);
+  if (options_.stored && options_.command == kTrain) {
+    WithContext("the model is not the one that " + options_.program + " was compiled for", [&] {
+      CheckSame(options_.stored->manifest()["model"]["structure"], StructureOf(loaded.config));
+    });
+  }
+  return loaded;
+}
+
+models::LoadedModel Job::OpenModel() {
+  models::LoadedModel loaded = BuildModel();
   if (!loaded.unused.empty()) Note("Not used from the model's files: " + Listed(loaded.unused));
   if (!loaded.fresh.empty())
     Note("Newly initialized, and in need of training: " + Listed(loaded.fresh));
   if (distributed::IsRankZero()) distributed::Barrier(kFirstToPrepare);
   distributed::Barrier("waiting for all ranks to read the model and the data");
-  LayOut(loaded, sample);
+  return loaded;
+}
+
+models::LoadedModel Job::LoadModel() {
+  models::LoadedModel loaded = OpenModel();
+  LayOut(loaded, {Example()});
   return loaded;
 }
 

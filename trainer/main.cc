@@ -1,44 +1,12 @@
-// The `lockstep` program.
-#include <unistd.h>
-
-#include <chrono>
-#include <csignal>
-#include <cstdlib>
+// The main function of the `lockstep` program, and of every lockstep_trainer target.
 #include <iostream>
-#include <thread>
 
-#include "core/status.h"
-#include "distributed/communicator.h"
-#include "distributed/mpi_world.h"
-#include "trainer/commands.h"
-
-namespace {
-
-// The first rank to exit ends the job. Later ranks wait their turn, so that a failure that all of
-// them meet is told once.
-void Report(std::string_view message) {
-  const auto world = lockstep::CatchErrors(lockstep::distributed::MpiWorld);
-  const int rank = world.ok() && *world ? (*world)->rank() : 0;
-  if (rank > 0)
-    std::this_thread::sleep_for(std::chrono::milliseconds(2000 + 250 * std::min(rank, 32)));
-  std::cerr << absl::StrCat("lockstep: ", rank > 0 ? absl::StrCat("rank ", rank, ": ") : "",
-                            message, "\n");
-}
-
-}  // namespace
+#include "core/error.h"
+#include "trainer/trainer.h"
 
 int main(int argc, char** argv) try {
-  // `bazel run` starts a program in a folder of its own. Relative paths mean the user's.
-  if (const char* folder = std::getenv("BUILD_WORKING_DIRECTORY"); folder && chdir(folder) != 0) {
-    std::cerr << "lockstep: cannot enter " << folder << '\n';
-    return 1;
-  }
-  // A write past a limit on file size then fails with a message, as one to a full disk does.
-  std::signal(SIGXFSZ, SIG_IGN);
-  const absl::Status status = lockstep::trainer::RunCommand({argv + 1, argv + argc}, std::cout);
-  if (!status.ok()) Report(status.message());
-  return status.ok() ? 0 : 1;
-} catch (const std::exception& error) {
-  std::cerr << "lockstep: internal error: " << error.what() << '\n';
+  return lockstep::Trainer(lockstep::MakeTrainerSpec()).Main(argc, argv);
+} catch (const lockstep::Error& error) {
+  std::cerr << "lockstep: " << error.what() << '\n';
   return 1;
 }

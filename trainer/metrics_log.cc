@@ -50,4 +50,11 @@ std::string Summary(const Json& metrics) {
   });
 }
 
+Metrics MetricsIn(const Json& line) {
+  Metrics metrics;
+  for (const auto& [name, value] : line.AsObject())
+    metrics[name] = value.Is<bool>() ? value.AsBool() : value.AsDouble();
+  return metrics;
+}
+
 }  // namespace lockstep::trainer

@@ -7,6 +7,7 @@
 #include "io/file.h"
 #include "io/json.h"
 #include "io/tensorboard.h"
+#include "trainer/spec.h"
 
 namespace lockstep::trainer {
 
@@ -31,5 +32,7 @@ class MetricsLog {
 
 // For a person to read.
 std::string Summary(const Json& metrics);
+
+Metrics MetricsIn(const Json& line);
 
 }  // namespace lockstep::trainer

@@ -3,26 +3,63 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <set>
 #include <string>
 #include <string_view>
 
+#include "distributed/mesh.h"
+
+namespace lockstep {
+class ProgramFolder;
+struct TrainerSpec;
+}  // namespace lockstep
+
 namespace lockstep::trainer {
 
-enum Command : uint8_t { kTrain = 1, kEval = 2, kPredict = 4, kGenerate = 8 };
+// The kinds of work that a flag may serve. kExport is compiling for inference. `plan`, and
+// compiling for training, take the flags of kTrain and their own.
+enum Command : uint8_t {
+  kTrain = 1,
+  kEval = 2,
+  kPredict = 4,
+  kGenerate = 8,
+  kExport = 16,
+  kCompile = 32,
+  kPlan = 64,
+  kInspect = 128,
+};
 
 // Zero or an empty string stands for a flag that has no default and was not given.
 struct Options {
   Command command = kTrain;
   std::set<std::string, std::less<>> given;
+  bool rehearses = false;  // It only compiles or plans the training.
+  const TrainerSpec* spec = nullptr;
+  std::shared_ptr<const ProgramFolder> stored;  // What --program names.
 
   bool Given(std::string_view flag) const { return given.contains(flag); }
   bool TracksBest() const { return !metric_for_best_model.empty(); }
   int64_t DataRanks() const { return nproc / tensor_parallel_degree / pipeline_parallel_degree; }
 
+  // Of a step, on each rank.
+  int64_t MicroBatches() const {
+    return global_batch_size > 0 ? global_batch_size / per_device_train_batch_size / DataRanks()
+                                 : gradient_accumulation_steps;
+  }
+
+  distributed::MeshOptions Mesh() const {
+    return {.sharding_degree =
+                sharding_parallel_degree > 0 ? static_cast<int>(sharding_parallel_degree) : 0,
+            .pipeline_degree = static_cast<int>(pipeline_parallel_degree),
+            .tensor_degree = static_cast<int>(tensor_parallel_degree),
+            .timeout_seconds = ddp_timeout};
+  }
+
   std::string model_name_or_path;
   std::string config_name;
   std::string tokenizer_name;
+  std::string program;
 
   std::string task;
   std::string task_name;
@@ -82,6 +119,7 @@ struct Options {
   std::string amp_custom_black_list;
 
   bool recompute = false;
+  std::string memory_budget;
   bool optimize_cast = false;
   bool optimize_offload = false;
   std::string offload_dir;
@@ -119,6 +157,13 @@ struct Options {
   double temperature = 0;
   int64_t top_k = 0;
   double top_p = 1;
+
+  std::string purpose;  // --for
+  bool json = false;
+  std::string path;
+  std::string format = "text";
+  std::string function;
+  int64_t rank = 0;
 };
 
 }  // namespace lockstep::trainer

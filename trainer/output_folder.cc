@@ -7,8 +7,10 @@
 
 #include "absl/strings/numbers.h"
 #include "distributed/host.h"
+#include "io/manifest.h"
 #include "io/progress.h"
 #include "models/pretrained.h"
+#include "runtime/folder.h"
 
 namespace lockstep::trainer {
 namespace {
@@ -49,7 +51,7 @@ std::optional<Checkpoint> OutputFolder::FindResume() const {
   for (const int64_t step : std::views::reverse(steps)) {
     try {
       return Checkpoint(CheckpointPath(step));
-    } catch (const NewerCheckpoint&) {
+    } catch (const NewerFormat&) {
       throw;
     } catch (const Error& error) {
       Require(step != steps.front(), "no checkpoint is whole: ", error.what(),
@@ -63,6 +65,8 @@ std::optional<Checkpoint> OutputFolder::FindResume() const {
 void OutputFolder::CheckMayWrite(const std::optional<Checkpoint>& resume) const {
   const std::string& folder = options_.output_dir;
   Require(!IsFile(folder), "--output_dir=", folder, " is a file");
+  Require(!ProgramFolder::Is(folder), folder,
+          " holds a compiled program; choose another --output_dir");
   if (resume && Holds(resume->folder())) return;
   Require(options_.overwrite_output_dir || !models::HoldsModel(folder), folder,
           " already holds a model; choose another --output_dir, or pass --overwrite_output_dir");

@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "absl/strings/str_join.h"
-#include "core/text.h"
 #include "kernels/cpu/isa.h"
 #include "trainer/precision.h"
+#include "trainer/settings.h"
 
 namespace lockstep::trainer {
 namespace {
@@ -14,25 +14,6 @@ constexpr char kPrecision[] = "the precision (--fp16, --bf16, --fp16_opt_level)"
 
 bool Supported(const Json& isa) {
   return std::ranges::count(kernels::cpu::SupportedIsas(), isa.AsString()) != 0;
-}
-
-// Keys that say where a configuration came from, and not what the model is.
-Json ModelSettings(Json config) {
-  for (const char* key : {"_name_or_path", "transformers_version"}) config.Erase(key);
-  return config;
-}
-
-void CheckSame(const std::string& name, const Json& saved, const Json& now) {
-  if (saved.Is<Json::Object>() && now.Is<Json::Object>()) {
-    for (const Json* side : {&saved, &now}) {
-      for (const auto& [key, value] : side->AsObject())
-        CheckSame(name.empty() ? key : absl::StrCat(name, "'s \"", key, "\""), saved[key],
-                  now[key]);
-    }
-    return;
-  }
-  Require(saved == now, name, " was ", Shortened(saved.ToString()), " and is now ",
-          Shortened(now.ToString()));
 }
 
 }  // namespace
@@ -109,7 +90,7 @@ void CheckSettings(const Checkpoint& checkpoint, const Json& settings) {
   saved.Set("--device", settings["--device"]);
   saved.Set(kPrecision, saved.String(kPrecision, "fp32"));
   try {
-    CheckSame("", saved, settings);
+    CheckSame(saved, settings);
   } catch (const Error& error) {
     Fail("resuming from ", checkpoint.folder(), " would change the run: ", error.what(),
          "; restore it, or start a new run with --model_name_or_path=", checkpoint.folder());

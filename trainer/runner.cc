@@ -2,42 +2,56 @@
 
 #include <algorithm>
 
-#include "core/status.h"
 #include "distributed/host.h"
 #include "io/file.h"
 #include "ops/step_state.h"
-#include "static/compile.h"
+#include "runtime/folder.h"
+#include "static/lowering.h"
 #include "trainer/precision.h"
 
 namespace lockstep::trainer {
 namespace {
 
-TensorMap RunWork(const Work& work, const TensorMap& inputs, bool ends_step) {
-  TensorMap outputs = work.micro_batch(inputs);
+TensorMap RunWork(const Options& options, const Work& work, const TensorMap& inputs,
+                  bool ends_step) {
+  TensorMap outputs;
+  {
+    const amp::AutocastScope autocast(AutocastOf(options));
+    outputs = work.micro_batch(inputs);
+  }
   if (work.update && ends_step) outputs.merge(work.update());
   return outputs;
 }
 
-PipelineSchedule ScheduleNamed(const std::string& name) {
-  if (name == "FThenB") return PipelineSchedule::kFThenB;
-  if (name == "VPP") return PipelineSchedule::kVpp;
-  return name == "ZBH1" ? PipelineSchedule::kZbh1 : PipelineSchedule::k1F1B;
+ir::Traced StoredProgram(const Options& options, const Work& work, const InputTypes& types) {
+  const ProgramFolder& folder = *options.stored;
+  const int rank =
+      options.command == kTrain ? distributed::Group(distributed::Axis::kWorld).rank() : 0;
+  std::vector<ir::Program> programs = folder.Function(work.name, rank);
+  const auto found = std::ranges::find(programs, types, &ir::Program::Inputs);
+  Require(found != programs.end(), folder.path(), " has no '", work.name,
+          "' for this task's inputs");
+  ir::Traced traced{std::move(*found), folder.Tensors(),
+                    static_cast<int>(options.pipeline_parallel_degree * options.virtual_pp_degree)};
+  for (const Tensor& tensor : work.state) traced.state[tensor.name()] = tensor;
+  return traced;
 }
 
 class EagerRunner final : public Runner {
  public:
-  explicit EagerRunner(Work work) : work_(std::move(work)) {}
+  EagerRunner(const Options& options, Work work) : options_(options), work_(std::move(work)) {}
 
-  TensorMap Run(const Feed& feed) override { return RunWork(work_, feed.tensors, true); }
+  TensorMap Run(const Feed& feed) override { return RunWork(options_, work_, feed.tensors, true); }
 
   std::vector<TensorMap> RunStep(const InputTypes& /*types*/,
                                  const std::vector<TensorMap>& inputs) override {
     return ForEachMicroBatch(inputs, [&](const TensorMap& batch) {
-      return RunWork(work_, batch, &batch == &inputs.back());
+      return RunWork(options_, work_, batch, &batch == &inputs.back());
     });
   }
 
  private:
+  const Options& options_;
   Work work_;
 };
 
@@ -57,25 +71,10 @@ class StaticRunner final : public Runner {
 
   const CompiledFunction& ProgramFor(const InputTypes& types) {
     const auto found = std::ranges::find(programs_, types, &Program::first);
-    return found != programs_.end() ? found->second
-                                    : programs_.emplace_back(types, CompileFor(types)).second;
-  }
-
-  CompiledFunction CompileFor(const InputTypes& types) const {
-    CompileOptions compile{.micro_batches = work_.micro_batches,
-                           .schedule = ScheduleNamed(options_.pipeline_schedule)};
-    int passes = 0;
-    if (!options_.dump_passes.empty() && distributed::IsRankZero()) {
-      MakeFolders(options_.dump_passes);
-      compile.after_pass = [&](std::string_view pass, const std::string& text) {
-        const std::string variant = programs_.empty() ? "" : absl::StrCat(programs_.size() + 1);
-        WriteFile(JoinPath(options_.dump_passes,
-                           absl::StrCat(work_.name, variant, ".", passes++, ".", pass, ".txt")),
-                  text);
-      };
-    }
-    return OrThrow(Compile([&](const TensorMap& inputs) { return RunWork(work_, inputs, true); },
-                           types, compile));
+    if (found != programs_.end()) return found->second;
+    ir::Traced traced = ProgramOf(options_, work_, types, static_cast<int>(programs_.size()));
+    return programs_.emplace_back(types, ir::Linker::Link(std::move(traced), ScheduleOf(options_)))
+        .second;
   }
 
   const Options& options_;
@@ -85,13 +84,37 @@ class StaticRunner final : public Runner {
 
 }  // namespace
 
-std::unique_ptr<Runner> MakeRunner(const Options& options, Work work) {
-  work.micro_batch = [plain = std::move(work.micro_batch),
-                      casts = AutocastOf(options)](const TensorMap& inputs) {
-    const amp::AutocastScope autocast(casts);
-    return plain(inputs);
+PipelineSchedule ScheduleOf(const Options& options) {
+  const std::string& name = options.pipeline_schedule;
+  if (name == "FThenB") return PipelineSchedule::kFThenB;
+  if (name == "VPP") return PipelineSchedule::kVpp;
+  return name == "ZBH1" ? PipelineSchedule::kZbh1 : PipelineSchedule::k1F1B;
+}
+
+ir::Traced ProgramOf(const Options& options, const Work& work, const InputTypes& types,
+                     int variant) {
+  if (options.stored) return StoredProgram(options, work, types);
+  CompileOptions compile{.micro_batches = work.micro_batches, .schedule = ScheduleOf(options)};
+  int passes = 0;
+  if (!options.dump_passes.empty() && distributed::IsRankZero()) {
+    MakeFolders(options.dump_passes);
+    compile.after_pass = [&](std::string_view pass, const std::string& text) {
+      const std::string name = absl::StrCat(work.name, variant > 0 ? absl::StrCat(variant + 1) : "",
+                                            ".", passes++, ".", pass, ".txt");
+      WriteFile(JoinPath(options.dump_passes, name), text);
+    };
+  }
+  const auto function = [&](const TensorMap& inputs) {
+    return RunWork(options, work, inputs, true);
   };
-  if (options.mode == "eager") return std::make_unique<EagerRunner>(std::move(work));
+  if (options.command != kExport) return ir::Lower(function, types, compile);
+  ir::Traced traced = ir::Trace(function, types);
+  ir::Freeze(traced, options.device == "cpu", compile);
+  return traced;
+}
+
+std::unique_ptr<Runner> MakeRunner(const Options& options, Work work) {
+  if (options.mode == "eager") return std::make_unique<EagerRunner>(options, std::move(work));
   return std::make_unique<StaticRunner>(options, std::move(work));
 }
 

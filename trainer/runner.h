@@ -6,7 +6,9 @@
 #include <memory>
 #include <string>
 
-#include "trainer/feed.h"
+#include "distributed/pipeline_schedule.h"
+#include "runtime/feed.h"
+#include "static/tracer.h"
 #include "trainer/options.h"
 
 namespace lockstep::trainer {
@@ -18,6 +20,8 @@ struct Work {
   // May be null. Follows the last of a step's micro-batches, and adds its outputs to that one's.
   std::function<TensorMap()> update;
   int64_t micro_batches = 1;
+
+  Tensors state;  // The weights and all else that a stored training program finds by name.
 };
 
 class Runner {
@@ -30,7 +34,14 @@ class Runner {
                                          const std::vector<TensorMap>& inputs) = 0;
 };
 
-// In static mode, each set of input names is compiled when it first comes.
+// In static mode, each set of input names is compiled, or taken from --program, when it first
+// comes.
 std::unique_ptr<Runner> MakeRunner(const Options& options, Work work);
+
+// This rank's final program for those inputs. `variant` counts the earlier sets of them.
+ir::Traced ProgramOf(const Options& options, const Work& work, const InputTypes& types,
+                     int variant = 0);
+
+PipelineSchedule ScheduleOf(const Options& options);
 
 }  // namespace lockstep::trainer

@@ -1,20 +1,21 @@
-// One training step: batches, forward, backward and the update.
+// Feeds each step its micro-batches, and reads its results.
 #pragma once
 
 #include <optional>
 
 #include "data/sampler.h"
-#include "eager/data_parallel.h"
-#include "nn/optimizer.h"
 #include "ops/step.h"
 #include "trainer/job.h"
 #include "trainer/runner.h"
+#include "trainer/train_step.h"
 
 namespace lockstep::trainer {
 
 // The numbers that follow from the flags and the size of the data.
 struct TrainingPlan {
   TrainingPlan(const Options& options, int64_t examples);
+
+  std::vector<Example> FirstBatch(const Dataset& data) const;
 
   Sampler sampler;
   int64_t steps;
@@ -36,7 +37,7 @@ class Stepper {
           const TrainingPlan& plan);
 
   // The optimizer's and the loss scaler's.
-  Tensors State() const;
+  Tensors State() const { return step_.State(); }
 
   // Takes the counter's next step.
   StepResult Step(StepCounter& counter);
@@ -48,9 +49,7 @@ class Stepper {
   const Dataset& data_;
   Sampler sampler_;
   int64_t micro_batches_;  // On this rank.
-  DataParallel parallel_;
-  std::unique_ptr<nn::Optimizer> optimizer_;
-  std::optional<amp::LossScaler> scaler_;
+  TrainStep step_;
   std::unique_ptr<Runner> runner_;
 };
 

@@ -1,7 +1,12 @@
 #include "trainer/task.h"
 
+#include <ranges>
+
+#include "absl/strings/str_join.h"
 #include "core/exact_sum.h"
+#include "ops/divided.h"
 #include "ops/ops.h"
+#include "trainer/spec.h"
 
 namespace lockstep::trainer {
 namespace {
@@ -38,6 +43,31 @@ std::vector<int32_t> TaskContext::ReadIds(const Row& row, std::string_view colum
     }
     return ids;
   });
+}
+
+std::string NamesIn(const TensorMap& tensors) {
+  return absl::StrJoin(std::views::keys(tensors), ", ");
+}
+
+const Tensor& Logits(const TensorMap& outputs) {
+  if (!outputs.contains("logits"))
+    Fail("the task needs \"logits\", and the model gives ", NamesIn(outputs));
+  return outputs.at("logits");
+}
+
+Tensor Task::OwnLoss(const TensorMap& outputs, const TensorMap& inputs, const Shape& shape) const {
+  if (!options().spec->loss) return {};
+  Tensor loss;
+  try {
+    loss = options().spec->loss(outputs, inputs);
+  } catch (const std::out_of_range&) {
+    Fail("the loss reads a tensor that is not there; the model gives ", NamesIn(outputs),
+         ", and a batch has ", NamesIn(inputs));
+  }
+  Require(loss.shape() == shape && IsFloat(loss.dtype()), "the loss is ", loss.type(),
+          ", and must be floats of the shape ", ToString(shape), "; the trainer takes the mean");
+  RefuseDivided("loss", loss);
+  return loss.dtype() == DType::kF32 ? loss : Cast(loss, DType::kF32);
 }
 
 double Total(const Tally& tally, const std::string& name) {

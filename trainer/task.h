@@ -11,12 +11,12 @@
 #include "data/dataset.h"
 #include "data/rows.h"
 #include "models/pretrained.h"
-#include "trainer/feed.h"
+#include "runtime/feed.h"
+#include "runtime/generator.h"
 #include "trainer/options.h"
 
 namespace lockstep::trainer {
 
-class Generator;
 class Runner;
 
 enum class Split : uint8_t { kTraining, kValidation, kTest };
@@ -24,7 +24,7 @@ enum class Split : uint8_t { kTraining, kValidation, kTest };
 // What every task reads.
 struct TaskContext {
   const Options& options;
-  models::Limits limits;
+  Limits limits;
   Json config;
   std::optional<Tokenizer> tokenizer;
   int64_t max_length;
@@ -50,6 +50,11 @@ using Tally = std::map<std::string, std::vector<double>>;
 
 // Zero for a list that is not there.
 double Total(const Tally& tally, const std::string& name);
+
+std::string NamesIn(const TensorMap& tensors);
+
+// Throws if a model's outputs have none.
+const Tensor& Logits(const TensorMap& outputs);
 
 // Gives a task's metrics over a validation set.
 class Scorer {
@@ -86,6 +91,12 @@ class Task {
   virtual Batch Collate(const std::vector<Example>& examples,
                         std::span<const uint64_t> keys) const = 0;
 
+  // For a micro-batch that has no examples: one that counts for nothing.
+  virtual Example Filler(const Example& /*real*/) const { return {}; }
+
+  // For compiling and planning without data: an example of the greatest length.
+  virtual Example Longest() const { return {.ids = std::vector<int32_t>(context_.max_length)}; }
+
   // Each term's loss for each label, zero where there is none. Outside training, also what the
   // Scorer reads.
   virtual TensorMap Forward(const models::Model& model, const TensorMap& inputs) const = 0;
@@ -99,6 +110,9 @@ class Task {
  protected:
   const TaskContext& context() const { return context_; }
   const Options& options() const { return context_.options; }
+
+  // The spec's loss in f32, which must have `shape`. Undefined if it has none.
+  Tensor OwnLoss(const TensorMap& outputs, const TensorMap& inputs, const Shape& shape) const;
 
  private:
   const TaskContext& context_;

@@ -13,9 +13,11 @@
 #include "ops/profile.h"
 #include "ops/storage.h"
 #include "trainer/evaluator.h"
+#include "trainer/memory_check.h"
 #include "trainer/metrics_log.h"
 #include "trainer/output_folder.h"
 #include "trainer/precision.h"
+#include "trainer/program_flags.h"
 #include "trainer/resume.h"
 
 namespace lockstep::trainer {
@@ -29,22 +31,24 @@ int64_t Interval(const std::string& strategy, int64_t steps, const TrainingPlan&
 
 bool Due(int64_t step, int64_t interval) { return interval > 0 && step % interval == 0; }
 
-std::vector<Example> FirstBatch(const Dataset& data, const TrainingPlan& plan) {
-  std::vector<Example> examples;
-  for (const int64_t index : plan.sampler.MicroBatch(0, 0)) examples.push_back(data[index]);
-  return examples;
+models::LoadedModel LoadIfItFits(Job& job, const Dataset& data,
+                                 const std::vector<Dataset>& validation, const TrainingPlan& plan) {
+  models::LoadedModel loaded = job.OpenModel();
+  CheckMemory(job, Workload(job, &data, validation));
+  job.LayOut(loaded, plan.FirstBatch(data));
+  return loaded;
 }
 
-class Trainer {
+class Loop {
  public:
   // Reads and checks everything, and writes nothing to the output folder.
-  Trainer(const Options& options, const std::optional<Checkpoint>& resume)
+  Loop(const Options& options, const std::optional<Checkpoint>& resume)
       : options_(options),
         job_(options),
-        data_(job_.Prepare(options.train_file, Split::kTraining, options.max_train_samples)),
+        data_(job_.Prepare(job_.options().train_file, Split::kTraining, options.max_train_samples)),
         validation_(job_.PrepareValidation()),
         plan_(options, data_.size()),
-        loaded_(job_.LoadModel(FirstBatch(data_, plan_))),
+        loaded_(LoadIfItFits(job_, data_, validation_, plan_)),
         stepper_(job_, *loaded_.model, data_, plan_),
         evaluator_(job_, loaded_),
         settings_(RunSettings(job_, loaded_, data_, plan_, validation_)),
@@ -55,7 +59,7 @@ class Trainer {
             "--profile leaves out the first step, so it needs at least two");
   }
 
-  void Run(int64_t logged) {
+  Metrics Run(int64_t logged) {
     MetricsLog log(options_.output_dir, logged, distributed::IsRankZero());
     Announce();
     const Options& o = options_;
@@ -64,10 +68,11 @@ class Trainer {
                  o.eval_steps > 0 ? o.eval_steps : o.logging_steps, plan_);
     const int64_t save_interval = Interval(o.save_strategy, o.save_steps, plan_);
     Progress progress("step", plan_.steps, counter_.done());
-    while (counter_.done() < plan_.steps) {
+    while (counter_.done() < plan_.steps && !stopped_) {
       Step(log, progress);
       const int64_t step = counter_.done();
-      if (!validation_.empty() && (step == plan_.steps || Due(step, eval_interval))) Evaluate(log);
+      if (!validation_.empty() && (step == plan_.steps || stopped_ || Due(step, eval_interval)))
+        Evaluate(log);
       if (Due(step, save_interval) || step == best_step_) Save(log);
     }
     if (o.profile) Note(profile_.Report());
@@ -77,6 +82,7 @@ class Trainer {
     }
     models::SaveModel(o.output_dir, loaded_, job_.context().tokenizer);
     Note("Saved the model in " + o.output_dir);
+    return latest_;
   }
 
  private:
@@ -158,12 +164,14 @@ class Trainer {
     if (logs) log.Write(step, line);
     progress.Update(step, absl::StrFormat("loss %.4f  %.0f tokens/s", result.loss, speed),
                     logs || step == plan_.steps);
+    Report(line, options_.spec->callbacks.after_step);
   }
 
   void Evaluate(MetricsLog& log) {
     const Json metrics = evaluator_.Evaluate(validation_);
     log.Write(counter_.done(), metrics);
     Note(absl::StrCat("step ", counter_.done(), "  ", Summary(metrics)));
+    Report(metrics, options_.spec->callbacks.after_evaluation);
     if (!options_.TracksBest()) return;
     const double value = MetricIn(metrics);
     if (best_step_ == 0 ||
@@ -172,6 +180,16 @@ class Trainer {
       best_value_ = value;
       best_folder_ = output_.CheckpointPath(best_step_);
     }
+  }
+
+  void Report(const Json& line, const std::function<Callbacks::Verdict(const Metrics&)>& callback) {
+    Metrics metrics = MetricsIn(line);
+    metrics["step"] = static_cast<double>(counter_.done());
+    for (const auto& [name, value] : metrics) latest_[name] = value;
+    if (!callback) return;
+    int64_t stops = callback(metrics) == Callbacks::kStop;
+    distributed::SumOverRanks({&stops, 1}, "hearing the callbacks");
+    stopped_ = stopped_ || stops > 0;
   }
 
   void Save(const MetricsLog& log) const {
@@ -189,6 +207,7 @@ class Trainer {
     });
     if (distributed::IsRankZero()) output_.Prune(counter_.done(), best_step_);
     distributed::Barrier("waiting for a checkpoint to be saved");
+    if (const auto& callback = options_.spec->callbacks.after_checkpoint) callback(folder);
   }
 
   const Options& options_;
@@ -204,6 +223,8 @@ class Trainer {
   StepCounter counter_;
   const int64_t first_step_ = counter_.done() + 1;  // It compiles, and makes the state.
   Profile profile_;
+  Metrics latest_;
+  bool stopped_ = false;
 
   int64_t best_step_ = 0;  // Zero before the first evaluation, or if nothing tracks it.
   double best_value_ = 0;
@@ -212,15 +233,16 @@ class Trainer {
 
 }  // namespace
 
-void Train(Options options) {
+Metrics Train(Options options) {
   const OutputFolder output(options);
   const std::optional<Checkpoint> resume = output.FindResume();
   output.CheckMayWrite(resume);
   if (resume) AdoptSettings(*resume, options);
-  Trainer trainer(options, resume);
+  CheckLayoutOfProgram(options);
+  Loop loop(options, resume);
   const int64_t logged = distributed::IsRankZero() ? output.Begin(resume) : 0;
   output.CheckShared();
-  trainer.Run(logged);
+  return loop.Run(logged);
 }
 
 }  // namespace lockstep::trainer

@@ -2,9 +2,11 @@
 #pragma once
 
 #include "trainer/options.h"
+#include "trainer/spec.h"
 
 namespace lockstep::trainer {
 
-void Train(Options options);
+// Gives the last step's metrics, and the last evaluation's.
+Metrics Train(Options options);
 
 }  // namespace lockstep::trainer

@@ -18,6 +18,7 @@ namespace lockstep::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
 constexpr int64_t kDepth = 512;
+constexpr int64_t kPanel = MatMulSizes::kPanel;
 constexpr int64_t kBlockFloats = 64 << 10;  // Of packed B: half of a small second cache.
 constexpr int64_t kPackedFloats = 2 << 20;  // Of packed A, unless kLeastRows need more.
 constexpr int64_t kLeastRows = 264;
@@ -76,6 +77,11 @@ Patch BlockOfB(const Problem& x, const Rectangle& r, int64_t k) {
   const MatMulSizes& s = x.s;
   const int64_t start = x.index * s.n * s.k;
   const int64_t depth = std::min(kDepth, s.k - k);
+  if (s.b_in_panels) {
+    const int64_t first = r.column / kPanel;
+    return {&x.b, (first * s.k + k) * kPanel, s.k * kPanel,
+            CeilDiv(r.column + r.columns, kPanel) - first, depth * kPanel};
+  }
   if (s.transpose_b) return {&x.b, start + r.column * s.k + k, s.k, r.columns, depth};
   return {&x.b, start + k * s.n + r.column, s.n, depth, r.columns};
 }
@@ -99,12 +105,14 @@ void MultiplyRectangle(const Problem& x, const Rows& a, const Rectangle& r, cons
   const auto [packed, bias_scratch, own] =
       Workspace(panels * panel, r.columns, own_rows * r.columns);
   const float* const bias = x.bias ? Read(x.bias, r.column, r.columns, bias_scratch) : nullptr;
-  Product p{
-      .a_row = a.row, .a_step = a.step, .b_row = kTileColumns, .c_row = x.finish ? r.columns : s.n};
+  Product p{.a_row = a.row,
+            .a_step = a.step,
+            .b_row = s.b_in_panels ? kPanel : kTileColumns,
+            .c_row = x.finish ? r.columns : s.n};
   Ahead ahead{.a_step = a.step, .a_line = a.step == 1 ? a.row : 16};
   for (int64_t k = 0; k == 0 || k < s.k; k += kDepth) {
     const bool last = k + kDepth >= s.k;
-    PackB(BlockOfB(x, r, k), s.transpose_b, packed, panel);
+    if (!s.b_in_panels) PackB(BlockOfB(x, r, k), s.transpose_b, packed, panel);
     p.depth = std::min(kDepth, s.k - k);
     p.addend_row = k == 0 ? 0 : p.c_row;
     const int64_t calls = CeilDiv(p.depth, kTileSteps) * panels;
@@ -120,7 +128,10 @@ void MultiplyRectangle(const Problem& x, const Rows& a, const Rectangle& r, cons
       ahead.a = i + kTileRows < r.rows ? p.a + a.tile : nullptr;
       ahead.c = {{&x.c, offset, s.n, last || !x.finish ? rows : 0, r.columns}, calls / panels};
       for (int64_t j = 0; j < r.columns; j += kTileColumns) {
-        p.b = packed + j / kTileColumns * panel;
+        const int64_t column = r.column + j;
+        p.b = s.b_in_panels
+                  ? x.b.as<float>() + (column / kPanel * s.k + k) * kPanel + column % kPanel
+                  : packed + j / kTileColumns * panel;
         p.c = out + j;
         p.addend = k != 0 ? p.c : (bias ? bias + j : nullptr);
         MultiplyTile(p, rows, std::min(kTileColumns, r.columns - j), ahead);

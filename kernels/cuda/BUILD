@@ -17,8 +17,6 @@ lockstep_library(
         "//kernels",
         "@cuda//:headers",
     ],
-    # It registers itself.
-    alwayslink = True,
 )
 
 cuda_objects(
@@ -43,5 +41,4 @@ lockstep_library(
         ":host",
         "@cuda//:libraries",
     ],
-    alwayslink = True,
 )

@@ -175,6 +175,16 @@ MatMulSizes Padded(MatMulSizes s, DType dtype) {
 void MatMul(const MatMulSizes& s, const Array& a, const Array& b, const Array& bias,
             const Array& c) {
   if (s.batch * s.m * s.n == 0) return;
+  if (s.b_in_panels) {
+    // Panels serve the CPU's caches. Here they are only joined again.
+    constexpr int64_t kPanel = MatMulSizes::kPanel;
+    const Scratch joined(DType::kF32, {s.k, s.n});
+    for (int64_t j = 0; j < s.n; j += kPanel) {
+      BackendFor(Device::kCuda)
+          .copy({s.k, std::min(kPanel, s.n - j)}, b, {j * s.k, {kPanel, 1}}, joined, {j, {s.n, 1}});
+    }
+    return MatMul({.m = s.m, .n = s.n, .k = s.k, .transpose_a = s.transpose_a}, a, joined, bias, c);
+  }
   const MatMulSizes p = Padded(s, a.dtype);
   const auto shape = [&](int64_t rows, int64_t columns, bool transposed = false) {
     return transposed ? Extents{s.batch, columns, rows} : Extents{s.batch, rows, columns};

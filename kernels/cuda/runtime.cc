@@ -117,6 +117,8 @@ class CudaDevice final : public Accelerator {
     return uuid;
   }
 
+  int64_t Capacity() const override { return static_cast<int64_t>(properties_.totalGlobalMem); }
+
   std::byte* Allocate(int64_t bytes) override {
     const std::scoped_lock lock(GpuMutex());
     Stream(current_stream);

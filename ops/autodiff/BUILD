@@ -11,6 +11,4 @@ lockstep_library(
         "//ops",
         "@conda//:glog",
     ],
-    # Ops and rules register themselves.
-    alwayslink = True,
 )

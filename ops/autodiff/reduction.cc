@@ -49,6 +49,13 @@ const OpDef& kScatterGradients = DefineOp({
           }
           distributed::ScatterGradients(gradients, c.attrs.String("name"));
         },
+    .sends =
+        [](const Call& c) {
+          int64_t bytes = 0;
+          for (size_t i = 0; i < c.in.size(); i += kGroup)
+            bytes += c.in[i + 2].size() * SizeOf(c.in[i].dtype);
+          return BytesToSpread(static_cast<double>(bytes), Axis::kSharding);
+        },
 });
 
 std::vector<int> RanksIn(const Attrs& attrs, std::string_view name) {
@@ -75,6 +82,13 @@ const OpDef& kSumOverStages = DefineOp({
             distributed::SumAmong(SpanOf(array), RanksIn(c.attrs, "sources"),
                                   RanksIn(c.attrs, "holders"), c.attrs.String("name"));
           }
+        },
+    .sends =
+        [](const Call& c) {
+          const int64_t copies = std::ranges::count(RanksIn(c.attrs, "sources"),
+                                                    distributed::Group(Axis::kPipeline).rank()) *
+                                 (std::ssize(c.attrs.Dims("holders")) - 1);
+          return static_cast<double>(copies * SpanOf(c.in[0]).bytes());
         },
 });
 

@@ -13,6 +13,7 @@ lockstep_library(
     visibility = ["//static:__pkg__"],
     deps = [
         "//ops/autodiff",
+        "//static:executor",
         "//static:program",
     ],
 )

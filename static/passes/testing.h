@@ -11,7 +11,7 @@ namespace lockstep::ir {
 // The result has been verified, saved and loaded.
 inline std::string After(const std::function<void(Program&)>& pass, std::string_view text) {
   Program program = OrThrow(Parse(text));
-  OrThrow(RunPasses({{"tested", pass}}, nullptr, program));
+  OrThrow(RunPasses({{"parsed", [](Program&) {}}, {"tested", pass}}, nullptr, program));
   return "\n" + Print(OrThrow(Deserialize(Serialize(program))));
 }
 

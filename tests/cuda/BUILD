@@ -40,7 +40,6 @@ harness_kernels(
         ":doubles",
         "//distributed:nccl",
     ],
-    alwayslink = True,
 )
 
 lockstep_test_library(
@@ -68,7 +67,7 @@ lockstep_binary(
     target_compatible_with = NEEDS_CUDA,
     deps = [
         ":pretend_gpus",
-        "//trainer:main",
+        "//trainer:builtin_main",
     ],
 )
 
@@ -128,10 +127,11 @@ genrule(
         "//trainer:lockstep",
     ],
     outs = ["lockstep-gpu-check.tar.gz"],
-    cmd = "$(location make_bundle.sh) $@ $(location @conda//:mpirun) $(SRCS)",
+    cmd = "$(location make_bundle.sh) $@ $(location //tools/dist:relocate.sh) $(location @conda//:mpirun) $(SRCS)",
     target_compatible_with = NEEDS_CUDA,
     tools = [
         "make_bundle.sh",
+        "//tools/dist:relocate.sh",
         "@conda//:mpirun",
     ],
 )

@@ -14,16 +14,15 @@ mkdir -p "$logs"
 failed=0
 
 # The CUDA libraries may be the toolkit's, or those that came with PyTorch.
-libraries=$here/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}:${CUDA_HOME:-/usr/local/cuda}/lib64
+libraries=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}${CUDA_HOME:-/usr/local/cuda}/lib64
 wheels=$(python3 -c 'import nvidia; print(*nvidia.__path__)' 2>/dev/null)
 for folder in ${wheels:+"$wheels"/*/lib}; do libraries+=:$folder; done
 
-# Only our programs get our libraries.
+# Only our programs get that path.
 ours() {
   local seconds=$1
   shift
-  timeout "$seconds" env LD_LIBRARY_PATH="$libraries" OPAL_PREFIX="$here" PRTE_PREFIX="$here" \
-    PMIX_PREFIX="$here" LOCKSTEP_PROGRAM="$here/lockstep" LOCKSTEP_CACHE="$scratch/cache" \
+  timeout "$seconds" env LD_LIBRARY_PATH="$libraries" LOCKSTEP_PROGRAM="$here/bin/lockstep" LOCKSTEP_CACHE="$scratch/cache" \
     TEST_TMPDIR="$scratch/" "$@"
 }
 
@@ -39,7 +38,7 @@ train() {
   awk -v rows="$3" -v n="$4" 'BEGIN { for (r = 0; r < rows; ++r) {
     printf "{\"input_ids\": [1"; for (i = 1; i < n; ++i) printf ",%d", rand() * 50257; print "]}" } }' \
     >"$scratch/rows.jsonl"
-  ours "$1" "$here/lockstep" train --task=causal_lm --config_name="$scratch/model.json" \
+  ours "$1" "$here/bin/lockstep" train --task=causal_lm --config_name="$scratch/model.json" \
     --train_file="$scratch/rows.jsonl" --max_seq_length="$4" --output_dir="$scratch/out" \
     --overwrite_output_dir --num_train_epochs=1 --logging_steps=1 --weight_decay=0.01 "${@:5}"
 }
@@ -57,7 +56,7 @@ if ! train 15 "$tiny" 16 4 --nproc=2 >"$logs/start.log" 2>&1; then
 fi
 echo "The program runs on two CPU ranks."
 
-ours 180 "$here/on_gpu" >"$logs/tests.log" 2>&1 || fail "the tests" tests.log
+ours 180 "$here/bin/on_gpu" >"$logs/tests.log" 2>&1 || fail "the tests" tests.log
 grep -E '^\[ *(PASSED|SKIPPED|FAILED) *\] [0-9]+ test' "$logs/tests.log"
 if ! grep -q '^\[ *OK \]' "$logs/tests.log" && ((failed == 0)); then
   echo "SKIPPED: $(grep -m1 -A1 ': Skipped' "$logs/tests.log" | tail -n 1)"

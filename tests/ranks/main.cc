@@ -12,8 +12,7 @@
 int main(int argc, char** argv) try {
   namespace distributed = lockstep::distributed;
   const distributed::Communicator* world = distributed::MpiWorld();
-  if (world == nullptr)
-    distributed::LaunchRanks(std::stoi(lockstep::Environment("RANKS")), {argv + 1, argv + argc});
+  if (world == nullptr) distributed::LaunchRanks(std::stoi(lockstep::Environment("RANKS")));
   lockstep::SetThreadCount(1);
   testing::InitGoogleTest(&argc, argv);
   if (world->rank() != 0) {

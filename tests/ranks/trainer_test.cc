@@ -4,7 +4,7 @@
 #include "eager/data_parallel.h"
 #include "ops/ops.h"
 #include "tests/ranks/layouts.h"
-#include "trainer/generator.h"
+#include "trainer/inference.h"
 
 namespace lockstep {
 namespace {
@@ -73,9 +73,9 @@ TEST(Generation, AtStage3OneRankMayEndLongBeforeAnother) {
   for (const char* mode : {"eager", "static"}) {
     const trainer::Options options{.mode = mode, .sharding_stage = 3};
     const int length = MpiWorld()->rank() == 1 ? 5 : 1;
-    trainer::Feed source;
+    Feed source;
     source.AddPadded("input_ids", {{length}}, 1, 0, "fresh");
-    EXPECT_EQ(trainer::Generator(options, loaded, {64}).Translate(source, {9}).at(0).size(),
+    EXPECT_EQ(trainer::MakeGenerator(options, loaded, {64}).Translate(source, {9}).at(0).size(),
               length);
   }
 }

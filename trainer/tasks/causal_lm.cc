@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "ops/ops.h"
-#include "trainer/generator.h"
+#include "runtime/generator.h"
 #include "trainer/tasks/tasks.h"
 #include "trainer/tasks/token_rows.h"
 
@@ -58,7 +58,10 @@ class CausalLm final : public Task {
   }
 
   TensorMap Forward(const models::Model& model, const TensorMap& inputs) const override {
-    return TokenOutputs(model, "tokens", model.Forward(inputs).at("logits"), inputs.at("labels"));
+    const TensorMap outputs = model.Forward(inputs);
+    const Tensor& labels = inputs.at("labels");
+    return TokenOutputs(model, "tokens", Logits(outputs), labels,
+                        OwnLoss(outputs, inputs, labels.shape()));
   }
 
   std::unique_ptr<Scorer> MakeScorer(Generator& /*generator*/) const override {

@@ -54,8 +54,19 @@ std::string_view TaskOfModel(const TaskContext& context, const models::ModelSour
 
 }  // namespace
 
-std::unique_ptr<Task> ChooseTask(const TaskContext& context, const models::ModelSource& source) {
+Head HeadOfTask(std::string_view name) {
+  if (name.empty()) return Head::kOwn;
+  const auto found = std::ranges::find(Choices(), name, &Choice::name);
+  Require(found != Choices().end(), "there is no task '", name, "'");
+  return found->head;
+}
+
+ChosenTask ChooseTask(const TaskContext& context, const models::ModelSource& source) {
   const Options& options = context.options;
+  if (source.HasHead(Head::kOwn)) {
+    RefuseOtherFlags(options, {}, "a trainer that has its own columns");
+    return {"", MakeOwnColumns(context)};
+  }
   std::string_view name = options.task.empty() ? TaskOfModel(context, source) : options.task;
   if (const GlueTask* glue = FindGlueTask(options.task_name)) {
     name = source.HasHead(Head::kSeq2Seq)
@@ -68,7 +79,7 @@ std::unique_ptr<Task> ChooseTask(const TaskContext& context, const models::Model
           options,
           {"text_pair_column", "label_column", "max_target_length", "predict_with_generate"},
           "a GLUE task, which has its own prompts");
-      return MakeGlueAsText(context);
+      return {"seq2seq", MakeGlueAsText(context)};
     }
   }
   std::vector<std::string_view> possible;
@@ -78,7 +89,7 @@ std::unique_ptr<Task> ChooseTask(const TaskContext& context, const models::Model
     if (choice.name != name) continue;
     if (options.command != kGenerate)
       RefuseOtherFlags(options, choice.flags, absl::StrCat("the task ", name));
-    return choice.make(context);
+    return {std::string(name), choice.make(context)};
   }
   const std::string model = absl::StrCat("a ", source.family().type, " model");
   Require(options.command != kGenerate, model, " does not generate text");

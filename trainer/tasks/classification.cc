@@ -87,11 +87,15 @@ class Classification final : public Task {
   }
 
   TensorMap Forward(const models::Model& model, const TensorMap& inputs) const override {
-    const Tensor logits = model.Forward(inputs).at("logits");
-    const Tensor& labels = inputs.at("labels");
-    const Tensor losses = labels_.are_scores()
-                              ? SquaredError(Reshape(logits, labels.shape()), labels)
-                              : CrossEntropy(logits, Cast(labels, DType::kI64));
+    const TensorMap given = model.Forward(inputs);
+    const Tensor& logits = Logits(given);
+    TensorMap batch = inputs;
+    Tensor& labels = batch.at("labels");
+    if (!labels_.are_scores()) labels = Cast(labels, DType::kI64);
+    Tensor losses = OwnLoss(given, batch, labels.shape());
+    if (!losses.defined())
+      losses = labels_.are_scores() ? SquaredError(Reshape(logits, labels.shape()), labels)
+                                    : CrossEntropy(logits, labels);
     TensorMap outputs = {{absl::StrCat(kLossPrefix, "label"), losses * inputs.at("counted")}};
     if (!model.training()) outputs.insert({{"logits", logits}, {"predictions", ArgMax(logits)}});
     return outputs;

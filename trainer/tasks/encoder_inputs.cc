@@ -32,11 +32,7 @@ Batch CollateEncoderInputs(const TaskContext& context, const std::vector<Example
     type_ids.push_back(example.type_ids);
     batch.tokens += std::ssize(example.ids);
   }
-  const int64_t width = WidthOf(ids);
-  batch.feed.AddPadded("input_ids", ids, width, 0, "seq");
-  batch.feed.AddMask(ids, width);
-  if (context.limits.token_types > 0)
-    batch.feed.AddPadded("token_type_ids", type_ids, width, 0, "seq");
+  batch.feed.AddEncoderInputs(ids, context.limits.token_types > 0 ? &type_ids : nullptr);
   return batch;
 }
 

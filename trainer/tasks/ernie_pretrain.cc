@@ -90,6 +90,8 @@ class ErniePretrain final : public Task {
     return batch;
   }
 
+  Example Longest() const override { return WithUsualShareOfLabels(Task::Longest()); }
+
   TensorMap Forward(const models::Model& model, const TensorMap& inputs) const override {
     const TensorMap logits = model.Forward(inputs);
     TensorMap outputs = TokenOutputs(model, "tokens", logits.at("logits"), inputs.at("labels"));

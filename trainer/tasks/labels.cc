@@ -178,7 +178,7 @@ Labels Labels::Classes(const TaskContext& context) {
     // In GLUE's files a number is a place in GLUE's own order.
     for (size_t i = 0; i < glue->labels.size(); ++i)
       labels.ids_[absl::StrCat(i)] = labels.ids_.at(glue->labels[i]);
-  } else if (context.options.command == kTrain) {
+  } else if (!context.options.train_file.empty()) {
     labels.Survey(context, model_names);
   } else {
     Require(model_names.size() != 1,

@@ -52,6 +52,8 @@ class MaskedLm final : public Task {
     return CollateMasked(context(), masked);
   }
 
+  Example Longest() const override { return WithUsualShareOfLabels(Task::Longest()); }
+
   TensorMap Forward(const models::Model& model, const TensorMap& inputs) const override {
     return TokenOutputs(model, "tokens", model.Forward(inputs).at("logits"), inputs.at("labels"));
   }

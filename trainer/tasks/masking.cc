@@ -1,6 +1,7 @@
 #include "trainer/tasks/masking.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "core/random.h"
 #include "ops/ops.h"
@@ -88,6 +89,13 @@ Example MaskedTokens(const TaskContext& context, Example example, int longest_sp
       tokens.push_back({at, at + 1});
   }
   MaskWords(context, tokens, longest_span, key, example);
+  return example;
+}
+
+Example WithUsualShareOfLabels(Example example) {
+  example.labels.assign(example.ids.size(), kIgnoreLabel);
+  std::fill_n(example.labels.begin(),
+              std::lround(kMaskedShare * static_cast<double>(example.ids.size())), 0);
   return example;
 }
 

@@ -26,4 +26,7 @@ int32_t MaskToken(const TaskContext& context);
 // The encoder's inputs, with "label_positions" and their "labels", as the loss term "tokens".
 Batch CollateMasked(const TaskContext& context, const std::vector<Example>& examples);
 
+// For an example that only stands for its size.
+Example WithUsualShareOfLabels(Example example);
+
 }  // namespace lockstep::trainer

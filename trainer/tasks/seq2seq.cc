@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "ops/ops.h"
-#include "trainer/generator.h"
+#include "runtime/generator.h"
 #include "trainer/tasks/tasks.h"
 
 namespace lockstep::trainer {

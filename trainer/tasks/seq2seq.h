@@ -12,6 +12,9 @@ class Seq2Seq : public Task {
   models::Head head() const final { return models::Head::kSeq2Seq; }
   int64_t Read(const std::string& path, Split split, const ExampleSink& add) const override;
   Batch Collate(const std::vector<Example>& examples, std::span<const uint64_t> keys) const final;
+  Example Longest() const final {
+    return {.ids = Task::Longest().ids, .labels = Ids(TargetLength())};
+  }
   TensorMap Forward(const models::Model& model, const TensorMap& inputs) const final;
   std::unique_ptr<Scorer> MakeScorer(Generator& generator) const override;
   Json::Array Predict(const std::vector<Example>& examples, const Batch& batch, Runner& forward,

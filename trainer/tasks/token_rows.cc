@@ -131,8 +131,10 @@ int64_t CountLabels(const std::vector<Ids>& rows) {
 }
 
 TensorMap TokenOutputs(const models::Model& model, std::string_view term, const Tensor& logits,
-                       const Tensor& labels) {
-  TensorMap outputs = {{absl::StrCat(kLossPrefix, term), CrossEntropy(logits, labels)}};
+                       const Tensor& labels, const Tensor& losses) {
+  TensorMap outputs = {{absl::StrCat(kLossPrefix, term),
+                        losses.defined() ? Where(Equal(labels, kIgnoreLabel), 0, losses)
+                                         : CrossEntropy(logits, labels)}};
   if (!model.training()) outputs["predictions"] = ArgMax(logits);
   return outputs;
 }

@@ -39,9 +39,10 @@ Json TextLine(const TaskContext& context, const Ids& ids);
 
 int64_t CountLabels(const std::vector<Ids>& rows);
 
-// The loss term `term`, and outside training the likeliest tokens as "predictions".
+// The loss term `term`, and outside training the likeliest tokens as "predictions". `losses`
+// replaces the cross-entropy.
 TensorMap TokenOutputs(const models::Model& model, std::string_view term, const Tensor& logits,
-                       const Tensor& labels);
+                       const Tensor& labels, const Tensor& losses = {});
 
 // The share of `labels` that `predictions` get right, as `metric`.
 class AccuracyScorer : public Scorer {

@@ -177,7 +177,10 @@ cudaError_t cudaSetDevice(int device) {
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
-  *properties = {.name = "a test double", .uuid = {{static_cast<char>(device)}}, .major = 8};
+  *properties = {.name = "a test double",
+                 .uuid = {{static_cast<char>(device)}},
+                 .totalGlobalMem = size_t{80} << 30,
+                 .major = 8};
   return cudaSuccess;
 }
 

@@ -6,10 +6,11 @@
 #include <span>
 #include <vector>
 
-#include "models/pretrained.h"
-#include "trainer/runner.h"
+#include "data/tokenizer/tokenizer.h"
+#include "runtime/feed.h"
+#include "runtime/limits.h"
 
-namespace lockstep::trainer {
+namespace lockstep {
 
 struct Sampling {
   double temperature = 0;  // Zero is greedy.
@@ -34,8 +35,20 @@ class Generator {
     std::function<void(const Ids& so_far)> on_token;  // May be null.
   };
 
-  Generator(const Options& options, const models::LoadedModel& loaded,
-            const models::Limits& limits);
+  struct Model {
+    // Takes "decoder_input_ids" and the cache, and gives "logits" and the cache.
+    std::function<TensorMap(const Feed&)> step;
+    Json config;
+    Json generation_config;
+    Limits limits;
+    bool sharded =
+        false;  // A rank that has finished then goes on, since the others need its shards.
+  };
+
+  Generator(Model model, uint64_t seed);
+
+  // The names of the first lengths of one of a step's outputs, or none if it is not in the cache.
+  static std::vector<std::string> CacheLengths(std::string_view output);
 
   // The tokens that continue `prompt`, without the end-of-text token. Once the model has no more
   // positions, it sees only the latest tokens.
@@ -44,6 +57,11 @@ class Generator {
   // For an encoder-decoder model: the output for each row of "input_ids" and "attention_mask".
   // `on_token` follows the first row.
   std::vector<Ids> Translate(Feed source, const Request& request);
+
+  // The text of either, for `prompt`. `on_text` may be null. It gets each piece once that is
+  // certain.
+  std::string Write(const Tokenizer& tokenizer, const std::string& prompt, bool translates,
+                    Request request, const std::function<void(std::string_view)>& on_text);
 
   bool Ends(int32_t token) const;
 
@@ -54,12 +72,9 @@ class Generator {
   // Runs one step on `tokens`, keeps the cache in `feed`, and chooses the next token of each row.
   Ids Step(Feed& feed, const std::vector<Ids>& tokens, const Sampling& sampling);
 
-  const models::LoadedModel& loaded_;
-  models::Limits limits_;
-  bool sharded_;  // A rank that has finished then goes on, since the others need its shards.
+  Model model_;
   uint64_t key_;
   int64_t draws_ = 0;
-  std::unique_ptr<Runner> runner_;
 };
 
-}  // namespace lockstep::trainer
+}  // namespace lockstep

@@ -1,18 +1,15 @@
-#include "trainer/generator.h"
+#include "runtime/generator.h"
 
 #include <algorithm>
 #include <cmath>
 #include <numeric>
 
+#include "absl/strings/strip.h"
 #include "core/buffer.h"
 #include "core/random.h"
 #include "distributed/host.h"
-#include "ops/divided.h"
-#include "ops/scopes.h"
 
-namespace lockstep::trainer {
-
-using models::KvCache;
+namespace lockstep {
 
 int32_t ChooseToken(std::span<const float> logits, const Sampling& sampling, double draw) {
   Require(std::ranges::all_of(logits, [](float logit) { return std::isfinite(logit); }),
@@ -42,32 +39,23 @@ std::string TextAfter(const Tokenizer& tokenizer, std::vector<int32_t> prompt,
   return text.substr(std::min(before, text.size()));
 }
 
-Generator::Generator(const Options& options, const models::LoadedModel& loaded,
-                     const models::Limits& limits)
-    : loaded_(loaded),
-      limits_(limits),
-      sharded_(options.sharding_stage > 0),
-      key_(FoldKey(options.seed, "sampling")) {
-  const auto step = [&model = *loaded.model](const TensorMap& inputs) {
-    const NoGradScope no_grad;
-    model.SetTraining(false);
-    KvCache cache(inputs);
-    const Tensor logits = Joined(model.NextLogits(inputs, cache));
-    TensorMap outputs = cache.outputs();
-    outputs["logits"] = logits;
-    return outputs;
-  };
-  runner_ = MakeRunner(options, {"generate", step});
+Generator::Generator(Model model, uint64_t seed)
+    : model_(std::move(model)), key_(FoldKey(seed, "sampling")) {}
+
+std::vector<std::string> Generator::CacheLengths(std::string_view output) {
+  if (output.starts_with(kGrowingCache)) return {"batch", "past"};
+  if (output.starts_with(kFixedCache)) return {"batch", "seq"};
+  return {};
 }
 
 std::vector<int32_t> Generator::ConfiguredIds(const char* key) const {
   const Json& value =
-      (loaded_.generation_config[key].is_null() ? loaded_.config : loaded_.generation_config)[key];
+      (model_.generation_config[key].is_null() ? model_.config : model_.generation_config)[key];
   Ids ids;
   if (value.is_null()) return ids;
   for (const Json& item : value.Is<Json::Array>() ? value.AsArray() : Json::Array{value}) {
     const int64_t id = WithContext(key, [&] { return item.AsInt(); });
-    if (id >= 0 && id < limits_.vocabulary) ids.push_back(static_cast<int32_t>(id));
+    if (id >= 0 && id < model_.limits.vocabulary) ids.push_back(static_cast<int32_t>(id));
   }
   return ids;
 }
@@ -79,10 +67,9 @@ bool Generator::Ends(int32_t token) const {
 Generator::Ids Generator::Step(Feed& feed, const std::vector<Ids>& tokens,
                                const Sampling& sampling) {
   feed.AddPadded("decoder_input_ids", tokens, WidthOf(tokens), 0, "fresh");
-  const TensorMap outputs = runner_->Run(feed);
+  const TensorMap outputs = model_.step(feed);
   for (const auto& [name, tensor] : outputs) {
-    if (name.starts_with(KvCache::kGrowing)) feed.Add(name, tensor, {"batch", "past"});
-    if (name.starts_with(KvCache::kFixed)) feed.Add(name, tensor, {"batch", "seq"});
+    if (const auto lengths = CacheLengths(name); !lengths.empty()) feed.Add(name, tensor, lengths);
   }
   const std::vector<float> logits = outputs.at("logits").ToFloats();
   const size_t width = logits.size() / tokens.size();
@@ -103,7 +90,8 @@ std::vector<Generator::Ids> Generator::Translate(Feed source, const Request& req
   std::vector<bool> ended(rows);
   for (int64_t step = 0; step < request.max_new_tokens; ++step) {
     int64_t open = std::ranges::count(ended, false);
-    if (sharded_) distributed::SumOverRanks({&open, 1}, "generating", distributed::Axis::kData);
+    if (model_.sharded)
+      distributed::SumOverRanks({&open, 1}, "generating", distributed::Axis::kData);
     if (open == 0) break;
     const Ids chosen = Step(source, latest, request.sampling);
     for (int64_t row = 0; row < rows; ++row) {
@@ -119,13 +107,13 @@ std::vector<Generator::Ids> Generator::Translate(Feed source, const Request& req
 Generator::Ids Generator::Continue(Ids prompt, const Request& request) {
   if (prompt.empty()) prompt = ConfiguredIds("bos_token_id");
   Require(!prompt.empty(), "the prompt is empty, and the model has no token to begin with");
-  Require(std::ssize(prompt) <= limits_.positions, "the prompt has ", prompt.size(),
-          " tokens, and the model takes at most ", limits_.positions);
+  Require(std::ssize(prompt) <= model_.limits.positions, "the prompt has ", prompt.size(),
+          " tokens, and the model takes at most ", model_.limits.positions);
   Ids generated;
   Feed feed;
   Ids unseen = prompt;
   for (int64_t seen = 0; std::ssize(generated) < request.max_new_tokens;) {
-    if (seen == limits_.positions) {
+    if (seen == model_.limits.positions) {
       // Cached keys depend on their positions, so the cache restarts, with room to grow.
       unseen.assign(prompt.end() - CeilDiv(seen * 3, 4), prompt.end());
       feed = {};
@@ -141,4 +129,30 @@ Generator::Ids Generator::Continue(Ids prompt, const Request& request) {
   return generated;
 }
 
-}  // namespace lockstep::trainer
+std::string Generator::Write(const Tokenizer& tokenizer, const std::string& prompt, bool translates,
+                             Request request,
+                             const std::function<void(std::string_view)>& on_text) {
+  const Ids ids = WithContext("the prompt",
+                              [&] { return tokenizer.Assemble(tokenizer.Encode(prompt), {}).ids; });
+  for (const int32_t id : ids) {
+    Require(id < model_.limits.vocabulary, "the tokenizer does not fit the model: the token id ",
+            id, " is out of range: the model's vocab_size is ", model_.limits.vocabulary);
+  }
+  // A token may end inside a character. So each time all is decoded.
+  size_t given = 0;
+  const auto decode = [&](const Ids& generated, bool finished) {
+    std::string text =
+        translates ? tokenizer.Decode(generated) : TextAfter(tokenizer, ids, generated);
+    const std::string_view certain = finished ? text : absl::StripSuffix(text, "\xef\xbf\xbd");
+    if (on_text && certain.size() > given)
+      on_text(certain.substr(std::exchange(given, certain.size())));
+    return text;
+  };
+  if (on_text) request.on_token = [&](const Ids& so_far) { decode(so_far, false); };
+  if (!translates) return decode(Continue(ids, request), true);
+  Feed source;
+  source.AddEncoderInputs({ids}, nullptr);
+  return decode(Translate(std::move(source), request)[0], true);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,89 @@
+#!/usr/bin/env python3
+"""Compares `lockstep plan` with the peak memory of real runs, and times it on a large job."""
+
+import argparse
+import json
+import os
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+from runs import BINARIES, measure, print_header, print_row, train_command
+from workloads import ERNIE_MINI, GPT2_124M, T5_SMALL
+
+# The model, its micro-batch and length, and the flags. A step has four micro-batches.
+MODELS = {
+    "gpt2-124m": (GPT2_124M, 1, 128, "causal_lm"),
+    "ernie-mini": (ERNIE_MINI, 8, 128, "classification"),
+    "t5-small": (T5_SMALL, 2, 128, "seq2seq"),
+}
+LAYOUTS = [
+    ("gpt2-124m", ""),
+    ("gpt2-124m", "--nproc=4 --sharding=stage3 --recompute"),
+    ("gpt2-124m", "--nproc=2 --tensor_parallel_degree=2 --bf16"),
+    ("ernie-mini", "--mode=eager"),
+    ("ernie-mini", "--nproc=2 --pipeline_parallel_degree=2 --pipeline_schedule=FThenB"),
+    ("ernie-mini", "--nproc=2 --sharding=stage1 --bf16 --fp16_opt_level=O2 --optimize_offload"),
+    ("t5-small", "--nproc=2 --sharding=stage2"),
+    ("t5-small", "--nproc=4 --pipeline_parallel_degree=2 --tensor_parallel_degree=2"),
+]
+LLAMA_70B = {
+    "model_type": "llama",
+    "vocab_size": 128256,
+    "hidden_size": 8192,
+    "intermediate_size": 28672,
+    "num_hidden_layers": 80,
+    "num_attention_heads": 64,
+    "num_key_value_heads": 8,
+    "max_position_embeddings": 8192,
+    "tie_word_embeddings": False,
+}
+
+
+def accuracy(folder: Path) -> None:
+    print_header("model", "flags", "planned", "measured", "error")
+    for name, flags in LAYOUTS:
+        config, batch, length, task = MODELS[name]
+        targets = 16 if task == "seq2seq" else 0
+        program, train, *rest = train_command(folder, config, batch, length, 8 * batch, targets)
+        rest += [f"--task={task}", f"--global_batch_size={4 * batch}", *flags.split()]
+        plan = subprocess.check_output(
+            [program, "plan", "--json", *rest], stderr=subprocess.DEVNULL
+        )
+        planned = json.loads(plan)["peak_bytes"] / 2**20
+        peak = measure([program, train, *rest], folder).peak_mib
+        sizes = (f"{planned:.0f} MiB", f"{peak:.0f} MiB", f"{planned / peak - 1:+.1%}")
+        print_row(name, f"`{flags}`" if flags else "none", *sizes)
+
+
+def scale(folder: Path) -> None:
+    (folder / "llama.json").write_text(json.dumps(LLAMA_70B))
+    job = "--nproc=512 --device=cuda --bf16 --fp16_opt_level=O2 --max_seq_length=4096"
+    job += " --per_device_train_batch_size=1 --global_batch_size=1024"
+    plan = [str(BINARIES / "trainer/lockstep"), "plan", f"--config_name={folder / 'llama.json'}"]
+    print_header("flags", "time", "peak memory")
+    for flags in (
+        "--tensor_parallel_degree=8 --pipeline_parallel_degree=8 --sharding=stage1 --recompute",
+        "--sharding=stage3 --recompute",
+        "--memory_budget=80GiB",
+    ):
+        start = time.perf_counter()
+        process = subprocess.Popen([*plan, *job.split(), *flags.split()], stdout=subprocess.DEVNULL)
+        _, status, usage = os.wait4(process.pid, 0)
+        if status != 0:
+            raise SystemExit(f"plan failed with {flags}")
+        seconds = time.perf_counter() - start
+        print_row(f"`{flags}`", f"{seconds:.1f} s", f"{usage.ru_maxrss / 1024:.0f} MiB")
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (accuracy, scale)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", choices=parts)
+    with tempfile.TemporaryDirectory() as scratch:
+        parts[parser.parse_args().what](Path(scratch))
+
+
+if __name__ == "__main__":
+    main()

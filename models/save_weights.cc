@@ -1,0 +1,32 @@
+#include "models/save_weights.h"
+
+#include "core/status.h"
+#include "distributed/host.h"
+#include "models/weight_files.h"
+#include "ops/storage.h"
+
+namespace lockstep {
+
+absl::Status SaveWeights(const std::string& path, const Tensors& tensors) {
+  return CatchErrors([&] {
+    distributed::IsRankZero() ? models::SaveTensors(path, tensors, models::Saved::kGathered)
+                              : models::HelpSaveTensors(tensors);
+    distributed::Barrier("waiting for the weights to be saved");
+  });
+}
+
+absl::Status LoadWeights(const std::string& path, const Tensors& tensors) {
+  return CatchErrors([&] {
+    const models::WeightFiles file(path);
+    for (const Tensor& tensor : tensors) {
+      const Storage& storage = StorageOf(tensor);
+      Require(!storage.is_split() && !storage.placement.division && storage.placement.IsHeld(), "'",
+              tensor.name(), "' has been divided among the ranks; load it before that");
+      Require(file.Has(tensor.name()), path, " has no tensor '", tensor.name(), "'");
+      file.Load(tensor.name(), NewTensor(tensor.type()));  // Checks it, and reads nothing.
+    }
+    for (const Tensor& tensor : tensors) file.Load(tensor.name(), tensor);
+  });
+}
+
+}  // namespace lockstep

@@ -1,0 +1,35 @@
+#include "static/passes/unused_values.h"
+
+namespace lockstep::ir {
+namespace {
+
+void Drop(bool keeps_inputs, Program& program) {
+  const auto for_each_id = [&](const auto& visit) {
+    for (Instruction& instruction : program.instructions) {
+      std::ranges::for_each(instruction.inputs, visit);
+      std::ranges::for_each(instruction.outputs, visit);
+      visit(instruction.recomputed_from);
+    }
+    for (auto& [name, id] : program.outputs) visit(id);
+  };
+  std::vector<bool> used(program.values.size());
+  for_each_id([&](ValueId id) {
+    if (id != kAbsent) used[id] = true;
+  });
+  std::vector<Value> values = std::exchange(program.values, {});
+  std::vector<ValueId> renumbered(values.size());
+  for (size_t id = 0; id < values.size(); ++id) {
+    if (used[id] || (keeps_inputs && values[id].source == Source::kInput))
+      renumbered[id] = program.Add(std::move(values[id]));
+  }
+  for_each_id([&](ValueId& id) {
+    if (id != kAbsent) id = renumbered[id];
+  });
+}
+
+}  // namespace
+
+void DropUnusedValues(Program& program) { Drop(true, program); }
+void DropUnusedInputs(Program& program) { Drop(false, program); }
+
+}  // namespace lockstep::ir

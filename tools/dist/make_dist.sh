@@ -1,0 +1,36 @@
+#!/usr/bin/env bash
+# Packs the program, the libraries, the public headers, the CMake package and the manual.
+#
+#   make_dist.sh ARCHIVE RELOCATE MPIRUN FILE...
+set -euo pipefail
+
+archive=$1
+relocate=$2
+prefix=$(dirname "$(dirname "$(readlink -f "$3")")")
+shift 3
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+root=$scratch/lockstep
+
+for file in "$@"; do
+  case $file in
+    *.h) install -D -m 644 "$file" "$root/include/${file#external/*/}" ;;
+    *.so) install -D -t "$root/lib" "$file" ;;
+    *.cmake) install -D -m 644 -t "$root/lib/cmake/Lockstep" "$file" ;;
+    *.md) install -D -m 644 -t "$root/share/doc/lockstep" "$file" ;;
+    *.sh) launcher=$file ;;
+    *) install -D -t "$root/bin" "$file" ;;
+  esac
+done
+"$relocate" "$root" "$prefix"
+install "$launcher" "$root/bin/lockstep-mpirun"
+cp -RL "$prefix/include/absl" "$root/include"
+
+# Each package that gave a library, with its version and licence.
+for library in "$root"/lib/*.so*; do
+  grep -lF "\"lib/$(basename "$library")\"" "$prefix"/conda-meta/*.json || true
+done | sort -u | while read -r record; do
+  echo "$(basename "$record" .json): $(sed -n 's/^ *"license": "\(.*\)",\?$/\1/p' "$record")"
+done >"$root/share/doc/lockstep/third-party.txt"
+
+tar --sort=name --mtime=@0 --owner=0 --group=0 -C "$scratch" -czf "$archive" lockstep

@@ -1,0 +1,21 @@
+// Finds the layouts of a job that fit a memory budget.
+#pragma once
+
+#include "trainer/forecast.h"
+
+namespace lockstep::trainer {
+
+struct Layout {
+  std::vector<std::string> flags;
+  int64_t peak;
+  double idle_share;
+  double sent;
+  double step_seconds;
+};
+
+// Fastest first. Flags that were given stay, and so does the global batch. For each pair of tensor
+// and pipeline degrees, a memory saver is added only where it is needed. `given` is not yet
+// settled.
+std::vector<Layout> FindLayouts(Job& job, const Workload& workload, const Options& given);
+
+}  // namespace lockstep::trainer

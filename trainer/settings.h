@@ -1,0 +1,19 @@
+// Compares the settings of a run with those that a checkpoint or a program has stored.
+#pragma once
+
+#include <string>
+
+#include "io/json.h"
+
+namespace lockstep::trainer {
+
+// Without the keys that say where a configuration came from, and not what the model is.
+Json ModelSettings(Json config);
+
+// The same, with only the count of the labels.
+Json StructureOf(const Json& config);
+
+// Throws, naming the first member that differs.
+void CheckSame(const Json& saved, const Json& now, const std::string& name = "");
+
+}  // namespace lockstep::trainer
