@@ -16,7 +16,11 @@
 namespace lockstep {
 namespace {
 
+#ifdef __SANITIZE_ADDRESS__
+constexpr int64_t kSmall = 16 << 20;  // The sanitizer sees the ends only of malloc's blocks.
+#else
 constexpr int64_t kSmall = 32 << 10;  // Below this, malloc is as good.
+#endif
 constexpr int64_t kPage = 4 << 10;
 constexpr int64_t kHugePage = 2 << 20;
 constexpr int64_t kRegion = 64 << 20;

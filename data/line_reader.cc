@@ -9,6 +9,7 @@ namespace lockstep {
 namespace {
 
 constexpr int64_t kPiece = 256 << 10;
+constexpr int64_t kLongLine = 4 << 20;
 constexpr std::string_view kUtf8Mark = "\xef\xbb\xbf";
 
 // Returns how many bytes it used: a pair that the piece cuts is left for the next. What is not
@@ -68,6 +69,19 @@ void LineReader::FailHere(std::string_view cause) const {
   Fail(Location(file_.path(), number_), ": ", cause);
 }
 
+// Reads on without keeping anything, so that a line past the limit is never held.
+bool LineReader::MayEndWithin(int64_t bytes) const {
+  const int64_t end = offset_ + bytes * (encoding_ == Encoding::kUtf8 ? 1 : 2);
+  if (end >= size_) return true;
+  std::string piece;
+  for (int64_t at = offset_; at <= end; at += kPiece) {
+    piece.resize(std::min(kPiece, size_ - at));
+    file_.ReadAt(at, piece.data(), std::ssize(piece));
+    if (piece.find('\n') != std::string::npos || piece.find('\r') != std::string::npos) return true;
+  }
+  return false;
+}
+
 bool LineReader::Next(std::string& line) {
   line.clear();
   line_ended_ = false;
@@ -77,10 +91,13 @@ bool LineReader::Next(std::string& line) {
     const auto start = buffer_.begin() + static_cast<int64_t>(at_);
     const auto end =
         std::find_if(start, buffer_.end(), [](char c) { return c == '\n' || c == '\r'; });
+    const bool was_short = line.size() < kLongLine;
     line.append(start, end);
-    if (line.size() > kMaxLineBytes)
-      FailHere(absl::StrCat("the line is longer than ", kMaxLineBytes >> 20, " MiB"));
     line_ended_ = end != buffer_.end();
+    const bool turns_long = was_short && line.size() >= kLongLine && !line_ended_;
+    if (line.size() > kMaxLineBytes ||
+        (turns_long && !MayEndWithin(kMaxLineBytes - std::ssize(line))))
+      FailHere(absl::StrCat("the line is longer than ", kMaxLineBytes >> 20, " MiB"));
     after_return_ = line_ended_ && *end == '\r';
     at_ = end - buffer_.begin() + line_ended_;
   }

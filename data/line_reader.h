@@ -27,6 +27,7 @@ class LineReader {
   enum class Encoding : uint8_t { kUtf8, kUtf16Little, kUtf16Big };
 
   bool Refill();
+  bool MayEndWithin(int64_t bytes) const;
   [[noreturn]] void FailHere(std::string_view cause) const;
 
   File file_;

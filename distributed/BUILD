@@ -7,14 +7,17 @@ package(default_visibility = ["//tools:above_distributed"])
 lockstep_library(
     name = "distributed",
     srcs = [
+        "activity.cc",
         "buckets.cc",
         "host.cc",
         "mesh.cc",
         "ordered_sums.cc",
         "schedule.cc",
         "stream.cc",
+        "waiting.cc",
     ],
     hdrs = [
+        "activity.h",
         "buckets.h",
         "communicator.h",
         "host.h",
@@ -25,6 +28,7 @@ lockstep_library(
         "schedule.h",
         "shards.h",
         "stream.h",
+        "waiting.h",
     ],
     deps = [
         "//core",
@@ -35,14 +39,24 @@ lockstep_library(
 lockstep_library(
     name = "mpi",
     srcs = [
+        "board.cc",
+        "heartbeat.cc",
+        "heartbeat.h",
         "launch.cc",
+        "mpi_calls.cc",
+        "mpi_calls.h",
         "mpi_communicator.cc",
         "mpi_world.cc",
+        "stop_signals.cc",
+        "supervisor.cc",
+        "supervisor.h",
     ],
     hdrs = [
+        "board.h",
         "launch.h",
         "mpi_communicator.h",
         "mpi_world.h",
+        "stop_signals.h",
     ],
     deps = [
         ":distributed",

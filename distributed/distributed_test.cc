@@ -2,6 +2,7 @@
 #include <set>
 
 #include "core/testing.h"
+#include "distributed/activity.h"
 #include "distributed/host.h"
 #include "distributed/schedule.h"
 #include "distributed/shards.h"
@@ -47,6 +48,13 @@ TEST(Stream, ARankThatNeverComesIsNamed) {
   const Mesh mesh(&world, {.timeout_seconds = 0.01});
   EXPECT_FAILS(GatherText("", "counting"),
                "timed out after 0.01 seconds: rank 1 is counting (3 values); ranks 0, 2 are stuck");
+}
+
+TEST(Activity, TheOddRankComesFirstAndRunsOfRanksAreShort) {
+  std::vector<RankState> states;
+  for (int rank = 0; rank < 512; ++rank)
+    states.push_back({rank, rank == 2 ? "saving" : "training"});
+  EXPECT_EQ(Describe(states), "rank 2 is saving; ranks 0, 1, 3-511 are training");
 }
 
 TEST(Schedule, IdleTimeFollowsEachFormula) {

@@ -13,7 +13,7 @@ namespace lockstep::distributed {
 
 inline bool IsRankZero() { return Group(Axis::kWorld).rank() == 0; }
 
-// Has no deadline, so it may wait for work of any length.
+// It may wait for work of any length: the timeout counts only while a rank is silent or idle.
 void Barrier(const std::string& what);
 
 void SumOverRanks(std::span<int64_t> values, const std::string& what, Axis axis = Axis::kWorld);

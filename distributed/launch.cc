@@ -6,15 +6,14 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <cstdlib>
-#include <cstring>
 #include <filesystem>
 #include <fstream>
 
 #include "absl/strings/str_split.h"
 #include "core/error.h"
 #include "distributed/host.h"
+#include "distributed/supervisor.h"
 
 namespace lockstep::distributed {
 namespace {
@@ -33,10 +32,10 @@ void FindMpiFiles() {
     setenv(name, MpiPrefix().c_str(), 1);
 }
 
-void LaunchRanks(int ranks) {
+void LaunchRanks(int ranks, int max_restarts) {
   FindMpiFiles();
   std::vector<std::string> command =
-      absl::StrSplit(absl::StrCat("mpirun --allow-run-as-root "
+      absl::StrSplit(absl::StrCat("mpirun --quiet --allow-run-as-root "
                                   "--stdin none --bind-to none --map-by :OVERSUBSCRIBE "
                                   "--mca pml ob1 --mca btl self,sm --host localhost:",
                                   ranks, " -n ", ranks),
@@ -54,12 +53,8 @@ void LaunchRanks(int ranks) {
       command.push_back(argument);
     }
   }
-  std::vector<char*> words;
-  for (std::string& word : command) words.push_back(word.data());
-  words.push_back(nullptr);
   setenv("HOME", std::filesystem::temp_directory_path().c_str(), 0);
-  execv(words[0], words.data());
-  Fail("cannot run ", command[0], ": ", std::strerror(errno));
+  Supervise(std::move(command), ranks, max_restarts);
 }
 
 int ShareOfCores() {

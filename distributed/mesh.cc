@@ -10,6 +10,7 @@
 #include "core/error.h"
 #include "distributed/host.h"
 #include "distributed/stream.h"
+#include "distributed/waiting.h"
 
 namespace lockstep::distributed {
 
@@ -46,6 +47,7 @@ Mesh::Mesh(Communicator* world, const MeshOptions& options)
     : rank_(world ? world->rank() : 0), timeout_seconds_(options.timeout_seconds) {
   Require(current_ == nullptr, "the process already has a mesh");
   Require(timeout_seconds_ > 0, "the timeout must be above zero");
+  SetTimeout(timeout_seconds_);
   const int ranks = world ? world->size() : 1;
   Arrange(ranks, options);
   for (Line& line : lines_) {

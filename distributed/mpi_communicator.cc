@@ -1,22 +1,13 @@
 #include "distributed/mpi_communicator.h"
 
-#include <mpi.h>
-
 #include <algorithm>
 #include <vector>
 
 #include "core/error.h"
+#include "distributed/mpi_calls.h"
 
 namespace lockstep::distributed {
 namespace {
-
-void Check(int status) {
-  if (status == MPI_SUCCESS) return;
-  char text[MPI_MAX_ERROR_STRING];
-  int length = 0;
-  MPI_Error_string(status, text, &length);
-  Fail("MPI failed: ", std::string_view(text, length));
-}
 
 MPI_Datatype TypeOf(DType dtype) {
   if (dtype == DType::kF32) return MPI_FLOAT;
@@ -32,8 +23,10 @@ MPI_Datatype SummedType(DType dtype) {
 
 struct MpiRequest final : Request {
   bool Done() override {
+    const std::scoped_lock lock(MpiMutex());
     int done = 0;
-    Check(MPI_Testall(static_cast<int>(pieces.size()), pieces.data(), &done, MPI_STATUSES_IGNORE));
+    CheckMpi(
+        MPI_Testall(static_cast<int>(pieces.size()), pieces.data(), &done, MPI_STATUSES_IGNORE));
     return done != 0;
   }
 
@@ -44,12 +37,14 @@ class MpiCommunicator final : public Communicator {
  public:
   // Owns `comm`.
   MpiCommunicator(MPI_Comm comm, int64_t piece) : comm_(comm), piece_(piece) {
-    Check(MPI_Comm_set_errhandler(comm_, MPI_ERRORS_RETURN));
-    Check(MPI_Comm_rank(comm_, &rank_));
-    Check(MPI_Comm_size(comm_, &size_));
+    const std::scoped_lock lock(MpiMutex());
+    CheckMpi(MPI_Comm_set_errhandler(comm_, MPI_ERRORS_RETURN));
+    CheckMpi(MPI_Comm_rank(comm_, &rank_));
+    CheckMpi(MPI_Comm_size(comm_, &size_));
   }
 
   ~MpiCommunicator() override {
+    const std::scoped_lock lock(MpiMutex());
     int finalized = 0;
     MPI_Finalized(&finalized);
     if (finalized == 0) MPI_Comm_free(&comm_);
@@ -60,7 +55,9 @@ class MpiCommunicator final : public Communicator {
 
   std::unique_ptr<Communicator> Split(int color) override {
     MPI_Comm part = MPI_COMM_NULL;
-    Check(MPI_Comm_split(comm_, color, rank_, &part));
+    const std::string what = "forming groups of ranks";
+    MeetRanks(comm_, {what});
+    CallBlocking(what, [&] { return MPI_Comm_split(comm_, color, rank_, &part); });
     return std::make_unique<MpiCommunicator>(part, piece_);
   }
 
@@ -116,12 +113,13 @@ class MpiCommunicator final : public Communicator {
     Require(values.count % parts == 0, values.count, " elements do not divide among ", parts,
             " ranks");
     auto request = std::make_unique<MpiRequest>();
+    const std::scoped_lock lock(MpiMutex());
     const int64_t each = values.count / parts;
     for (int part = 0; part < parts; ++part) {
       for (int64_t at = 0; at < each; at += piece_) {
         const Span piece = values.Part(part * each + at, std::min(piece_, each - at));
-        Check(start(piece.data, static_cast<int>(piece.count), part,
-                    &request->pieces.emplace_back()));
+        CheckMpi(start(piece.data, static_cast<int>(piece.count), part,
+                       &request->pieces.emplace_back()));
       }
     }
     return request;
@@ -137,7 +135,7 @@ class MpiCommunicator final : public Communicator {
 
 std::unique_ptr<Communicator> MakeMpiCommunicator(int64_t piece) {
   MPI_Comm comm = MPI_COMM_NULL;
-  Check(MPI_Comm_dup(MPI_COMM_WORLD, &comm));
+  CallBlocking("connecting the ranks", [&] { return MPI_Comm_dup(MPI_COMM_WORLD, &comm); });
   return std::make_unique<MpiCommunicator>(comm, piece);
 }
 

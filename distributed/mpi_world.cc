@@ -1,14 +1,16 @@
 #include "distributed/mpi_world.h"
 
-#include <mpi.h>
-
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
 #include <thread>
 
 #include "core/error.h"
+#include "core/status.h"
+#include "distributed/board.h"
+#include "distributed/heartbeat.h"
 #include "distributed/launch.h"
+#include "distributed/mpi_calls.h"
 #include "distributed/mpi_communicator.h"
 
 namespace lockstep::distributed {
@@ -28,14 +30,24 @@ bool StartedByLauncher() {
 
 // MPI_Finalize waits for all ranks, and those of a failed job may never come. mpirun ends a job
 // when a rank fails, and srun needs an abort, which can overtake the rank's last message.
-void End(int status, void* /*unused*/) {
+void End(int status, void* argument) {
   std::fflush(nullptr);
+  std::unique_ptr<Heartbeat> heartbeat(static_cast<Heartbeat*>(argument));
+  const absl::Status met =
+      status == 0 ? CatchErrors([&] { heartbeat->AwaitOthers(); }) : absl::OkStatus();
+  heartbeat = nullptr;
+  if (!met.ok()) {
+    std::fputs(absl::StrCat("lockstep: ", met.message(), "\n").c_str(), stderr);
+    status = 1;
+  }
+  Board::RecordExit(status);
   if (status == 0) {
-    MPI_Finalize();
+    CatchErrors([] { CallBlocking("ending MPI", MPI_Finalize); }).IgnoreError();
   } else if (std::getenv("OMPI_COMM_WORLD_SIZE") == nullptr) {
     std::this_thread::sleep_for(std::chrono::milliseconds(500));
     MPI_Abort(MPI_COMM_WORLD, status);
   }
+  if (!met.ok()) std::_Exit(status);
 }
 
 Communicator* Start() {
@@ -49,9 +61,10 @@ Communicator* Start() {
     setenv("OMPI_MCA_coll_libnbc_ireduce_algorithm", "binomial", 0);
     setenv("OMPI_MCA_coll_libnbc_ibcast_algorithm", "binomial", 0);
     int level = 0;
-    Require(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &level) == MPI_SUCCESS,
-            "MPI did not start");
-    on_exit(End, nullptr);
+    Board::Join();
+    CallBlocking("starting MPI",
+                 [&] { return MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &level); });
+    on_exit(End, new Heartbeat);
   }
   return MakeMpiCommunicator().release();
 }

@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "core/error.h"
+#include "distributed/activity.h"
 #include "distributed/mesh.h"
 #include "kernels/cuda/runtime.h"
 
@@ -154,9 +155,11 @@ class NcclCommunicator final : public Communicator {
 
   void CheckDeadline(double seconds) {
     if (seconds <= timeout_) return;
+    const std::optional<Overview> heard = LatestOverview();
     AbortAndFail(absl::StrCat("timed out after ", timeout_, " seconds: the GPU of rank ",
                               Group(Axis::kWorld).rank(),
-                              " is waiting for other ranks; the last that it queued was ", last_));
+                              " is waiting for other ranks; the last that it queued was ", last_,
+                              heard ? ". On the hosts, " : "", heard ? heard->text : ""));
   }
 
   bool IsSettled() {

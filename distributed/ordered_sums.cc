@@ -67,6 +67,9 @@ void SumOverTensorRanks(Span term, Span sum, const std::string& name) {
 void SumAmong(Span values, const std::vector<int>& sources, const std::vector<int>& holders,
               const std::string& name) {
   const int own = Group(Axis::kPipeline).rank();
+  std::set<int> partners(sources.begin(), sources.end());
+  if (partners.contains(own)) partners.insert(holders.begin(), holders.end());
+  partners.erase(own);
   for (int64_t at = 0; at < values.count; at += kPiece) {
     const Span piece = values.Part(at, std::min(kPiece, values.count - at));
     const auto buffer =
@@ -93,7 +96,8 @@ void SumAmong(Span values, const std::vector<int>& sources, const std::vector<in
                        return ranks.Exchange(sends, receives);
                      },
                  .after = [&, buffer] { AddUp(terms, piece); },
-                 .collective = false});
+                 .collective = false,
+                 .partners = partners});
     Stream::Wait();
   }
 }

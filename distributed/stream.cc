@@ -1,25 +1,27 @@
 #include "distributed/stream.h"
 
 #include <algorithm>
-#include <chrono>
 #include <list>
-#include <map>
-#include <thread>
 
-#include "absl/strings/str_join.h"
 #include "core/accelerator.h"
 #include "core/error.h"
 #include "core/random.h"
 #include "core/timeline.h"
+#include "distributed/activity.h"
+#include "distributed/waiting.h"
 
 namespace lockstep::distributed {
 namespace {
 
-using Clock = std::chrono::steady_clock;
-
-constexpr int kPollsAtATime = 64;
-
 struct Label {
+  static Label Of(const std::string& what) {
+    Label label{FoldKey(0, what) | 1};
+    what.copy(label.text, sizeof(label.text) - 1);
+    return label;
+  }
+
+  Span span(int64_t count = 1) { return {this, DType::kBool, count * int64_t{sizeof(Label)}}; }
+
   uint64_t key;  // Zero until it has come.
   char text[120];
 };
@@ -38,14 +40,29 @@ struct Queued {
   std::unique_ptr<DeviceEvent> end;
 };
 
-struct QueuedMessage final : Request {
-  bool Done() override { return joined || end->Passed(); }
+// Its label goes first, from host to host.
+struct PipelineMessage final : Request {
+  bool Done() override {
+    if (!label_request->Done()) return false;
+    if (received.key != expected.key) {
+      Fail("the ranks are out of step: ",
+           Describe({{sender, absl::StrCat("sending ", received.text)},
+                     {Group(Axis::kWorld).rank(), absl::StrCat("receiving ", expected.text)}}));
+    }
+    return end ? joined || end->Passed() : data->Done();
+  }
+
   void Join() override {
-    end->Join();
+    if (end) end->Join();
     joined = true;
   }
 
-  std::unique_ptr<DeviceEvent> end;
+  int sender = 0;
+  Label expected{};
+  Label received{};
+  std::unique_ptr<Request> label_request;
+  std::unique_ptr<Request> data;     // On the CPU.
+  std::unique_ptr<DeviceEvent> end;  // On a GPU.
   bool joined = false;
 };
 
@@ -68,37 +85,41 @@ Queue& TheQueue() {
 }
 
 std::unique_ptr<Request> ExchangeLabels(Running& running, Communicator& communicator) {
+  const Transfer& transfer = running.transfer;
   running.labels.resize(communicator.size());
-  Label& own = running.labels[communicator.rank()];
-  own.key = FoldKey(0, running.transfer.what) | 1;
-  running.transfer.what.copy(own.text, sizeof(own.text) - 1);
-  return communicator.AllGather(
-      {running.labels.data(), DType::kBool, std::ssize(running.labels) * int64_t{sizeof(Label)}});
+  Label& own = running.labels[communicator.rank()] = Label::Of(transfer.what);
+  if (transfer.collective)
+    return communicator.AllGather(running.labels[0].span(communicator.size()));
+  std::vector<Communicator::Message> sends;
+  std::vector<Communicator::Message> receives;
+  for (const int rank : transfer.partners) {
+    sends.push_back({own.span(), rank});
+    receives.push_back({running.labels[rank].span(), rank});
+  }
+  return communicator.Exchange(sends, receives);
 }
 
 std::string WhoDoesWhat(const Running& running) {
-  const Group group(running.transfer.axis);
-  if (running.labels.empty()) {
-    return absl::StrCat("rank ", Group(Axis::kWorld).rank(), " is ", running.transfer.what);
-  }
-  std::map<std::string, std::vector<int>> ranks;
+  const Transfer& transfer = running.transfer;
+  const Group group(transfer.axis);
+  std::vector<RankState> states;
   for (int i = 0; i < group.size(); ++i) {
-    const Label& label = running.labels[i];
-    ranks[label.key == 0 ? "stuck or busy elsewhere" : label.text].push_back(group.WorldRank(i));
+    if (i == group.rank()) {
+      states.push_back({group.WorldRank(i), transfer.what});
+    } else if (transfer.collective || transfer.partners.contains(i)) {
+      const Label& label = running.labels[i];
+      states.push_back(
+          {group.WorldRank(i), label.key == 0 ? "stuck or busy elsewhere" : label.text});
+    }
   }
-  return absl::StrJoin(ranks, "; ", [](std::string* out, const auto& entry) {
-    const bool one = entry.second.size() == 1;
-    absl::StrAppend(out, one ? "rank " : "ranks ", absl::StrJoin(entry.second, ", "),
-                    one ? " is " : " are ", entry.first);
-  });
+  return Describe(states);
 }
 
-// Ranks may outnumber cores, so one that waits gives its core away. But data moves only while both
-// ends poll, so it sleeps only if the others have not come, or the transfer has stalled.
-void Idle(Clock::duration waited, bool moving_data) {
-  using std::chrono::milliseconds;
-  if (waited < milliseconds(moving_data ? 1000 : 20)) return std::this_thread::yield();
-  std::this_thread::sleep_for(std::min<Clock::duration>(waited / 128, milliseconds(2)));
+bool LabelsAgree(const Running& running) {
+  if (running.labels.empty()) return true;
+  const uint64_t own = running.labels[Group(running.transfer.axis).rank()].key;
+  return std::ranges::all_of(
+      running.labels, [&](const Label& label) { return label.key == 0 || label.key == own; });
 }
 
 }  // namespace
@@ -118,14 +139,12 @@ bool Stream::Advance() try {
   Communicator* const communicator = line.communicator;
   if (communicator && !running.span)
     running.span = std::make_unique<timeline::Span>(timeline::Lane::kCollectives, transfer.what);
-  if (communicator && transfer.collective && running.labels.empty()) {
+  if (communicator && (transfer.collective || !transfer.partners.empty()) &&
+      running.labels.empty()) {
     running.request = ExchangeLabels(running, *communicator);
     return true;
   }
-  if (std::ranges::adjacent_find(running.labels, std::not_equal_to(), &Label::key) !=
-      running.labels.end()) {
-    Fail("the ranks are out of step: ", WhoDoesWhat(running));
-  }
+  if (!LabelsAgree(running)) Fail("the ranks are out of step: ", WhoDoesWhat(running));
   if (Accelerator* accelerator = AcceleratorOf(transfer.device)) {
     auto end = accelerator->RunAside(kCommunicationStream, [&] {
       if (transfer.before) transfer.before();
@@ -158,22 +177,18 @@ void Stream::Poll() {
 }
 
 void Stream::Wait(size_t left) {
-  for (Clock::time_point since = Clock::now(); TheQueue().transfers.size() > left;) {
-    bool moved = false;
-    for (int poll = 0; poll < kPollsAtATime && !moved; ++poll) moved = Advance();
-    if (moved) {
-      since = Clock::now();
-      continue;
-    }
+  while (TheQueue().transfers.size() > left) {
+    if (Advance()) continue;
     const Running& running = TheQueue().transfers.front();
-    const Clock::duration waited = Clock::now() - since;
-    const double timeout = Mesh::current_->timeout_seconds_;
-    if (!running.transfer.patient && std::chrono::duration<double>(waited).count() > timeout) {
-      const std::string state = WhoDoesWhat(running);
+    const std::string what = running.transfer.what;  // It outlives the transfer.
+    try {
+      WaitUntil(Advance,
+                {what, running.transfer.patient ? Patience::kWhileWorking : Patience::kNone,
+                 running.moving_data, [&] { return WhoDoesWhat(running); }});
+    } catch (const Error&) {
       Abandon();
-      Fail("timed out after ", timeout, " seconds: ", state);
+      throw;
     }
-    Idle(waited, running.moving_data);
   }
   std::list<Queued>& queued = TheQueue().queued;
   for (; queued.size() + TheQueue().transfers.size() > left; queued.pop_front())
@@ -192,39 +207,39 @@ void Stream::WaitFor(const void* filled) {
 }
 
 std::shared_ptr<Request> Stream::Post(Direction direction, Span values, int rank,
-                                      std::shared_ptr<void> buffer) {
+                                      const std::string& what, std::shared_ptr<void> buffer) {
   const Mesh& mesh = *Mesh::current_;
+  const Group stages(Axis::kPipeline);
   const bool sends = direction == Direction::kSend;
-  const auto start = [&](Communicator& channel, int other) {
-    return sends ? channel.Send(values, other) : channel.Receive(values, other);
+  const auto start = [&](Communicator& channel, Span span, int other) {
+    return sends ? channel.Send(span, other) : channel.Receive(span, other);
   };
-  std::shared_ptr<Request> request;
+  Communicator& host = *mesh.lines_[static_cast<int>(Axis::kPipeline)].communicator;
+  const auto message = std::make_shared<PipelineMessage>();
+  message->sender = stages.WorldRank(rank);
+  message->expected = message->received = Label::Of(what);
+  message->label_request = start(host, message->received.span(), rank);
   if (Accelerator* accelerator = AcceleratorOf(CurrentDevice())) {
-    const auto message = std::make_shared<QueuedMessage>();
     message->end = accelerator->RunAside(kFirstChannel + 2 * rank + sends, [&] {
-      start(*(sends ? mesh.sending_ : mesh.receiving_)[rank], rank > Group(Axis::kPipeline).rank());
+      start(*(sends ? mesh.sending_ : mesh.receiving_)[rank], values, rank > stages.rank());
     });
-    request = message;
   } else {
-    request = start(*mesh.lines_[static_cast<int>(Axis::kPipeline)].communicator, rank);
+    message->data = start(host, values, rank);
   }
-  TheQueue().messages.push_back({request, std::move(buffer)});
-  return request;
+  TheQueue().messages.push_back({message, std::move(buffer)});
+  return message;
 }
 
 void Stream::Await(Request& message, const std::string& what) {
   const timeline::Span span(timeline::Lane::kMessages, what);
   message.Join();
-  const Clock::time_point since = Clock::now();
-  for (int64_t polls = 1; !message.Done(); ++polls) {
-    if (polls % kPollsAtATime != 0) continue;
-    Poll();
-    const Clock::duration waited = Clock::now() - since;
-    const double timeout = Mesh::current_->timeout_seconds_;
-    Require(std::chrono::duration<double>(waited).count() <= timeout, "timed out after ", timeout,
-            " seconds: rank ", Group(Axis::kWorld).rank(), " is ", what);
-    Idle(waited, true);
-  }
+  if (message.Done()) return;
+  WaitUntil(
+      [&] {
+        Poll();
+        return message.Done();
+      },
+      {.what = what, .moving_data = true});
 }
 
 void Stream::AwaitMessages(const std::string& what) {

@@ -1,13 +1,14 @@
 // The process's transfers, which run one after another while it computes.
 //
-// Before a collective, its ranks compare what each takes it for. So a rank that is out of step is
-// an error that names it, and never a wrong sum.
+// Before a collective or a message, its ranks compare what each takes it for. So a rank that is out
+// of step is an error that names it, and never a wrong sum.
 //
 // On a GPU a transfer is queued whole, `before` and `after` included, on the communication stream.
 // Waiting for it holds up later kernels, and not the host.
 #pragma once
 
 #include <functional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -28,9 +29,10 @@ struct Transfer {
   std::function<void()> before;
   std::function<void()> after;
 
-  std::vector<const void*> fills;   // For WaitFor.
-  bool collective = true;           // If not, no labels are compared.
-  bool patient = false;             // It has no deadline.
+  std::vector<const void*> fills;  // For WaitFor.
+  bool collective = true;          // If not, labels are compared only with `partners`.
+  std::set<int> partners;
+  bool patient = false;             // It waits for as long as the other ranks work.
   Device device = CurrentDevice();  // That holds its data.
 };
 
@@ -47,10 +49,10 @@ class Stream {
   static void WaitFor(const void* filled);
 
   // A message between pipeline ranks does not queue. Two ranks' messages arrive in the order sent.
-  // `buffer` keeps the memory until the message is done.
+  // Both give the same `what`. `buffer` keeps the memory until the message is done.
   enum class Direction : uint8_t { kSend, kReceive };
   static std::shared_ptr<Request> Post(Direction direction, Span values, int rank,
-                                       std::shared_ptr<void> buffer);
+                                       const std::string& what, std::shared_ptr<void> buffer);
   static void Await(Request& message, const std::string& what);
   static void AwaitMessages(const std::string& what);
 

@@ -6,6 +6,7 @@ lockstep_library(
     name = "io",
     srcs = [
         "file.cc",
+        "folder_lock.cc",
         "json.cc",
         "manifest.cc",
         "progress.cc",
@@ -15,6 +16,7 @@ lockstep_library(
     ],
     hdrs = [
         "file.h",
+        "folder_lock.h",
         "json.h",
         "manifest.h",
         "progress.h",

@@ -13,6 +13,7 @@
 #include <random>
 
 #include "core/error.h"
+#include "core/limits.h"
 
 namespace lockstep {
 namespace {
@@ -165,6 +166,8 @@ MappedFile::~MappedFile() {
 
 std::string ReadFile(const std::string& path) {
   const File file(path);
+  Require(file.size() <= kMaxWholeFileBytes, path, " has ", file.size() >> 20,
+          " MiB, and a file of its kind may have ", kMaxWholeFileBytes >> 20);
   std::string bytes(file.size(), '\0');
   file.ReadAt(0, bytes.data(), std::ssize(bytes));
   return bytes;

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "core/buffer.h"
+#include "core/limits.h"
 #include "io/json.h"
 
 namespace lockstep {
@@ -17,6 +18,7 @@ constexpr std::array<std::string_view, 5> kDTypeNames = {"F32", "F16", "BF16", "
 
 SafetensorsReader::Entry ParseEntry(const Json& json, int64_t data_start) {
   SafetensorsReader::Entry entry{.dtype_name = json["dtype"].AsString()};
+  CheckAxes(json["shape"].AsArray().size());
   for (const Json& length : json["shape"].AsArray()) {
     entry.extents.push_back(length.AsInt());
     Require(length.AsInt() >= 0, "its shape has a negative length");
@@ -50,12 +52,12 @@ void SafetensorsReader::ReadHeader() {
   Require(header != "version ", "this is a Git LFS pointer, not the weights; run `git lfs pull`");
   int64_t length = 0;
   file_.ReadAt(0, &length, kLengthBytes);
-  Require(length >= 0 && length <= kMaxHeaderBytes, "this is not a safetensors file");
+  Require(length >= 0 && length <= kMaxHeaderBytes,
+          "this is not a safetensors file, whose header has at most ", kMaxHeaderBytes, " bytes");
   Require(length <= size - kLengthBytes, "the file is truncated inside its header");
-  header.resize(length);
-  file_.ReadAt(kLengthBytes, header.data(), length);
-
-  const Json json = WithContext("its header", [&] { return Json::Parse(header); });
+  const MappedFile mapping(file_);
+  const Json json = WithContext(
+      "its header", [&] { return Json::Parse(mapping.bytes().substr(kLengthBytes, length)); });
   std::vector<std::pair<int64_t, int64_t>> ranges;
   for (const auto& [name, member] : json.AsObject()) {
     if (name == "__metadata__") continue;

@@ -132,6 +132,7 @@ LoadedModel ModelSource::Build(Head head, Json config, uint64_t seed) {
   std::optional<WeightFiles> weights;
   if (has_weights_ && files_) {
     weights.emplace(*files_);
+    loaded.fingerprint = weights->Fingerprint();
     // As in Transformers, an output layer that differs from the table is kept, whatever the config
     // says.
     const auto table = NameInFiles(*weights, family_.token_table);

@@ -19,6 +19,7 @@ struct LoadedModel {
   std::vector<std::string>
       fresh;  // Parameters of a head that the files lack, or have in another size.
   std::vector<std::string> unused;  // Tensors in the files that nothing took.
+  std::string fingerprint;          // Of the weights' files, if any.
 };
 
 // A model's configuration and files, before its head is chosen.

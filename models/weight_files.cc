@@ -1,14 +1,33 @@
 #include "models/weight_files.h"
 
 #include <algorithm>
+#include <cmath>
+#include <cstring>
 #include <filesystem>
 #include <set>
 
 #include "io/json.h"
+#include "io/sha256.h"
 #include "ops/gather_model.h"
 #include "ops/storage.h"
 
 namespace lockstep::models {
+
+namespace {
+
+void CheckFinite(const Tensor& weight, std::string_view bytes) {
+  if (weight.dtype() != DType::kF32 || !weight.requires_grad()) return;
+  bool finite = true;
+  for (size_t at = 0; at < bytes.size(); at += sizeof(float)) {
+    float value = 0;
+    std::memcpy(&value, bytes.data() + at, sizeof(float));
+    finite &= std::isfinite(value);
+  }
+  Require(finite, "the weight '", weight.name(),
+          "' is not finite, so it is not saved; lower the learning rate or the weight decay");
+}
+
+}  // namespace
 
 void RefuseUnconverted(ModelFiles& files) {
   for (const char* name : {"pytorch_model.bin", "pytorch_model.bin.index.json",
@@ -90,12 +109,25 @@ bool WeightFiles::SameValues(const std::string& first, const std::string& second
   return ShapeOf(first) == ShapeOf(second) && load(first).bytes() == load(second).bytes();
 }
 
+std::string WeightFiles::Fingerprint() const {
+  Sha256 hash;
+  for (const auto& [name, reader] : readers_) {
+    std::string start(std::min<int64_t>(EntryOf(name).bytes, 4096), '\0');
+    reader->Read(EntryOf(name), 0, std::ssize(start), start.data());
+    hash.Add(name + start);
+  }
+  return hash.Finish();
+}
+
 void SaveTensors(const std::string& path, const Tensors& tensors, Saved saved) {
   std::map<std::string, TensorBytes> named;
   for (const Tensor& tensor : tensors) {
     const bool gathers = saved == Saved::kGathered;
     const auto write = [=](const ByteSink& sink) {
-      ScanBytes(gathers ? GatherWeight(tensor) : tensor, sink);
+      ScanBytes(gathers ? GatherWeight(tensor) : tensor, [&](std::string_view bytes) {
+        CheckFinite(tensor, bytes);
+        sink(bytes);
+      });
     };
     Require(named.emplace(tensor.name(),
                           TensorBytes{gathers ? WholeType(tensor) : tensor.type(), write})

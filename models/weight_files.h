@@ -32,6 +32,9 @@ class WeightFiles {
 
   bool SameValues(const std::string& first, const std::string& second) const;
 
+  // Of the start of each tensor, which tells two trained models apart.
+  std::string Fingerprint() const;
+
  private:
   void Add(const std::string& path);
 
@@ -44,6 +47,7 @@ void RefuseUnconverted(ModelFiles& files);
 enum class Saved : uint8_t { kAsHeld, kGathered };
 
 // Under the tensors' own names. To gather them, rank 0 calls the first and the others the second.
+// A trainable weight that is not finite is refused.
 void SaveTensors(const std::string& path, const Tensors& tensors, Saved saved = Saved::kAsHeld);
 void HelpSaveTensors(Tensors tensors);
 

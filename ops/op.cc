@@ -3,6 +3,7 @@
 #include <map>
 
 #include "absl/strings/str_join.h"
+#include "core/limits.h"
 #include "core/scoped.h"
 #include "glog/logging.h"
 #include "ops/runtime.h"
@@ -49,6 +50,7 @@ Types InferTypes(const OpDef& op, const Operands& in, const Attrs& attrs) {
   }
   Types types = op.infer(in, attrs);
   for (const TensorType& type : types) {
+    CheckAxes(type.shape.size());
     for (const Dim& dim : type.shape) {
       Require(!dim.is_constant() || dim.value() >= 0, "the result ", type,
               " has a negative length");

@@ -94,8 +94,10 @@ const TensorMap& ProgramFolder::Tensors(bool writable) const {
 ProgramWriter::ProgramWriter(std::string path, bool replaces)
     : path_(std::move(path)), staging_(JoinPath(path_, kStaging)) {
   Require(!IsFile(path_), path_, " is a file");
+  lock_.emplace(path_);
   std::vector<std::string> names = ListFolder(path_);
   std::erase(names, kStaging);
+  std::erase(names, FolderLock::kFile);
   Require(names.empty() || ProgramFolder::Is(path_), path_,
           " holds other files, and a program needs a folder of its own");
   Require(names.empty() || replaces, path_,

@@ -9,6 +9,7 @@
 
 #include "data/tokenizer/tokenizer.h"
 #include "distributed/mesh.h"
+#include "io/folder_lock.h"
 #include "io/json.h"
 #include "static/program.h"
 
@@ -81,6 +82,7 @@ class ProgramWriter {
  private:
   std::string path_;
   std::string staging_;
+  std::optional<FolderLock> lock_;
   std::map<std::pair<std::string, int>, Json::Array> functions_;  // A file for each rank.
   std::map<std::string, std::string> files_;                      // By checksum.
   TensorMap tensors_;

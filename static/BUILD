@@ -104,10 +104,18 @@ lockstep_test(
         "compile_test.cc",
         "program_test.cc",
     ],
-    data = [":executor_deps"] + glob(["testdata/*"]),
+    data = [
+        ":executor_deps",
+        ":samples",
+    ],
     deps = [
         ":serialize",
         ":static",
         "//core:testing",
     ],
+)
+
+filegroup(
+    name = "samples",
+    srcs = glob(["testdata/*"]),
 )

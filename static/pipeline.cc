@@ -31,7 +31,7 @@ class Pipeline::Step {
     for (size_t rank = 0; rank < expected_.size(); ++rank) {
       for (const Job& job : pipeline_.schedule_[rank]) {
         for (const auto& [id, value] : by_sender[{job.kind, job.stage}])
-          expected_[rank].emplace_back(job.micro_batch, value);
+          expected_[rank].push_back({job.micro_batch, id, value});
       }
     }
   }
@@ -58,6 +58,12 @@ class Pipeline::Step {
   }
 
  private:
+  struct Expected {
+    int64_t micro_batch;
+    int64_t message;
+    ValueId value;
+  };
+
   struct MicroBatch {
     TensorMap inputs;
     DimValues lengths;
@@ -86,21 +92,24 @@ class Pipeline::Step {
     for (const Message& message : job->receives) {
       const int from = message.sender.stage % static_cast<int>(expected_.size());
       while (!batches_[micro_batch].posted.contains(message.value)) {
-        const auto [index, id] = expected_[from].front();
+        const auto [index, number, id] = expected_[from].front();
         expected_[from].pop_front();
         MicroBatch& batch = batches_[index];
         const TensorType& type = pipeline_.program_.values[id].type;
         const Tensor& buffer = batch.values[id] =
             NewTensor({type.dtype, ToShape(Evaluate(type.shape, batch.lengths))});
-        batch.posted[id] = Post(Stream::Direction::kReceive, buffer, from);
+        batch.posted[id] = Post(Stream::Direction::kReceive, buffer, from, index, number);
       }
     }
   }
 
   static std::shared_ptr<distributed::Request> Post(Stream::Direction direction,
-                                                    const Tensor& tensor, int rank) {
-    return Stream::Post(direction, distributed::SpanOf(ArrayOf(tensor)), rank,
-                        tensor.impl().storage);
+                                                    const Tensor& tensor, int rank,
+                                                    int64_t micro_batch, int64_t number) {
+    return Stream::Post(
+        direction, distributed::SpanOf(ArrayOf(tensor)), rank,
+        absl::StrCat("value ", number, " of micro-batch ", micro_batch, " (", tensor.type(), ")"),
+        tensor.impl().storage);
   }
 
   void AwaitReceives(const JobProgram& job, int64_t micro_batch, const std::string& name) {
@@ -124,7 +133,8 @@ class Pipeline::Step {
           timeline::Lane::kMessages,
           absl::StrCat("sending to rank ", Group(Axis::kPipeline).WorldRank(message.rank), " from ",
                        job.Name()));
-      Post(Stream::Direction::kSend, batch.values.at(message.value), message.rank);
+      Post(Stream::Direction::kSend, batch.values.at(message.value), message.rank, job.micro_batch,
+           message.id);
     }
     for (const ValueId id : program->takes) --batch.readers[id];
     for (const auto* ids : {&program->takes, &program->gives}) {
@@ -152,7 +162,7 @@ class Pipeline::Step {
 
   Pipeline& pipeline_;
   std::vector<MicroBatch> batches_;
-  std::vector<std::deque<std::pair<int64_t, ValueId>>> expected_;  // From each rank.
+  std::vector<std::deque<Expected>> expected_;  // From each rank.
 };
 
 Pipeline::Pipeline(Program program, TensorMap state, PipelineSchedule schedule, int stages)

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "absl/strings/str_join.h"
+#include "core/limits.h"
 #include "core/status.h"
 
 namespace lockstep::ir {
@@ -30,6 +31,7 @@ class Verifier {
     std::set<std::pair<Source, std::string>> names;
     DimValues given;
     for (const Value& value : program_.values) {
+      CheckAxes(value.type.shape.size());
       if (value.source == Source::kResult) continue;
       Require(names.emplace(value.source, value.name).second, "'", value.name,
               "' is declared twice");

@@ -1,6 +1,13 @@
-load("//tools:rules.bzl", "linked_libraries", "lockstep_library", "lockstep_test")
+load("//tools:rules.bzl", "linked_libraries", "lockstep_binary", "lockstep_library", "lockstep_test")
 
 package(default_visibility = ["//tests:__subpackages__"])
+
+lockstep_library(
+    name = "dice",
+    testonly = True,
+    hdrs = ["dice.h"],
+    deps = ["//core"],
+)
 
 lockstep_library(
     name = "modes",
@@ -8,8 +15,10 @@ lockstep_library(
     hdrs = [
         "modes.h",
         "op_cases.h",
+        "random_graphs.h",
     ],
     deps = [
+        ":dice",
         "//:library_without_gpus",
         "//core:testing",
     ],
@@ -38,6 +47,7 @@ lockstep_library(
     ],
     data = ["//tests/reference:data"],
     deps = [
+        ":dice",
         "//core:testing",
         "//trainer",
     ],
@@ -51,6 +61,7 @@ lockstep_library(
     )
     for name in [
         "command_line_test",
+        "limits_test",
         "loading_test",
         "memory_flags_test",
         "plan_test",
@@ -64,13 +75,41 @@ lockstep_library(
 [lockstep_test(
     name = name,
     size = "large",
-    data = ["//trainer:lockstep"] + glob(["testdata/**"]),
+    data = [
+        ":samples",
+        "//trainer:lockstep",
+    ],
     deps = [":run"],
 ) for name in [
     "launch_test",
     "programs_test",
     "resume_test",
 ]]
+
+lockstep_binary(
+    name = "faulty_trainer",
+    testonly = True,
+    srcs = ["faulty_trainer.cc"],
+    deps = ["//trainer:main"],
+)
+
+# Its timeouts are short, so it runs alone.
+lockstep_test(
+    name = "faults_test",
+    size = "large",
+    srcs = [
+        "background.h",
+        "faults_test.cc",
+    ],
+    data = [
+        ":faulty_trainer",
+        "//:mpirun",
+        "//trainer:lockstep",
+    ],
+    env = {"MPIRUN": "$(rootpath //:mpirun)"},
+    tags = ["exclusive"],
+    deps = [":run"],
+)
 
 lockstep_test(
     name = "overlap_test",
@@ -83,9 +122,10 @@ lockstep_test(
 lockstep_test(
     name = "convert_test",
     data = [
+        ":samples",
         "//tools/convert",
         "@python",
-    ] + glob(["testdata/**"]),
+    ],
     deps = [":run"],
 )
 
@@ -96,7 +136,10 @@ linked_libraries(
 
 lockstep_test(
     name = "runtime_test",
-    data = [":runtime_deps"] + glob(["testdata/**"]),
+    data = [
+        ":runtime_deps",
+        ":samples",
+    ],
     deps = [
         ":modes",
         "//io",
@@ -110,4 +153,9 @@ sh_test(
         "//:dist",
         "//tests/reference:data",
     ],
+)
+
+filegroup(
+    name = "samples",
+    srcs = glob(["testdata/**"]),
 )

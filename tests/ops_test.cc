@@ -4,7 +4,7 @@
 
 #include "core/testing.h"
 #include "ops/op.h"
-#include "tests/op_cases.h"
+#include "tests/random_graphs.h"
 
 namespace lockstep {
 namespace {
@@ -15,13 +15,13 @@ class Op : public testing::TestWithParam<Case> {};
 INSTANTIATE_TEST_SUITE_P(All, Op, testing::ValuesIn(Cases()),
                          [](const auto& info) { return info.param.name; });
 
-TEST_P(Op, BothModesGiveTheSameBytes) {
-  for (const DType dtype : {DType::kF32, DType::kF16, DType::kBF16}) {
-    const CompiledFunction compiled = Compiled(GetParam(), dtype);
+void ExpectTheSameBytesInBothModes(const Case& test, const std::vector<DType>& dtypes) {
+  for (const DType dtype : dtypes) {
+    const CompiledFunction compiled = Compiled(test, dtype);
     for (const int64_t n : {1, 3}) {
-      const TensorMap inputs = InputsFor(GetParam(), n, dtype);
+      const TensorMap inputs = InputsFor(test, n, dtype);
       const TensorMap traced = Call(compiled, inputs);
-      for (const auto& [name, eager] : Call(WithGradients(GetParam()), inputs)) {
+      for (const auto& [name, eager] : Call(WithGradients(test), inputs)) {
         EXPECT_EQ(eager.type(), traced.at(name).type());
         EXPECT_TRUE(std::ranges::equal(eager.bytes(), traced.at(name).bytes()))
             << name << " at n=" << n;
@@ -29,6 +29,35 @@ TEST_P(Op, BothModesGiveTheSameBytes) {
     }
   }
 }
+
+void ExpectFiniteDifferences(const Case& test, double tolerance) {
+  constexpr float kStep = 0x1p-8;
+  const TensorFunction function = WithGradients(test);
+  const TensorMap inputs = InputsFor(test, 3);
+  const TensorMap outputs = Call(function, inputs);
+  const std::vector<float> weights = Weights(outputs.at("y").shape()).ToFloats();
+  for (const auto& [name, input] : inputs) {
+    const std::vector<float> gradient = outputs.at(name).ToFloats();
+    for (size_t i = 0; i < gradient.size(); ++i) {
+      double slope = 0;
+      for (const float step : {kStep, -kStep}) {
+        TensorMap moved = inputs;
+        std::vector<float> values = input.ToFloats();
+        values[i] += step;
+        moved[name] = Tensor::FromFloats(input.shape(), values);
+        const std::vector<float> y = Call(function, moved).at("y").ToFloats();
+        for (size_t j = 0; j < y.size(); ++j) slope += double{y[j]} * weights[j] / (2 * step);
+      }
+      ASSERT_NEAR(gradient[i], slope, tolerance * (1 + std::abs(slope))) << name << "[" << i << "]";
+    }
+  }
+}
+
+TEST_P(Op, BothModesGiveTheSameBytes) {
+  ExpectTheSameBytesInBothModes(GetParam(), {DType::kF32, DType::kF16, DType::kBF16});
+}
+
+TEST_P(Op, GradientsMatchFiniteDifferences) { ExpectFiniteDifferences(GetParam(), 1e-3); }
 
 TEST_P(Op, SixteenBitsComeNearFp32) {
   for (const auto& [dtype, epsilon] : {std::pair{DType::kF16, 0x1p-10}, {DType::kBF16, 0x1p-7}}) {
@@ -45,26 +74,12 @@ TEST_P(Op, SixteenBitsComeNearFp32) {
   }
 }
 
-TEST_P(Op, GradientsMatchFiniteDifferences) {
-  constexpr float kStep = 0x1p-8;
-  const TensorFunction function = WithGradients(GetParam());
-  const TensorMap inputs = InputsFor(GetParam(), 3);
-  const TensorMap outputs = Call(function, inputs);
-  const std::vector<float> weights = Weights(outputs.at("y").shape()).ToFloats();
-  for (const auto& [name, input] : inputs) {
-    const std::vector<float> gradient = outputs.at(name).ToFloats();
-    for (size_t i = 0; i < gradient.size(); ++i) {
-      double slope = 0;
-      for (const float step : {kStep, -kStep}) {
-        TensorMap moved = inputs;
-        std::vector<float> values = input.ToFloats();
-        values[i] += step;
-        moved[name] = Tensor::FromFloats(input.shape(), values);
-        const std::vector<float> y = Call(function, moved).at("y").ToFloats();
-        for (size_t j = 0; j < y.size(); ++j) slope += double{y[j]} * weights[j] / (2 * step);
-      }
-      ASSERT_NEAR(gradient[i], slope, 1e-3 * (1 + std::abs(slope))) << name << "[" << i << "]";
-    }
+TEST(RandomGraphs, GiveTheSameBytesInBothModesAndMatchFiniteDifferences) {
+  for (int64_t trial = 0; trial < Setting("TRIALS", 100); ++trial) {
+    SCOPED_TRACE(trial);
+    ExpectTheSameBytesInBothModes(RandomGraph::Of(trial), {DType::kF32});
+    // Rounding adds up over a dozen ops, and the step divides it by 2^-7.
+    ExpectFiniteDifferences(RandomGraph::Of(trial), 3e-3);
   }
 }
 

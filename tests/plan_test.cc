@@ -41,7 +41,7 @@ TEST(Plan, CountsTheBytesThatARankSends) {
   EXPECT_NEAR(RankOf("--nproc=4")["sent_bytes"].AsDouble() / kParameters, 8 * 1.5, 0.05);
   // A middle stage sends activations one way, and their gradients the other.
   EXPECT_NEAR(RankOf("--nproc=3 --pipeline_parallel_degree=3 --gradient_accumulation_steps=4 "
-                     "--pipeline_split=h.4,h.8",
+                     "--pipeline_split=transformer.h.4,transformer.h.8",
                      1)["sent_bytes"]
                       .AsDouble() /
                   (8 * 256 * 768 * 4),

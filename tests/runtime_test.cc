@@ -15,7 +15,7 @@ const InputTypes kRows = {{"x", {DType::kF32, {Dim::Named("batch"), 70}}}};
 
 const CustomOp kNegate(
     "negate",
-    [](const Types& inputs) {
+    [](const std::vector<TensorType>& inputs) {
       Require(inputs[0].rank() == 2, "it takes a matrix");
       return inputs;
     },
@@ -101,10 +101,10 @@ TEST(Weights, LoadAllOrNone) {
 TEST(CustomOp, MisuseNamesTheOp) {
   EXPECT_FAILS(kNegate({Ones({2})}), "custom.negate");
   EXPECT_FAILS(kNegate({Ones({2, 2}, DType::kF16)}), "its floats are f32");
-  EXPECT_FAILS(
-      CustomOp(
-          "negate", [](const Types& inputs) { return inputs; }, [](const auto&, const auto&) {}),
-      "two ops are named");
+  EXPECT_FAILS(CustomOp(
+                   "negate", [](const std::vector<TensorType>& inputs) { return inputs; },
+                   [](const auto&, const auto&) {}),
+               "two ops are named");
   const nn::Linear layer(nn::Root(1), 2, 2);
   EXPECT_FAILS(Backward(Sum(kNegate({layer(Ones({1, 2}))})[0])), "custom.negate");
 }

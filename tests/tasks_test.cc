@@ -173,7 +173,7 @@ TEST(Glue, T5GetsItsStandardPrompt) {
                                  .text_pair_column = "sentence2",
                                  .label_column = "gold_label",
                                  .cache_dir = ScratchPath("cache")};
-  const trainer::Job job(options);
+  trainer::Job job(options);
   const Example example =
       job.Prepare(ScratchPath("mnli/train.tsv"), trainer::Split::kTraining, 0)[1];
   EXPECT_EQ(job.context().tokenizer->Decode(example.ids), "mnli hypothesis: bad premise: film");
@@ -212,7 +212,7 @@ class Pretraining : public testing::Test {
 
   const trainer::Options options_{
       .config_name = Bert(), .task = "ernie_pretrain", .cache_dir = ScratchPath("cache")};
-  const trainer::Job job_{options_};
+  trainer::Job job_{options_};
 };
 
 TEST_F(Pretraining, ReadsDocumentsSentencesAndWords) {

@@ -1,18 +1,39 @@
 load("//tools:rules.bzl", "lockstep_binary", "lockstep_library")
 
 lockstep_library(
+    name = "checkpoint",
+    srcs = [
+        "checkpoint.cc",
+        "slices.cc",
+        "slices.h",
+    ],
+    hdrs = ["checkpoint.h"],
+    visibility = ["//tests/fuzz:__pkg__"],
+    deps = ["//models:weight_files"],
+)
+
+lockstep_library(
     name = "trainer",
     srcs = glob(
         ["**/*.cc"],
         exclude = [
             "builtin_spec.cc",
+            "checkpoint.cc",
+            "slices.cc",
             "main.cc",
             "**/*_test.cc",
         ],
     ),
-    hdrs = glob(["**/*.h"]),
+    hdrs = glob(
+        ["**/*.h"],
+        exclude = [
+            "checkpoint.h",
+            "slices.h",
+        ],
+    ),
     visibility = ["//tools:above_trainer"],
     deps = [
+        ":checkpoint",
         "//data",
         "//distributed:mpi",
         "//eager",

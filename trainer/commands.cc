@@ -8,11 +8,14 @@
 #include "core/device.h"
 #include "core/status.h"
 #include "core/text.h"
+#include "distributed/board.h"
 #include "distributed/communicator.h"
 #include "distributed/host.h"
 #include "distributed/launch.h"
 #include "distributed/mpi_world.h"
+#include "distributed/waiting.h"
 #include "io/progress.h"
+#include "trainer/agreement.h"
 #include "trainer/compile.h"
 #include "trainer/evaluator.h"
 #include "trainer/families.h"
@@ -152,7 +155,7 @@ void Rehearse(Command command, Options options, std::ostream& out) {
   command == kPlan ? Plan(options, given, out) : WriteProgram(options);
 }
 
-Metrics RunOnRanks(Options options, distributed::Communicator* world, std::ostream& out) {
+Outcome RunOnRanks(Options options, distributed::Communicator* world, std::ostream& out) {
   AdoptSpec(options);
   AdoptProgram(options);
   if (world) {
@@ -161,29 +164,37 @@ Metrics RunOnRanks(Options options, distributed::Communicator* world, std::ostre
             " contradicts the launcher, which started ", world->size(), " ranks");
     options.nproc = world->size();
   }
+  if (world && world->size() > 1) {
+    const distributed::Mesh unarranged(world, {.timeout_seconds = options.ddp_timeout});
+    CheckRanksStartAlike(options);
+  }
   SettleFlags(options);
-  // Before any rank is launched, so that a missing GPU is told once.
-  WithContext("--device=" + options.device,
-              [&] { UseDevice(options.device == "cuda" ? Device::kCuda : Device::kCpu); });
-  if (!world && options.nproc > 1) {
+  if (world && !distributed::Board::OfRank())
+    RefuseFlags(options, {"max_restarts"},
+                "under mpirun or srun; have the scheduler repeat the command with "
+                "--resume_from_checkpoint=latest");
+  if (!world && (options.nproc > 1 || options.max_restarts > 0)) {
     Require(options.nproc <= 1024,
             "--nproc starts at most 1024 ranks on one host; use mpirun or srun");
     PassOnTerminal();
-    distributed::LaunchRanks(static_cast<int>(options.nproc));
+    distributed::LaunchRanks(static_cast<int>(options.nproc),
+                             static_cast<int>(options.max_restarts));
   }
+  WithContext("--device=" + options.device,
+              [&] { UseDevice(options.device == "cuda" ? Device::kCuda : Device::kCpu); });
   const distributed::Mesh mesh(world, options.Mesh());
   TraceFile trace(options.trace_file);
-  Metrics metrics;
-  if (options.command == kTrain) metrics = Train(options);
-  if (options.command == kEval) metrics = Eval(options, out);
+  Outcome outcome;
+  if (options.command == kTrain) outcome = Train(options);
+  if (options.command == kEval) outcome.metrics = Eval(options, out);
   if (options.command == kPredict) Predict(options, out);
   if (options.command == kGenerate) Generate(options, out);
   distributed::Barrier("finishing");
   trace.Finish();
-  return metrics;
+  return outcome;
 }
 
-Metrics Run(const std::vector<std::string>& arguments, const TrainerSpec& spec,
+Outcome Run(const std::vector<std::string>& arguments, const TrainerSpec& spec,
             distributed::Communicator* world, std::ostream& out) {
   Require(!arguments.empty(), "give a command\n", Usage());
   if (IsHelp(arguments[0]) || arguments[0] == "help") {
@@ -219,15 +230,23 @@ Metrics Run(const std::vector<std::string>& arguments, const TrainerSpec& spec,
 
 absl::StatusOr<Metrics> RunCommand(const std::vector<std::string>& arguments, std::ostream& out,
                                    const TrainerSpec& spec) {
-  return CatchErrors([&] {
+  // MPI starts before a bad flag is told, so that one rank tells it. Its start needs the timeout.
+  CatchErrors([&] {
+    const std::vector flags(arguments.begin() + !arguments.empty(), arguments.end());
+    distributed::SetTimeout(ParseFlags(kTrain | kEval | kPredict | kGenerate, flags).ddp_timeout);
+  }).IgnoreError();
+  const absl::StatusOr<Outcome> outcome = CatchErrors([&] {
     distributed::Communicator* world = distributed::MpiWorld();
     const bool speaks = world == nullptr || world->rank() == 0;
     if (!speaks) SilenceProgress();
     std::ostringstream unheard;
-    Metrics metrics = Run(arguments, spec, world, speaks ? out : unheard);
+    Outcome ended = Run(arguments, spec, world, speaks ? out : unheard);
     Require(out.flush().good(), "cannot write to standard output");
-    return metrics;
+    return ended;
   });
+  if (!outcome.ok()) return outcome.status();
+  if (!outcome->interruption.empty()) return absl::CancelledError(outcome->interruption);
+  return outcome->metrics;
 }
 
 }  // namespace lockstep::trainer

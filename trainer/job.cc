@@ -19,6 +19,7 @@
 #include "ops/broadcast_weight.h"
 #include "runtime/folder.h"
 #include "static/stages.h"
+#include "trainer/agreement.h"
 #include "trainer/families.h"
 #include "trainer/settings.h"
 #include "trainer/spec.h"
@@ -107,7 +108,7 @@ Job::Job(Options options)
   task_ = std::move(chosen.task);
 }
 
-Dataset Job::Prepare(const std::string& files, Split split, int64_t limit) const {
+Dataset Job::Prepare(const std::string& files, Split split, int64_t limit) {
   const std::vector<std::string> paths = MatchFiles(files);
   const Options& o = options();
   Json key = Json::Array{kReadingVersion,
@@ -148,11 +149,13 @@ Dataset Job::Prepare(const std::string& files, Split split, int64_t limit) const
     Note(absl::StrCat(files, ": ", truncated, " of ", dataset.size(),
                       " rows were too long, and were truncated"));
   }
+  read_.Set("the tokenized data of " + files,
+            absl::StrCat(dataset.size(), " examples, ", dataset.fingerprint().substr(0, 16)));
   if (limit > 0) dataset.Limit(limit);
   return dataset;
 }
 
-std::vector<Dataset> Job::PrepareValidation() const {
+std::vector<Dataset> Job::PrepareValidation() {
   std::vector<Dataset> sets;
   for (const std::string& files : {options().validation_file, options().mismatched_file}) {
     if (!files.empty())
@@ -220,6 +223,10 @@ models::LoadedModel Job::OpenModel() {
     Note("Newly initialized, and in need of training: " + Listed(loaded.fresh));
   if (distributed::IsRankZero()) distributed::Barrier(kFirstToPrepare);
   distributed::Barrier("waiting for all ranks to read the model and the data");
+  read_.Set("config.json", loaded.config);
+  read_.Set("the model's weights", loaded.fingerprint.substr(0, 16));
+  if (options_.stored) read_.Set("the program", options_.stored->manifest()["files"]);
+  CheckRanksAgree(read_);
   return loaded;
 }
 

@@ -11,7 +11,7 @@
 namespace lockstep::trainer {
 
 // From the constructor to the end of OpenModel, rank 0 goes first, so that a model is downloaded
-// once. The others wait with no deadline.
+// once. The others wait for as long as it works, and then all compare what they have read.
 class Job {
  public:
   // Also sets the process's threads and instruction set. Reads no weights yet.
@@ -28,10 +28,10 @@ class Job {
   ScopedValue<Options> Supposing(Options other) { return {options_, std::move(other)}; }
 
   // `files` is a file or a glob. Keeps the first `limit` examples, unless that is zero.
-  Dataset Prepare(const std::string& files, Split split, int64_t limit) const;
+  Dataset Prepare(const std::string& files, Split split, int64_t limit);
 
   // None without a validation file, and two for MNLI.
-  std::vector<Dataset> PrepareValidation() const;
+  std::vector<Dataset> PrepareValidation();
 
   // Its weights are read when they are first used. Unlike the second, the first involves no other
   // rank.
@@ -56,6 +56,7 @@ class Job {
   TaskContext context_;
   std::optional<SampleFiles> samples_;
   std::unique_ptr<Task> task_;
+  Json read_;
 };
 
 }  // namespace lockstep::trainer

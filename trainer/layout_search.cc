@@ -35,7 +35,7 @@ class Search {
   }
 
  private:
-  enum Outcome : uint8_t { kFits, kTooMuchState, kTooManyActivations, kImpossible };
+  enum Verdict : uint8_t { kFits, kTooMuchState, kTooManyActivations, kImpossible };
 
   std::vector<int64_t> Degrees(std::string_view flag, int64_t value, int64_t ranks) const {
     if (given_.Given(flag)) return {value};
@@ -62,7 +62,7 @@ class Search {
           if (offload) flags.emplace_back("--optimize_offload=true");
           if (!given_.Given("global_batch_size"))
             flags.push_back(absl::StrCat("--global_batch_size=", global_batch_));
-          const Outcome outcome = CatchErrors([&] { return Try(flags); }).value_or(kImpossible);
+          const Verdict outcome = CatchErrors([&] { return Try(flags); }).value_or(kImpossible);
           if (outcome == kImpossible) return;
           if (outcome == kFits) enough = stage;
           if (outcome == kTooManyActivations) break;
@@ -83,7 +83,7 @@ class Search {
            static_cast<double>(o.tensor_parallel_degree * o.pipeline_parallel_degree);
   }
 
-  Outcome Try(const std::vector<std::string>& flags) {
+  Verdict Try(const std::vector<std::string>& flags) {
     Options options = given_;
     if (!options.Given("global_batch_size")) options.given.erase("gradient_accumulation_steps");
     const Options chosen = ParseFlags(kTrain, flags);

@@ -10,14 +10,16 @@ namespace {
 
 // A killed run may have left half a line, which goes too.
 std::string Trimmed(const std::string& path, int64_t kept) {
-  std::string lines;
-  for (const std::string_view line :
-       absl::StrSplit(kept > 0 && IsFile(path) ? ReadFile(path) : "", '\n')) {
-    const absl::StatusOr<int64_t> step =
-        CatchErrors([&] { return Json::Parse(line)["step"].AsInt(); });
-    if (step.ok() && *step <= kept) absl::StrAppend(&lines, line, "\n");
+  AtomicFile trimmed(path);
+  if (kept > 0 && IsFile(path)) {
+    const MappedFile old{File(path)};
+    for (const std::string_view line : absl::StrSplit(old.bytes(), '\n')) {
+      const absl::StatusOr<int64_t> step =
+          CatchErrors([&] { return Json::Parse(line)["step"].AsInt(); });
+      if (step.ok() && *step <= kept) trimmed.Write(absl::StrCat(line, "\n"));
+    }
   }
-  WriteFile(path, lines);
+  trimmed.Commit();
   return path;
 }
 

@@ -30,12 +30,14 @@ enum Command : uint8_t {
   kInspect = 128,
 };
 
+const TrainerSpec& EmptySpec();
+
 // Zero or an empty string stands for a flag that has no default and was not given.
 struct Options {
   Command command = kTrain;
   std::set<std::string, std::less<>> given;
   bool rehearses = false;  // It only compiles or plans the training.
-  const TrainerSpec* spec = nullptr;
+  const TrainerSpec* spec = &EmptySpec();
   std::shared_ptr<const ProgramFolder> stored;  // What --program names.
 
   bool Given(std::string_view flag) const { return given.contains(flag); }
@@ -134,6 +136,7 @@ struct Options {
   int64_t virtual_pp_degree = 1;
   std::string pipeline_split;
   double ddp_timeout = 1800;
+  int64_t max_restarts = 0;
 
   std::string output_dir;
   bool overwrite_output_dir = false;

@@ -6,6 +6,8 @@
 #include <ranges>
 
 #include "absl/strings/numbers.h"
+#include "core/random.h"
+#include "distributed/board.h"
 #include "distributed/host.h"
 #include "io/manifest.h"
 #include "io/progress.h"
@@ -17,7 +19,19 @@ namespace {
 
 constexpr std::string_view kPrefix = "checkpoint-";
 
+using distributed::Board;
+
+uint64_t KeyOf(const Options& options) { return FoldKey(0, options.output_dir) | 1; }
+
 }  // namespace
+
+OutputFolder::OutputFolder(const Options& options) : options_(options) {
+  if (distributed::IsRankZero() && IsFolder(options.output_dir)) lock_.emplace(options.output_dir);
+  distributed::Barrier("waiting for the output folder");
+  const Board* board = Board::OfRank();
+  began_ = board != nullptr && board->run().restarts > 0 && board->run().folder == KeyOf(options);
+  if (began_) saved_step_ = board->run().saved_step;
+}
 
 std::string OutputFolder::CheckpointPath(int64_t step) const {
   return JoinPath(options_.output_dir, absl::StrCat(kPrefix, step));
@@ -44,10 +58,11 @@ bool OutputFolder::Holds(const std::string& path) const {
 }
 
 std::optional<Checkpoint> OutputFolder::FindResume() const {
-  const std::string& wanted = options_.resume_from_checkpoint;
+  const std::string wanted = saved_step_ > 0 ? "latest" : options_.resume_from_checkpoint;
   if (wanted.empty()) return std::nullopt;
   if (wanted != "latest") return Checkpoint(wanted);
-  const std::vector<int64_t> steps = Steps();
+  std::vector<int64_t> steps = Steps();
+  if (saved_step_ > 0) std::erase_if(steps, [&](int64_t step) { return step > saved_step_; });
   for (const int64_t step : std::views::reverse(steps)) {
     try {
       return Checkpoint(CheckpointPath(step));
@@ -67,7 +82,7 @@ void OutputFolder::CheckMayWrite(const std::optional<Checkpoint>& resume) const 
   Require(!IsFile(folder), "--output_dir=", folder, " is a file");
   Require(!ProgramFolder::Is(folder), folder,
           " holds a compiled program; choose another --output_dir");
-  if (resume && Holds(resume->folder())) return;
+  if (began_ || (resume && Holds(resume->folder()))) return;
   Require(options_.overwrite_output_dir || !models::HoldsModel(folder), folder,
           " already holds a model; choose another --output_dir, or pass --overwrite_output_dir");
   Require(options_.overwrite_output_dir || Steps().empty(), folder,
@@ -80,8 +95,15 @@ void OutputFolder::CheckMayWrite(const std::optional<Checkpoint>& resume) const 
   }
 }
 
-int64_t OutputFolder::Begin(const std::optional<Checkpoint>& resume) const {
-  MakeFolders(options_.output_dir);
+int64_t OutputFolder::Begin(const std::optional<Checkpoint>& resume) {
+  if (!lock_) {
+    lock_.emplace(options_.output_dir);
+    CheckMayWrite(resume);  // Another run may have come and gone.
+  }
+  if (const Board* board = Board::OfRank()) {
+    board->run().saved_step = saved_step_;
+    board->run().folder = KeyOf(options_);
+  }
   // What a killed save left behind.
   for (const std::string& name : ListFolder(options_.output_dir)) {
     if (name.ends_with(".incomplete") &&
@@ -109,7 +131,8 @@ void OutputFolder::CheckShared() const {
           "; checkpoints need storage that all hosts share, or pass --save_strategy=no");
 }
 
-void OutputFolder::Prune(int64_t newest, int64_t best) const {
+void OutputFolder::AfterSave(int64_t newest, int64_t best) const {
+  if (const Board* board = Board::OfRank()) board->run().saved_step = newest;
   if (options_.save_total_limit == 0) return;
   std::vector<int64_t> steps = Steps();
   // Later ones are from before a resume, and this run will reach them.

@@ -34,7 +34,7 @@ Workload::Workload(const Job& job, const Dataset* training, const std::vector<Da
   if (!validation.empty()) longest_held_out = LongestIn(validation[0]);
 }
 
-Workload Workload::Of(const Job& job) {
+Workload Workload::Of(Job& job) {
   const Options& o = job.options();
   if (o.train_file.empty()) return {job, nullptr, job.PrepareValidation()};
   const Dataset training = job.Prepare(o.train_file, Split::kTraining, o.max_train_samples);

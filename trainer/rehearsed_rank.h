@@ -13,7 +13,7 @@ struct Workload {
   Workload(const Job& job, const Dataset* training, const std::vector<Dataset>& validation);
 
   // From the data that the flags name.
-  static Workload Of(const Job& job);
+  static Workload Of(Job& job);
 
   std::vector<Example> first;  // By which a pipeline is balanced.
   Example longest;

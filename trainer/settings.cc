@@ -17,17 +17,25 @@ Json StructureOf(const Json& config) {
   return structure;
 }
 
-void CheckSame(const Json& saved, const Json& now, const std::string& name) {
-  if (saved.Is<Json::Object>() && now.Is<Json::Object>()) {
-    for (const Json* side : {&saved, &now}) {
-      for (const auto& [key, value] : side->AsObject())
-        CheckSame(saved[key], now[key],
-                  name.empty() ? key : absl::StrCat(name, "'s \"", key, "\""));
-    }
-    return;
+std::optional<Difference> FirstDifference(const Json& first, const Json& second,
+                                          const std::string& name) {
+  if (!first.Is<Json::Object>() || !second.Is<Json::Object>()) {
+    if (first == second) return std::nullopt;
+    return Difference{name, Shortened(first.ToString()), Shortened(second.ToString())};
   }
-  Require(saved == now, name, " was ", Shortened(saved.ToString()), " and is now ",
-          Shortened(now.ToString()));
+  for (const Json* side : {&first, &second}) {
+    for (const auto& [key, value] : side->AsObject()) {
+      if (auto found = FirstDifference(first[key], second[key],
+                                       name.empty() ? key : absl::StrCat(name, "'s \"", key, "\"")))
+        return found;
+    }
+  }
+  return std::nullopt;
+}
+
+void CheckSame(const Json& saved, const Json& now) {
+  if (const std::optional<Difference> found = FirstDifference(saved, now))
+    Fail(found->name, " was ", found->first, " and is now ", found->second);
 }
 
 }  // namespace lockstep::trainer

@@ -1,6 +1,7 @@
 #include "trainer/spec.h"
 
 #include "models/config.h"
+#include "trainer/options.h"
 
 namespace lockstep {
 namespace {
@@ -26,5 +27,10 @@ bool ModelConfig::Flag(std::string_view key, bool fallback) const {
 }
 
 int64_t ModelConfig::Labels() const { return models::Config(json_).Labels(); }
+
+const TrainerSpec& trainer::EmptySpec() {
+  static const TrainerSpec* const empty = new TrainerSpec();
+  return *empty;
+}
 
 }  // namespace lockstep

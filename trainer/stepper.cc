@@ -99,6 +99,9 @@ StepResult Stepper::Step(StepCounter& counter) {
     result.loss_scale = outputs.at("loss_scale").item();
     result.skipped = outputs.at("skipped").item() != 0;
   }
+  // Its gradient may be finite all the same. The weights that it led to are never saved.
+  Require(std::isfinite(result.loss) || result.skipped,
+          "the loss is not finite; look at this step's data, or lower --learning_rate");
   return result;
 }
 

@@ -8,10 +8,12 @@
 #include "core/accelerator.h"
 #include "core/threads.h"
 #include "distributed/host.h"
+#include "distributed/stop_signals.h"
 #include "io/progress.h"
 #include "kernels/cpu/isa.h"
 #include "ops/profile.h"
 #include "ops/storage.h"
+#include "trainer/agreement.h"
 #include "trainer/evaluator.h"
 #include "trainer/memory_check.h"
 #include "trainer/metrics_log.h"
@@ -31,6 +33,12 @@ int64_t Interval(const std::string& strategy, int64_t steps, const TrainingPlan&
 
 bool Due(int64_t step, int64_t interval) { return interval > 0 && step % interval == 0; }
 
+bool AnyRank(bool own, const std::string& what) {
+  int64_t count = own;
+  distributed::SumOverRanks({&count, 1}, what);
+  return count > 0;
+}
+
 models::LoadedModel LoadIfItFits(Job& job, const Dataset& data,
                                  const std::vector<Dataset>& validation, const TrainingPlan& plan) {
   models::LoadedModel loaded = job.OpenModel();
@@ -42,8 +50,9 @@ models::LoadedModel LoadIfItFits(Job& job, const Dataset& data,
 class Loop {
  public:
   // Reads and checks everything, and writes nothing to the output folder.
-  Loop(const Options& options, const std::optional<Checkpoint>& resume)
+  Loop(const Options& options, const OutputFolder& output, const std::optional<Checkpoint>& resume)
       : options_(options),
+        output_(output),
         job_(options),
         data_(job_.Prepare(job_.options().train_file, Split::kTraining, options.max_train_samples)),
         validation_(job_.PrepareValidation()),
@@ -59,7 +68,8 @@ class Loop {
             "--profile leaves out the first step, so it needs at least two");
   }
 
-  Metrics Run(int64_t logged) {
+  Outcome Run(int64_t logged) {
+    const distributed::StopSignals signals(distributed::StopSignals::OnSecond::kDie);
     MetricsLog log(options_.output_dir, logged, distributed::IsRankZero());
     Announce();
     const Options& o = options_;
@@ -73,7 +83,14 @@ class Loop {
       const int64_t step = counter_.done();
       if (!validation_.empty() && (step == plan_.steps || stopped_ || Due(step, eval_interval)))
         Evaluate(log);
-      if (Due(step, save_interval) || step == best_step_) Save(log);
+      const bool interrupted = AnyRank(distributed::StopSignals::First() != 0, "ending a step") &&
+                               step < plan_.steps && !stopped_;
+      if (Due(step, save_interval) || step == best_step_ || interrupted) Save(log);
+      if (interrupted) {
+        return {latest_, absl::StrCat("stopped by a signal after step ", step, " of ", plan_.steps,
+                                      ", and saved ", output_.CheckpointPath(step),
+                                      "; go on with --resume_from_checkpoint=latest")};
+      }
     }
     if (o.profile) Note(profile_.Report());
     if (o.load_best_model_at_end && best_step_ != counter_.done()) {
@@ -82,7 +99,7 @@ class Loop {
     }
     models::SaveModel(o.output_dir, loaded_, job_.context().tokenizer);
     Note("Saved the model in " + o.output_dir);
-    return latest_;
+    return {latest_};
   }
 
  private:
@@ -187,9 +204,7 @@ class Loop {
     metrics["step"] = static_cast<double>(counter_.done());
     for (const auto& [name, value] : metrics) latest_[name] = value;
     if (!callback) return;
-    int64_t stops = callback(metrics) == Callbacks::kStop;
-    distributed::SumOverRanks({&stops, 1}, "hearing the callbacks");
-    stopped_ = stopped_ || stops > 0;
+    stopped_ = AnyRank(callback(metrics) == Callbacks::kStop, "hearing the callbacks") || stopped_;
   }
 
   void Save(const MetricsLog& log) const {
@@ -205,13 +220,13 @@ class Loop {
       log.Sync();
       WriteCheckpoint(folder, {state, save_model, loaded_.model->Parameters(), stepper_.State()});
     });
-    if (distributed::IsRankZero()) output_.Prune(counter_.done(), best_step_);
+    if (distributed::IsRankZero()) output_.AfterSave(counter_.done(), best_step_);
     distributed::Barrier("waiting for a checkpoint to be saved");
     if (const auto& callback = options_.spec->callbacks.after_checkpoint) callback(folder);
   }
 
   const Options& options_;
-  OutputFolder output_{options_};
+  const OutputFolder& output_;
   Job job_;
   Dataset data_;
   std::vector<Dataset> validation_;
@@ -233,13 +248,16 @@ class Loop {
 
 }  // namespace
 
-Metrics Train(Options options) {
-  const OutputFolder output(options);
+Outcome Train(Options options) {
+  OutputFolder output(options);
   const std::optional<Checkpoint> resume = output.FindResume();
   output.CheckMayWrite(resume);
+  // Verifying a checkpoint may take one rank much longer than another.
+  distributed::Barrier("looking for a checkpoint");
+  CheckRanksAgree(Json::Object{{"the checkpoint to resume", resume ? resume->state() : Json()}});
   if (resume) AdoptSettings(*resume, options);
   CheckLayoutOfProgram(options);
-  Loop loop(options, resume);
+  Loop loop(options, output, resume);
   const int64_t logged = distributed::IsRankZero() ? output.Begin(resume) : 0;
   output.CheckShared();
   return loop.Run(logged);

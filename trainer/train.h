@@ -6,7 +6,12 @@
 
 namespace lockstep::trainer {
 
+struct Outcome {
+  Metrics metrics;
+  std::string interruption;  // What to tell the user, if a signal ended the run early.
+};
+
 // Gives the last step's metrics, and the last evaluation's.
-Metrics Train(Options options);
+Outcome Train(Options options);
 
 }  // namespace lockstep::trainer

@@ -12,6 +12,7 @@
 #include "core/status.h"
 #include "distributed/communicator.h"
 #include "distributed/mpi_world.h"
+#include "distributed/stop_signals.h"
 #include "trainer/commands.h"
 
 namespace lockstep {
@@ -52,6 +53,7 @@ int Trainer::Main(int argc, char** argv) const try {
   const absl::Status status =
       trainer::RunCommand({argv + 1, argv + argc}, std::cout, spec_).status();
   if (!status.ok()) Report(status.message());
+  if (absl::IsCancelled(status)) return distributed::kInterruptedStatus;
   return status.ok() ? 0 : 1;
 } catch (const std::exception& error) {
   std::cerr << "lockstep: internal error: " << error.what() << '\n';

@@ -9,13 +9,14 @@
 
 namespace lockstep {
 
-// It makes the process's mesh, and sets its threads and device. With --nproc, the process is
-// replaced by so many copies of itself, which each start again from main.
+// It makes the process's mesh, and sets its threads and device. With --nproc, the process
+// starts so many copies of itself, each from main, and exits when they do.
 class Trainer {
  public:
   explicit Trainer(TrainerSpec spec = {}) : spec_(std::move(spec)) {}
 
   // Each takes its command's flags. Train gives the last step's metrics and the last evaluation's.
+  // After SIGTERM or Ctrl-C it saves a checkpoint, and gives a status of kCancelled.
   absl::StatusOr<Metrics> Train(std::vector<std::string> flags) const;
   absl::StatusOr<Metrics> Evaluate(std::vector<std::string> flags) const;
 

@@ -6,6 +6,7 @@
 #include "distributed/host.h"
 #include "distributed/mpi_communicator.h"
 #include "distributed/mpi_world.h"
+#include "distributed/stream.h"
 
 namespace lockstep::distributed {
 namespace {
@@ -55,6 +56,21 @@ TEST(Communicator, ABufferMayPassTwoToThe31Elements) {
   buffer.data()[kCount - 1] = static_cast<std::byte>(1 + pair->rank());
   Finish(pair->Broadcast({buffer.data(), DType::kBool, kCount}, 0));
   EXPECT_EQ(buffer.data()[kCount - 1], std::byte{1});
+}
+
+TEST(Stream, AMessageThatIsTakenForAnotherNamesBothRanks) {
+  const Mesh mesh(MpiWorld(), {.pipeline_degree = MpiWorld()->size()});
+  const int rank = MpiWorld()->rank();
+  if (rank > 1) return;
+  const auto value = std::make_shared<int64_t>();
+  const auto message =
+      Stream::Post(rank == 0 ? Stream::Direction::kSend : Stream::Direction::kReceive,
+                   {value.get(), DType::kI64, 1}, 1 - rank, rank == 0 ? "apples" : "pears", value);
+  const std::string failure = FailureOf([&] { Stream::Await(*message, "trading"); });
+  if (rank == 1) {
+    EXPECT_THAT(failure, testing::EndsWith(
+                             "out of step: rank 0 is sending apples; rank 1 is receiving pears"));
+  }
 }
 
 TEST(Stream, RanksThatAreOutOfStepAreAllNamed) {

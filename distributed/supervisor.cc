@@ -1,0 +1,168 @@
+#include "distributed/supervisor.h"
+
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <chrono>
+#include <cstdio>
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+#include <set>
+#include <thread>
+#include <utility>
+
+#include "core/error.h"
+#include "distributed/board.h"
+#include "distributed/stop_signals.h"
+
+namespace lockstep::distributed {
+namespace {
+
+constexpr auto kPause = std::chrono::milliseconds(10);
+constexpr int kPausesToTidy = 400;  // For the launcher to print the ranks' last words, and end.
+
+volatile std::sig_atomic_t suspends = 0;
+
+template <typename... Parts>
+void Say(const Parts&... parts) {
+  std::fputs(absl::StrCat(parts..., "\n").c_str(), stderr);
+}
+
+// In a group of its own, since mpirun answers Ctrl-C by killing the ranks.
+pid_t Start(std::vector<std::string>& command) {
+  Require(access(command[0].c_str(), X_OK) == 0, "cannot run ", command[0], ": ",
+          std::strerror(errno));
+  std::vector<char*> words;
+  for (std::string& word : command) words.push_back(word.data());
+  words.push_back(nullptr);
+  const pid_t child = fork();
+  Require(child >= 0, "cannot start a process: ", std::strerror(errno));
+  if (child != 0) return child;
+  setpgid(0, 0);
+  prctl(PR_SET_PDEATHSIG, SIGTERM);
+  std::signal(SIGTTOU, SIG_IGN);
+  execv(words[0], words.data());
+  _exit(127);
+}
+
+// Whatever outlives the launcher becomes this process's child.
+void KillOrphans() {
+  for (bool found = true; std::exchange(found, false);) {
+    std::error_code ignored;
+    for (const auto& thread : std::filesystem::directory_iterator("/proc/self/task", ignored)) {
+      std::ifstream children(thread.path() / "children");
+      for (pid_t child = 0; children >> child; found = true) {
+        kill(child, SIGKILL);
+        waitpid(child, nullptr, 0);
+      }
+    }
+  }
+}
+
+class Attempt {
+ public:
+  Attempt(std::vector<std::string>& command, const Board& board) : board_(board) {
+    board_.ForgetRanks();
+    const pid_t launcher = Start(command);
+    int status = 0;
+    for (int tidying = 0; waitpid(launcher, &status, WNOHANG) == 0;
+         std::this_thread::sleep_for(kPause)) {
+      PassOnSignals();
+      if (!ending_) FindFailure();
+      if (ending_) Signal(SIGKILL);
+      if (ending_ && ++tidying == kPausesToTidy) kill(launcher, SIGKILL);
+    }
+    if (!ending_) FindFailure();
+    if (!ending_ && status != 0)
+      Die(absl::StrCat("mpirun ", WIFEXITED(status) ? "failed" : "was killed", " while ",
+                       board_.Describe()));
+    if (WIFEXITED(status) && WEXITSTATUS(status) > 128) killer_ = WEXITSTATUS(status) - 128;
+    Signal(SIGKILL);
+    KillOrphans();
+  }
+
+  int status() const { return status_; }
+
+  // Empty if no rank died unheard.
+  std::string Death() const {
+    return killer_ == 0 || death_.empty()
+               ? death_
+               : absl::StrCat(death_, ". The signal was ", killer_, " (", strsignal(killer_), ")",
+                              killer_ == SIGKILL
+                                  ? ", which a machine that is out of memory also sends"
+                                  : "");
+  }
+
+ private:
+  void Signal(int signal) const {
+    for (const Board::Rank& rank : board_.ranks()) {
+      if (rank.process != 0) kill(rank.process, signal);
+    }
+  }
+
+  void PassOnSignals() {
+    for (const Board::Rank& rank : board_.ranks()) {
+      const pid_t process = rank.process;
+      if (StopSignals::First() != 0 && process != 0 && told_.insert(process).second)
+        kill(process, SIGUSR1);
+    }
+    if (StopSignals::Second() != 0) ending_ = true;
+    if (suspends == 0) return;
+    suspends = 0;
+    Signal(SIGSTOP);
+    std::raise(SIGSTOP);
+    Signal(SIGCONT);
+  }
+
+  void FindFailure() {
+    for (const Board::Rank& rank : board_.ranks()) {
+      if (!rank.IsGone() || (rank.exited && rank.status == 0)) continue;
+      if (!rank.exited) return Die(board_.Describe());
+      status_ = rank.status;
+      ending_ = true;
+      return;
+    }
+  }
+
+  void Die(std::string how) {
+    death_ = std::move(how);
+    status_ = 1;
+    ending_ = true;
+  }
+
+  const Board& board_;
+  std::set<pid_t> told_;  // To stop.
+  bool ending_ = false;
+  int status_ = 0;
+  int killer_ = 0;
+  std::string death_;
+};
+
+}  // namespace
+
+void Supervise(std::vector<std::string> launcher, int ranks, int max_restarts) {
+  const Board board(ranks);
+  const StopSignals signals(StopSignals::OnSecond::kRecord);
+  std::signal(SIGTSTP, [](int) { suspends = 1; });
+  std::signal(SIGCHLD, SIG_DFL);
+  prctl(PR_SET_CHILD_SUBREAPER, 1);
+  std::fflush(nullptr);
+  for (;;) {
+    const Attempt attempt(launcher, board);
+    const std::string death = attempt.Death();
+    const int signal = StopSignals::First();
+    if (StopSignals::Second() != 0 || (signal != 0 && !death.empty())) RaiseUnhandled(signal);
+    if (!death.empty()) Say("lockstep: ", death);
+    // What fails by itself before it writes anything would fail again.
+    const bool worth_another = !death.empty() || board.run().folder != 0;
+    if (attempt.status() == 0 || attempt.status() == kInterruptedStatus || signal != 0 ||
+        !worth_another || board.run().restarts == max_restarts)
+      _exit(attempt.status());
+    Say("Restarting the job (", ++board.run().restarts, " of ", max_restarts, ")");
+  }
+}
+
+}  // namespace lockstep::distributed
