@@ -43,6 +43,8 @@ lockstep_library(
         "heartbeat.cc",
         "heartbeat.h",
         "launch.cc",
+        "launcher_errors.cc",
+        "launcher_errors.h",
         "mpi_calls.cc",
         "mpi_calls.h",
         "mpi_communicator.cc",

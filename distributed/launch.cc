@@ -35,7 +35,7 @@ void FindMpiFiles() {
 void LaunchRanks(int ranks, int max_restarts) {
   FindMpiFiles();
   std::vector<std::string> command =
-      absl::StrSplit(absl::StrCat("mpirun --quiet --allow-run-as-root "
+      absl::StrSplit(absl::StrCat("mpirun --allow-run-as-root "
                                   "--stdin none --bind-to none --map-by :OVERSUBSCRIBE "
                                   "--mca pml ob1 --mca btl self,sm --host localhost:",
                                   ranks, " -n ", ranks),

@@ -16,6 +16,7 @@
 
 #include "core/error.h"
 #include "distributed/board.h"
+#include "distributed/launcher_errors.h"
 #include "distributed/stop_signals.h"
 
 namespace lockstep::distributed {
@@ -32,7 +33,7 @@ void Say(const Parts&... parts) {
 }
 
 // In a group of its own, since mpirun answers Ctrl-C by killing the ranks.
-pid_t Start(std::vector<std::string>& command) {
+pid_t Start(std::vector<std::string>& command, int errors) {
   Require(access(command[0].c_str(), X_OK) == 0, "cannot run ", command[0], ": ",
           std::strerror(errno));
   std::vector<char*> words;
@@ -42,6 +43,7 @@ pid_t Start(std::vector<std::string>& command) {
   Require(child >= 0, "cannot start a process: ", std::strerror(errno));
   if (child != 0) return child;
   setpgid(0, 0);
+  dup2(errors, STDERR_FILENO);
   prctl(PR_SET_PDEATHSIG, SIGTERM);
   std::signal(SIGTTOU, SIG_IGN);
   execv(words[0], words.data());
@@ -66,10 +68,12 @@ class Attempt {
  public:
   Attempt(std::vector<std::string>& command, const Board& board) : board_(board) {
     board_.ForgetRanks();
-    const pid_t launcher = Start(command);
+    LauncherErrors errors;
+    const pid_t launcher = Start(command, errors.descriptor());
     int status = 0;
     for (int tidying = 0; waitpid(launcher, &status, WNOHANG) == 0;
          std::this_thread::sleep_for(kPause)) {
+      errors.PassOn();
       PassOnSignals();
       if (!ending_) FindFailure();
       if (ending_) Signal(SIGKILL);
@@ -79,7 +83,8 @@ class Attempt {
     if (!ending_ && status != 0)
       Die(absl::StrCat("mpirun ", WIFEXITED(status) ? "failed" : "was killed", " while ",
                        board_.Describe()));
-    if (WIFEXITED(status) && WEXITSTATUS(status) > 128) killer_ = WEXITSTATUS(status) - 128;
+    const int signal = WIFEXITED(status) ? WEXITSTATUS(status) - 128 : 0;
+    if (signal > 0 && signal < SIGRTMIN) killer_ = signal;
     Signal(SIGKILL);
     KillOrphans();
   }

@@ -2,12 +2,15 @@
 
 #include <bit>
 
+#include "core/buffer.h"
 #include "ops/infer.h"
 
 namespace lockstep {
 namespace {
 
 constexpr int64_t kPiece = 1 << 20;
+constexpr int64_t kMostPieces =
+    1024;  // Each is several instructions, so a huge tensor gets larger ones.
 
 TensorType PieceOf(const TensorType& whole, int64_t start, int64_t count) {
   Require(start >= 0 && count >= 0 && start <= NumElements(whole.shape).value() - count,
@@ -50,9 +53,10 @@ Tensor Window(const Tensor& x, int64_t start, int64_t count) {
 
 void ApplyInPieces(const OpDef& op, const Tensors& inputs, const Attrs& attrs, uint32_t offloaded) {
   const int64_t size = NumElements(inputs[std::countr_zero(op.elementwise)].shape()).value();
+  const int64_t piece = kPiece * std::max<int64_t>(1, CeilDiv(size, kPiece * kMostPieces));
   for (int64_t start = 0; start == 0 || start < size;
-       start += kPiece) {  // An empty shard counts as written too.
-    const Attrs range = {{"start", start}, {"count", std::min(kPiece, size - start)}};
+       start += piece) {  // An empty shard counts as written too.
+    const Attrs range = {{"start", start}, {"count", std::min(piece, size - start)}};
     Tensors pieces = inputs;
     for (size_t i = 0; i < inputs.size(); ++i) {
       if (!op.IsElementwiseIn(i) || !inputs[i].defined()) continue;

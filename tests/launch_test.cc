@@ -113,6 +113,7 @@ TEST(Launch, AFailureIsToldOnce) {
         FailureOf([&] { Shell("trainer/lockstep ", Command("out"), flags); });
     EXPECT_THAT(failure, testing::HasSubstr(message));
     EXPECT_EQ(failure.find("lockstep: "), failure.rfind("lockstep: ")) << failure;
+    EXPECT_THAT(failure, Not(testing::HasSubstr("prterun")));
   }
   EXPECT_FAILS(Shell("SLURM_STEP_NUM_TASKS=2 trainer/lockstep ", Command("out")),
                "srun --mpi=pmix");

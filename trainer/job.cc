@@ -149,7 +149,9 @@ Dataset Job::Prepare(const std::string& files, Split split, int64_t limit) {
     Note(absl::StrCat(files, ": ", truncated, " of ", dataset.size(),
                       " rows were too long, and were truncated"));
   }
-  read_.Set("the tokenized data of " + files,
+  // A spec's rows lie in a file of each rank's own.
+  read_.Set(samples_ ? absl::StrCat("the spec's data set ", read_.AsObject().size() + 1)
+                     : "the tokenized data of " + files,
             absl::StrCat(dataset.size(), " examples, ", dataset.fingerprint().substr(0, 16)));
   if (limit > 0) dataset.Limit(limit);
   return dataset;

@@ -56,7 +56,7 @@ class Job {
   TaskContext context_;
   std::optional<SampleFiles> samples_;
   std::unique_ptr<Task> task_;
-  Json read_;
+  Json read_ = Json::Object{};
 };
 
 }  // namespace lockstep::trainer

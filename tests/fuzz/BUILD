@@ -13,6 +13,7 @@ lockstep_library(
     deps = [
         "//data",
         "//data/tokenizer",
+        "//ops/autodiff",
         "//static:serialize",
         "//trainer:checkpoint",
     ],

@@ -1,6 +1,7 @@
 // Draws a model, sizes, a precision and a layout, and compares the bytes with one eager process's.
 #include "absl/strings/match.h"
 #include "core/threads.h"
+#include "distributed/host.h"
 #include "tests/dice.h"
 #include "tests/ranks/layouts.h"
 
@@ -67,6 +68,12 @@ std::string RandomRun(Dice& dice, int64_t ranks) {
   return flags;
 }
 
+// A trial replaces the files that the one before may still be reading.
+void AwaitAllRanks() {
+  const distributed::Mesh mesh(distributed::MpiWorld());
+  distributed::Barrier("ending a trial");
+}
+
 // Those that docs/reliability.md lists.
 bool IsListedRefusal(std::string_view message) {
   return absl::StrContains(message, "does not divide the model's");
@@ -76,6 +83,7 @@ TEST(RandomLayouts, GiveOneEagerProcesssBytesOrAListedRefusal) {
   const int64_t trials = Setting("TRIALS", 6);
   int64_t refused = 0;
   for (int64_t trial = 0; trial < trials; ++trial) {
+    AwaitAllRanks();
     Dice dice(FoldKey(Ranks(), trial));
     const Recipe recipe = RandomRecipe(dice);
     const int64_t tensor = dice.OneIn(3) ? dice.DivisorOf(Ranks()) : 1;
