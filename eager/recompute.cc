@@ -4,6 +4,7 @@
 #include <map>
 
 #include "absl/cleanup/cleanup.h"
+#include "core/chain.h"
 #include "ops/autodiff/graph.h"
 #include "ops/runtime.h"
 #include "ops/scopes.h"
@@ -26,17 +27,7 @@ struct Ingredient {
 
 // It keeps its outputs for as long as a node, or a recipe that has not run, still refers to it.
 struct Recipe {
-  // A loop, since a long chain would overflow the stack if each recipe freed the next.
-  ~Recipe() {
-    std::vector<Ingredient> orphans = std::move(inputs);
-    while (!orphans.empty()) {
-      const std::shared_ptr<Recipe> recipe = std::move(orphans.back().recipe);
-      orphans.pop_back();
-      if (recipe.use_count() != 1) continue;
-      std::ranges::move(recipe->inputs, std::back_inserter(orphans));
-      recipe->inputs.clear();
-    }
-  }
+  ~Recipe() { FreeChain(std::move(inputs), &Ingredient::recipe); }
 
   const OpDef* op = nullptr;
   Attrs attrs;

@@ -52,7 +52,9 @@ void Divide(const Tensor& weight, const Division& division) {
   length = length.value() / division.length * division.OwnRange().count;
   const auto fill = [whole, division, rank = Group(Axis::kTensor).rank(),
                      size = SizeOf(weight.dtype())](void* data) {
-    const Buffer host(NumElements(division.whole).value() * size);
+    // From the pool of state, so that later state takes its place and nothing stays resident idle.
+    const Buffer host(NumElements(division.whole).value() * size, Device::kCpu,
+                      Lifetime::kAcrossSteps);
     whole->Read(host.data());
     division.ForEachRun(rank, [&](int64_t from, int64_t to, int64_t count) {
       std::memcpy(static_cast<std::byte*>(data) + to * size, host.data() + from * size,

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 
+#include "core/chain.h"
 #include "ops/autodiff/rule.h"
 #include "ops/runtime.h"
 #include "ops/storage.h"
@@ -43,17 +44,7 @@ Node::Node() {
   sequence = count.fetch_add(1, std::memory_order_relaxed);
 }
 
-// A loop, since a long chain would overflow the stack if each node freed the next.
-Node::~Node() {
-  std::vector<Edge> orphans = std::move(inputs);
-  while (!orphans.empty()) {
-    const std::shared_ptr<Node> node = std::move(orphans.back().node);
-    orphans.pop_back();
-    if (node.use_count() != 1) continue;
-    std::ranges::move(node->inputs, std::back_inserter(orphans));
-    node->inputs.clear();
-  }
-}
+Node::~Node() { FreeChain(std::move(inputs), &Edge::node); }
 
 Edge EdgeOf(const Tensor& tensor) {
   if (!RequiresGrad(tensor)) return {};
