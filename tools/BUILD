@@ -72,6 +72,12 @@ config_setting(
     visibility = ["//visibility:public"],
 )
 
+config_setting(
+    name = "gpu",
+    define_values = {"lockstep_gpu": "true"},
+    visibility = ["//tests/cuda:__pkg__"],
+)
+
 constraint_setting(name = "impossible")
 
 # No platform has it.

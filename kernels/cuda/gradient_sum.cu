@@ -93,10 +93,18 @@ void AddSquares(const GradientSum& gradient, const bool* skip, const Array& tota
   Launch(AddSquaresKernel, blocks, kThreads, {Sum(gradient), size, skip, total.as<AtomicWord>()});
 }
 
+struct Root {
+  const ExactSum* sum;
+  float* out;
+};
+
+// The bins take more registers than ForEach allows.
+__global__ void __launch_bounds__(kWarp) RootKernel(const __grid_constant__ Root args) {
+  if (threadIdx.x == 0) *args.out = static_cast<float>(sqrt(args.sum->Value()));
+}
+
 void RootOfSum(const Array& total, const Array& out) {
-  const auto* sum = total.as<ExactSum>();
-  auto* root = out.as<float>();
-  ForEach(1, [=] __device__(int64_t) { *root = static_cast<float>(sqrt(sum->Value())); });
+  Launch(RootKernel, 1, kWarp, {total.as<ExactSum>(), out.as<float>()});
 }
 
 }  // namespace

@@ -43,8 +43,12 @@ struct Loop {
   Body body;
 };
 
+// It allows a thread 64 registers. Left to choose, ptxas spills a few to fit one more block.
+inline constexpr int kResidentBlocks = 4;
+
 template <typename Body>
-__global__ void __launch_bounds__(kThreads) ForEachKernel(const __grid_constant__ Loop<Body> loop) {
+__global__ void __launch_bounds__(kThreads, kResidentBlocks)
+    ForEachKernel(const __grid_constant__ Loop<Body> loop) {
   for (int64_t i = int64_t{blockIdx.x} * kThreads + threadIdx.x; i < loop.count;
        i += int64_t{gridDim.x} * kThreads)
     loop.body(i);
@@ -87,7 +91,7 @@ struct Team {
 };
 
 template <typename Body>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, kResidentBlocks)
     ForTeamsKernel(const __grid_constant__ Loop<Body> loop) {
   const int teams = kThreads / loop.team;
   const Team team{static_cast<int>(threadIdx.x) % loop.team, loop.team};

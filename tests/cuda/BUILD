@@ -85,11 +85,26 @@ lockstep_test(
     ],
 )
 
-lockstep_test(
+lockstep_binary(
     name = "on_gpu",
+    testonly = True,
+    target_compatible_with = NEEDS_CUDA,
+    deps = [
+        ":cases",
+        "//distributed:gpus",
+    ],
+)
+
+# Bazel counts a skipped case as passed, so without --config=gpu the whole target is skipped.
+sh_test(
+    name = "gpu_test",
     size = "large",
-    srcs = ["testing.h"],
-    data = ["//trainer:lockstep"],
+    srcs = ["gpu_test.sh"],
+    args = ["$(rootpath :on_gpu)"],
+    data = [
+        ":on_gpu",
+        "//trainer:lockstep",
+    ],
     env = {"LOCKSTEP_PROGRAM": "$(rootpath //trainer:lockstep)"},
     env_inherit = ["CUDA_VISIBLE_DEVICES"],
     # Its result depends on the machine, and a sandbox may hide the GPUs.
@@ -97,11 +112,10 @@ lockstep_test(
         "external",
         "local",
     ],
-    target_compatible_with = NEEDS_CUDA,
-    deps = [
-        ":cases",
-        "//distributed:gpus",
-    ],
+    target_compatible_with = select({
+        "//tools:gpu": [],
+        "//conditions:default": ["//tools:never"],
+    }),
 )
 
 lockstep_test(
