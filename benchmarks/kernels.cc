@@ -156,7 +156,7 @@ void AdamW(benchmark::State& state) {
 }
 
 template <typename... Arguments>
-void Add(const std::string& name, Arguments... arguments) {
+void Add(const std::string& name, const Arguments&... arguments) {
   benchmark::RegisterBenchmark(name, arguments...)->UseRealTime()->Unit(benchmark::kMillisecond);
 }
 

@@ -20,7 +20,7 @@ class Workload:
         if self.task == "causal_lm":
             width = c["n_embd"]
             block = 12 * width * width + self.length * width
-            products = tokens * (c["n_layer"] * block + c["vocab_size"] * width)
+            products: int = tokens * (c["n_layer"] * block + c["vocab_size"] * width)
         elif self.task == "classification":
             width = c["hidden_size"]
             block = width * (4 * width + 2 * c["intermediate_size"] + 2 * self.length)

@@ -14,7 +14,7 @@ PREFIX = Path(os.environ["LOCKSTEP_PREFIX"])
 CACHE = PREFIX.parent / "lint-results"
 TARGET = f"{platform.machine()}-conda-linux-gnu"
 # The rules that these want loaded come from repositories that the build does not download.
-WARNINGS = "--warnings=-native-cc-info,-native-sh-binary,-native-sh-test"
+WARNINGS = "--warnings=-native-cc-common,-native-cc-info,-native-sh-binary,-native-sh-test"
 TIDY_FLAGS = [
     "-std=c++20",
     f"--target={TARGET}",

@@ -17,7 +17,7 @@ void InstallUpdate(Backend& backend);
 
 // Copies the last two axes of `x` into those of `y`, of any float dtype. It cuts what does not fit,
 // and fills the rest with zeros.
-void Resize(const Array& x, const Array& y);
+void Resize(const Array& in, const Array& out);
 
 // Memory for the kernels that are launched while it lives.
 class Scratch : public Array {

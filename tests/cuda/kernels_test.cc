@@ -22,7 +22,7 @@ class Staging {
   }
 
   template <typename T>
-  const T& operator()(const T& plain) {
+  T operator()(const T& plain) {
     return plain;
   }
 

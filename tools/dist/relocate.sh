@@ -18,7 +18,7 @@ ldd "${ours[@]}" "$prefix"/bin/{mpirun,prte,prted} "$prefix"/lib/pmix/*.so |
   awk -v inside="$prefix/" 'index($3, inside) == 1 { print $3 }' | sort -u |
   while read -r library; do cp -Lf "$library" "$root/lib"; done
 chmod -R u+w "$root"
-"$prefix"/bin/*-conda-linux-gnu-strip --strip-unneeded "${ours[@]}" "$root"/lib/lib{stdc++,gcc_s}.so*
+"$prefix/bin/$(uname -m)-conda-linux-gnu-strip" --strip-unneeded "${ours[@]}" "$root"/lib/lib{stdc++,gcc_s}.so*
 for file in "${ours[@]}"; do
   # shellcheck disable=SC2016
   "$prefix/bin/patchelf" --force-rpath --set-rpath '$ORIGIN/../lib' "$file"

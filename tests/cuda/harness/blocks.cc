@@ -82,7 +82,7 @@ void Resume(int thread) {
     fiber.stack.resize(16 << 10);
     // Six registers, then where to return to, aligned as after a call.
     fiber.stack.end()[-2] = reinterpret_cast<void*>(FiberMain);
-    fiber.top = &fiber.stack.end()[-8];
+    fiber.top = static_cast<void*>(&fiber.stack.end()[-8]);
   }
   threadIdx = {static_cast<unsigned>(thread), 0, 0};
   void* fake_stack = nullptr;
