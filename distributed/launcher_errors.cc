@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <charconv>
 #include <cstdio>
 #include <cstring>
 
@@ -15,6 +16,14 @@ namespace {
 constexpr size_t kRuleWidth = 74;
 
 void Write(std::string_view text) { std::fwrite(text.data(), 1, text.size(), stderr); }
+
+int BlamedIn(std::string_view report) {
+  constexpr std::string_view kLead = "noticed that process rank ";
+  int rank = -1;
+  if (const size_t at = report.find(kLead); at != std::string_view::npos)
+    std::from_chars(report.data() + at + kLead.size(), report.data() + report.size(), rank);
+  return rank;
+}
 
 }  // namespace
 
@@ -41,6 +50,7 @@ void LauncherErrors::PassOn() {
     if (rest.starts_with(opening)) {
       const size_t closing = rest.find(rule, opening.size());
       if (closing == std::string_view::npos) break;
+      if (blamed_ < 0) blamed_ = BlamedIn(rest.substr(0, closing));
       rest.remove_prefix(closing + rule.size());
     } else {
       shown += rest.front();

@@ -1,5 +1,5 @@
 // Passes on mpirun's standard error, which holds the ranks' too, without its reports of a rank's
-// end. Those would blame the ranks that the supervisor itself has killed.
+// end. Those may blame the ranks that the supervisor itself has killed.
 #pragma once
 
 #include <string>
@@ -19,8 +19,12 @@ class LauncherErrors {
   // What has come so far. It does not wait.
   void PassOn();
 
+  // The rank whose death a report gave as the cause, or -1.
+  int blamed() const { return blamed_; }
+
  private:
   int pipe_[2] = {};
+  int blamed_ = -1;
   std::string held_;  // It may be the start of a report.
 };
 

@@ -10,6 +10,7 @@
 #include "core/error.h"
 #include "distributed/activity.h"
 #include "distributed/board.h"
+#include "distributed/stuck_launcher.h"
 
 namespace lockstep::distributed {
 namespace {
@@ -28,6 +29,7 @@ void ExitUnless(const std::future<void>& returned, const std::string& what) {
           .c_str(),
       stderr);
   Board::RecordExit(1);
+  EndLauncherIfStuck();
   _exit(1);
 }
 

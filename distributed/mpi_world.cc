@@ -12,6 +12,7 @@
 #include "distributed/launch.h"
 #include "distributed/mpi_calls.h"
 #include "distributed/mpi_communicator.h"
+#include "distributed/stuck_launcher.h"
 
 namespace lockstep::distributed {
 namespace {
@@ -46,6 +47,8 @@ void End(int status, void* argument) {
   } else if (std::getenv("OMPI_COMM_WORLD_SIZE") == nullptr) {
     std::this_thread::sleep_for(std::chrono::milliseconds(500));
     MPI_Abort(MPI_COMM_WORLD, status);
+  } else {
+    EndLauncherIfStuck();
   }
   if (!met.ok()) std::_Exit(status);
 }

@@ -8,15 +8,15 @@
 #include <chrono>
 #include <cstdio>
 #include <cstring>
-#include <filesystem>
-#include <fstream>
 #include <set>
 #include <thread>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "core/error.h"
 #include "distributed/board.h"
 #include "distributed/launcher_errors.h"
+#include "distributed/processes.h"
 #include "distributed/stop_signals.h"
 
 namespace lockstep::distributed {
@@ -52,14 +52,10 @@ pid_t Start(std::vector<std::string>& command, int errors) {
 
 // Whatever outlives the launcher becomes this process's child.
 void KillOrphans() {
-  for (bool found = true; std::exchange(found, false);) {
-    std::error_code ignored;
-    for (const auto& thread : std::filesystem::directory_iterator("/proc/self/task", ignored)) {
-      std::ifstream children(thread.path() / "children");
-      for (pid_t child = 0; children >> child; found = true) {
-        kill(child, SIGKILL);
-        waitpid(child, nullptr, 0);
-      }
+  for (std::vector<pid_t> orphans; !(orphans = ChildrenOf(getpid())).empty();) {
+    for (const pid_t orphan : orphans) {
+      kill(orphan, SIGKILL);
+      waitpid(orphan, nullptr, 0);
     }
   }
 }
@@ -83,6 +79,11 @@ class Attempt {
     if (!ending_ && status != 0)
       Die(absl::StrCat("mpirun ", WIFEXITED(status) ? "failed" : "was killed", " while ",
                        board_.Describe()));
+    errors.PassOn();
+    // mpirun may have killed others before they were seen, and a rank may die before it joins.
+    if (suspects_.contains(errors.blamed()) &&
+        !absl::StartsWith(death_, absl::StrCat("rank ", errors.blamed(), " is dead")))
+      absl::StrAppend(&death_, ". The first to die was rank ", errors.blamed());
     const int signal = WIFEXITED(status) ? WEXITSTATUS(status) - 128 : 0;
     if (signal > 0 && signal < SIGRTMIN) killer_ = signal;
     Signal(SIGKILL);
@@ -134,12 +135,17 @@ class Attempt {
 
   void Die(std::string how) {
     death_ = std::move(how);
+    for (int rank = 0; rank < board_.ranks().size(); ++rank) {
+      if (board_.ranks()[rank].process == 0 || board_.ranks()[rank].IsGone())
+        suspects_.insert(rank);
+    }
     status_ = 1;
     ending_ = true;
   }
 
   const Board& board_;
-  std::set<pid_t> told_;  // To stop.
+  std::set<pid_t> told_;    // To stop.
+  std::set<int> suspects_;  // Those that were not known to live when a death was seen.
   bool ending_ = false;
   int status_ = 0;
   int killer_ = 0;

@@ -29,6 +29,11 @@ std::string Faulty(const std::string& fault) {
   return absl::StrCat("FAULT=", fault, " tests/faulty_trainer ", Flags(), "--train_file=own ");
 }
 
+std::string Mpirun() {
+  return absl::StrCat("HOME=", ScratchPath(""), " ", Environment("MPIRUN"),
+                      " --allow-run-as-root --oversubscribe --mca pml ob1 --mca btl self,sm ");
+}
+
 void ExpectTheUnbrokenRun(const std::string& flags) {
   Lockstep(Flags("unbroken"), flags);
   EXPECT_TRUE(Outcome(ScratchPath("out")) == Outcome(ScratchPath("unbroken"))) << flags;
@@ -58,7 +63,8 @@ bool KillOnce(Dice& dice, const std::string& flags, bool mixed_precision) {
   if (status == 0) return false;
   EXPECT_EQ(status, ranks == 1 ? 128 + SIGKILL : 1) << job.Log();
   if (ranks > 1) {
-    EXPECT_THAT(job.Log(), testing::ContainsRegex("is dead|mpirun failed"));
+    EXPECT_THAT(job.Log(), testing::ContainsRegex(absl::StrCat(
+                               "rank ", victim, " is dead|first to die was rank ", victim)));
   }
   return true;
 }
@@ -130,6 +136,15 @@ TEST(Hangs, AStoppedRankIsNamed) {
   }
 }
 
+// As when it waits for a host that is cut off.
+TEST(Hangs, AnMpirunThatCannotEndTheJobIsEndedWithItsRanks) {
+  Background job(Mpirun(), "-n 2 ", Train(), "--ddp_timeout=1", kEndless);
+  ASSERT_TRUE(job.Says("step 2/") && job.SignalRank(1, SIGSTOP)) << job.Log();
+  job.Signal(SIGSTOP);
+  EXPECT_EQ(job.Status(1 + 10), 128 + SIGKILL);
+  EXPECT_TRUE(Within(5, [&] { return job.Processes().empty(); }));
+}
+
 TEST(Hangs, ARankThatIsStuckOrOutOfStepIsNamed) {
   for (const auto& [fault, message] :
        {std::pair{"extra_collective",
@@ -186,11 +201,8 @@ TEST(Signals, ASecondOneEndsAJobThatCannotFinishItsStep) {
 }
 
 TEST(Start, RanksThatDifferAreRefused) {
-  const std::string mpirun =
-      Environment("MPIRUN") +
-      " --allow-run-as-root --oversubscribe --mca pml ob1 --mca btl self,sm ";
   const auto pair = [&](const std::string& first, const std::string& second) {
-    Shell("HOME=", ScratchPath(""), " ", mpirun, "-n 1 ", first, " : -n 1 ", second);
+    Shell(Mpirun(), "-n 1 ", first, " : -n 1 ", second);
   };
   EXPECT_FAILS(pair(Train(), Train() + "--seed=7 --threads=1"),
                "the ranks differ in --seed: rank 0 has \"42\", and rank 1 has \"7\"");

@@ -7,7 +7,15 @@ set -euo pipefail
 prefix=$(third_party/conda/install.sh third_party/conda/build.yml)
 scratch=$(mktemp -d)
 host=lockstep$$
-trap 'ip netns delete "$host-1"; ip netns delete "$host-2"; rm -rf "$scratch"' EXIT
+
+clean_up() {
+  for i in 1 2; do
+    ip netns pids "$host-$i" | xargs -r kill -9
+    ip netns delete "$host-$i"
+  done
+  rm -rf "$scratch"
+}
+trap clean_up EXIT
 
 for i in 1 2; do ip netns add "$host-$i"; done
 ip link add wire netns "$host-1" type veth peer name wire netns "$host-2"
@@ -40,11 +48,11 @@ echo "The same bytes, with $(ip netns exec "$host-2" cat /sys/class/net/wire/sta
 deadline=5
 timeout -s KILL 100 "${launch[@]}" "${train[@]}" --max_steps=100000 --logging_steps=1 --ddp_timeout=$deadline \
   --output_dir="$scratch/cut" 2>"$scratch/log" &
-until grep -qE '^step 3/|^lockstep:' "$scratch/log"; do sleep 0.1; done
+until grep -qsE '^step 3/|^lockstep:' "$scratch/log"; do sleep 0.1; done
 ip -n "$host-2" link set wire down
 SECONDS=0
 if wait $!; then exit 1; fi
 while [[ -n $(ip netns pids "$host-1")$(ip netns pids "$host-2") ]] && ((SECONDS < 100)); do sleep 0.1; done
-grep -E 'timed out.*ranks? 2.* silent' "$scratch/log"
+grep -aE 'timed out.*ranks? 2.* silent' "$scratch/log"
 echo "A cut link ended every process on both hosts in $SECONDS seconds, with a timeout of $deadline."
 ((SECONDS <= deadline + 10))
