@@ -18,6 +18,7 @@ lockstep_library(
         "//data:unicode",
         "//io",
         "@conda//:pcre2",
+        "@conda//:protobuf",
         "@conda//:sentencepiece",
     ],
 )

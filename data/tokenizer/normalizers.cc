@@ -1,8 +1,8 @@
 // Normalizers, which rewrite text before it is split.
-#include <cstring>
 #include <memory>
 
 #include "absl/strings/escaping.h"
+#include "data/tokenizer/character_map.h"
 #include "data/tokenizer/pattern.h"
 #include "data/tokenizer/stages.h"
 #include "data/unicode.h"
@@ -35,61 +35,13 @@ Normalizer Bert(const Json& json) {
   };
 }
 
-// SentencePiece's table of replacements: the size of a double-array trie, the trie, and the
-// NUL-terminated strings that its leaves point into.
-class CharacterMap {
- public:
-  explicit CharacterMap(const std::string& base64) {
-    std::string bytes;
-    uint32_t size = 0;
-    Require(absl::Base64Unescape(base64, &bytes) && bytes.size() >= sizeof(size),
-            "the character map is damaged");
-    std::memcpy(&size, bytes.data(), sizeof(size));
-    Require(size >= sizeof(uint32_t) && size <= bytes.size() - sizeof(size),
-            "the character map is damaged");
-    units_.resize(size / sizeof(uint32_t));
-    std::memcpy(units_.data(), bytes.data() + sizeof(size), units_.size() * sizeof(uint32_t));
-    strings_ = bytes.substr(sizeof(size) + size);
-  }
-
-  // As Transformers does: a short grapheme as a whole, else character by character.
-  std::string Normalize(std::string_view text, After /*after*/) const {
-    std::string result;
-    while (!text.empty()) {
-      const std::string_view grapheme = TakeGrapheme(text);
-      if (const char* whole = grapheme.size() < 6 ? Find(grapheme) : nullptr) {
-        result += whole;
-        continue;
-      }
-      ForEachCharacter(grapheme, [&](char32_t, std::string_view bytes) {
-        const char* replacement = Find(bytes);
-        result += replacement ? replacement : bytes;
-      });
-    }
-    return result;
-  }
-
- private:
-  // The replacement for the shortest prefix of `key` that has one, or null.
-  const char* Find(std::string_view key) const {
-    const auto unit_at = [&](size_t at) { return at < units_.size() ? units_[at] : ~0U; };
-    const auto offset_of = [](uint32_t unit) { return (unit >> 10) << ((unit & 0x200) >> 6); };
-    size_t at = offset_of(units_[0]);
-    for (const char c : key) {
-      const auto byte = static_cast<uint8_t>(c);
-      const uint32_t unit = unit_at(at ^= byte);
-      if (byte == 0 || (unit & 0x800000ff) != byte) break;
-      at ^= offset_of(unit);
-      if ((unit & 0x100) == 0) continue;
-      const size_t start = unit_at(at) & 0x7fffffff;
-      return start < strings_.size() ? strings_.c_str() + start : nullptr;
-    }
-    return nullptr;
-  }
-
-  std::vector<uint32_t> units_;
-  std::string strings_;
-};
+Normalizer Precompiled(const std::string& base64) {
+  std::string bytes;
+  Require(absl::Base64Unescape(base64, &bytes), "the character map is not base64");
+  return [map = std::make_shared<CharacterMap>(bytes)](std::string_view text, After) {
+    return map->Normalize(text);
+  };
+}
 
 Normalizer Sequence(const Json::Array& parts) {
   std::vector<Normalizer> stages;
@@ -115,7 +67,7 @@ Normalizer MakeNormalizer(const Json& json) {
   if (type == "Precompiled") {
     const std::string map = json.String("precompiled_charsmap", "");
     if (map.empty()) return Sequence({});
-    return std::bind_front(&CharacterMap::Normalize, std::make_shared<CharacterMap>(map));
+    return Precompiled(map);
   }
   if (type == "Prepend") {
     return [prefix = json["prepend"].AsString()](std::string_view text, After after) {

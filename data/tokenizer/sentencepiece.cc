@@ -5,6 +5,8 @@
 #include <algorithm>
 
 #include "absl/strings/strip.h"
+#include "data/tokenizer/character_map.h"
+#include "google/protobuf/unknown_field_set.h"
 
 namespace lockstep::tokenizer {
 namespace {
@@ -19,6 +21,30 @@ void Encode(const Processor& processor, std::string_view text, After after, Ids&
   const Ids lead = mid_line ? Ids() : processor.EncodeAsIds("\n");
   const Ids all = processor.EncodeAsIds(absl::StrCat(mid_line ? "" : "\n", text));
   ids.insert(ids.end(), std::ranges::mismatch(all, lead).in1, all.end());
+}
+
+// The contents of each field with this number, in a protocol buffer.
+std::vector<std::string> FieldsOf(const std::string& message, int number) {
+  google::protobuf::UnknownFieldSet fields;
+  Require(fields.ParseFromString(message), "this is not a SentencePiece model");
+  std::vector<std::string> found;
+  for (int i = 0; i < fields.field_count(); ++i) {
+    const google::protobuf::UnknownField& field = fields.field(i);
+    if (field.number() == number && field.type() == field.TYPE_LENGTH_DELIMITED)
+      found.emplace_back(field.length_delimited());
+  }
+  return found;
+}
+
+// The library follows a damaged one out of its memory, even while it loads.
+void CheckCharacterMaps(const std::string& model) {
+  constexpr int kNormalizerSpec = 3;
+  constexpr int kPrecompiledCharsmap = 2;
+  for (const std::string& normalizer : FieldsOf(model, kNormalizerSpec)) {
+    for (const std::string& bytes : FieldsOf(normalizer, kPrecompiledCharsmap)) {
+      if (!bytes.empty()) const CharacterMap checked(bytes);
+    }
+  }
 }
 
 // T5's sentinels follow the model's own pieces, counting down.
@@ -38,6 +64,7 @@ void AddSentinels(Tokenizer::Pipeline& pipeline) {
 }  // namespace
 
 void ReadSentencePiece(const std::string& file, Tokenizer::Pipeline& pipeline) {
+  CheckCharacterMaps(pipeline.files.at(file));
   const auto processor = std::make_shared<Processor>();
   Require(processor->LoadFromSerializedProto(pipeline.files.at(file)).ok(),
           "this is not a SentencePiece model");

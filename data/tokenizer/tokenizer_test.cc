@@ -88,6 +88,15 @@ TEST(Tokenizer, ItsClassRebuildsStagesAsInTransformers) {
   EXPECT_EQ(Named("digits").Decode(Named("digits").Encode("a1")), " a 1");
 }
 
+TEST(Tokenizer, ACharacterMapThatLeadsOutOfItselfIsRefused) {
+  Tokenizer::Files files = Named("spiece_t5").files();
+  std::string& model = files.at("spiece.model");
+  const size_t trie_size = model.find(std::string("\0\4\0\0", 4));
+  ASSERT_NE(trie_size, std::string::npos);
+  model[trie_size + 7] = 0x7f;  // The top of the root's offset.
+  EXPECT_FAILS(Tokenizer::FromFiles(files), "the character map is damaged");
+}
+
 TEST(Bytes, IdsAreTheUtf8) {
   const Tokenizer bytes = Tokenizer::Bytes();
   EXPECT_EQ(bytes.size(), 256);
