@@ -32,8 +32,8 @@ class Bpe {
         for (const Json& token : merge.AsArray()) pair.push_back(token.AsString());
       }
       Require(pair.size() == 2, "merge ", rank + 1, " is not a pair");
-      merges_[{vocabulary.Get(pair[0]), vocabulary.Get(pair[1])}] = {
-          rank++, vocabulary.Get(pair[0] + pair[1])};
+      const std::pair parts{vocabulary.Get(pair[0]), vocabulary.Get(pair[1])};
+      merges_[parts] = {rank++, vocabulary.Get(pair[0] + pair[1])};
     }
   }
 
