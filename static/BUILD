@@ -29,7 +29,8 @@ genrule(
         "program.pb.cc",
         "program.pb.h",
     ],
-    cmd = "$(location @conda//:protoc) --cpp_out=$(GENDIR) $<",
+    # From Lockstep's root, which in another workspace is not the working folder.
+    cmd = "$(location @conda//:protoc) -I$$(dirname $$(dirname $<)) --cpp_out=$(RULEDIR)/.. $<",
     tools = ["@conda//:protoc"],
 )
 
