@@ -37,8 +37,11 @@ bool IsOverdue(double waited, Patience patience) {
 }
 
 [[noreturn]] void FailOverdue(double waited, const Awaited& awaited) {
-  // A short timeout ends before the heartbeat can tell who is silent.
-  if (LatestOverview()) std::this_thread::sleep_for(Seconds(kSilentSeconds + 1 - waited));
+  // A short timeout ends before the heartbeat can tell who is silent or idle. Noticing that, and
+  // passing it on through rank 0, take four more beats.
+  constexpr double kNewsSeconds = 2.5;
+  if (LatestOverview())
+    std::this_thread::sleep_for(Seconds(kSilentSeconds + kNewsSeconds - waited));
   const std::optional<Overview> heard = LatestOverview();
   const std::string start = absl::StrCat("timed out after ", timeout.load(), " seconds");
   if (heard) Fail(start, " of ", awaited.what, ": ", heard->text);
