@@ -17,7 +17,8 @@ if [[ ${1:-} != hidden ]]; then
   exit
 fi
 
-for folder in "${@:2}"; do mount -t tmpfs none "$folder"; done
+# One of them may lie within another.
+for folder in "${@:2}"; do [[ ! -d $folder ]] || mount -t tmpfs none "$folder"; done
 awk 'BEGIN { print "text,label"; for (i = 0; i < 200; ++i) print i ",number\nword" i ",word" }' >rows.csv
 echo '{"model_type": "bert", "vocab_size": 256, "hidden_size": 64, "num_attention_heads": 2,
   "num_hidden_layers": 1, "intermediate_size": 64}' >config.json
