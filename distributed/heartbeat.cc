@@ -83,7 +83,9 @@ std::string StateOf(const Beat& beat, float silent_seconds) {
   const std::string doing = beat.activity.ToString();
   if (silent_seconds > kSilentSeconds)
     return absl::StrCat("silent (stopped, dead or cut off), last heard ", doing);
-  return beat.idle_seconds > kSilentSeconds ? "blocked or asleep, " + doing : doing;
+  // A rank that waits for others may sleep, and is not at fault.
+  const bool blocked = beat.idle_seconds > kSilentSeconds && !beat.activity.waits;
+  return blocked ? "blocked or asleep, " + doing : doing;
 }
 
 Overview WithText(Overview overview, const std::vector<RankState>& states) {
