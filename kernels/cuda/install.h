@@ -15,8 +15,8 @@ void InstallReduce(Backend& backend);
 void InstallRows(Backend& backend);
 void InstallUpdate(Backend& backend);
 
-// Copies the last two axes of `x` into those of `y`, of any float dtype. It cuts what does not fit,
-// and fills the rest with zeros.
+// Copies the last two axes of `in` into those of `out`, of any float dtype. It cuts what does not
+// fit, and fills the rest with zeros.
 void Resize(const Array& in, const Array& out);
 
 // Memory for the kernels that are launched while it lives.
