@@ -10,7 +10,7 @@ public_library(
     name = "runtime",
     hdrs = ["lockstep_runtime.h"],
     exports = RUNTIME_HEADERS,
-    deps = ["//runtime"] + if_cuda(["//kernels/cuda"]),
+    deps = ["//runtime:program"] + if_cuda(["//kernels/cuda"]),
 )
 
 # For programs with their own model and loop.
@@ -63,7 +63,7 @@ lockstep_library(
     deps = [
         "//distributed:mpi",
         "//eager",
-        "//models:weight_files",
+        "//models:public",
         "//nn",
         "//runtime:save",
         "//static",

@@ -8,5 +8,5 @@
 #include "core/threads.h"
 #include "ops/custom_op.h"
 #include "ops/tensor.h"
-#include "runtime/program.h"
+#include "serving/program.h"
 // IWYU pragma: end_exports

@@ -10,6 +10,6 @@ lockstep_library(
     visibility = ["//tools:above_amp"],
     deps = [
         "//ops",
-        "//ops/autodiff",
+        "//ops/sums",
     ],
 )

@@ -5,10 +5,11 @@
 
 #include "core/text.h"
 #include "ops/autodiff/rule.h"
-#include "ops/infer.h"
-#include "ops/runtime.h"
-#include "ops/storage.h"
-#include "ops/weight_copy.h"
+#include "ops/core/infer.h"
+#include "ops/core/runtime.h"
+#include "ops/state/encoded_weight.h"
+#include "ops/state/parameter.h"
+#include "ops/state/weight_copy.h"
 
 namespace lockstep::amp {
 namespace {
@@ -115,9 +116,9 @@ class Policy final : public CastPolicy {
   }
 
   Tensor Lower(const Tensor& x) const {
-    // At stage 3 a cast would hold the whole weight until backward, and a copy is sharded too.
-    const bool kept = x.impl().is_parameter &&
-                      (keeps_copies_ || StorageOf(x).sharding_stage == 3) &&
+    if (x.impl().is_parameter && FormOf(x) != nullptr) return ViewOf(x, {low_, x.shape()});
+    // At ZeRO stage 3 a cast would hold the whole weight until backward, and a copy is sharded too.
+    const bool kept = x.impl().is_parameter && (keeps_copies_ || ParameterOf(x).zero_stage == 3) &&
                       KeepCopy(x, low_).dtype() == low_;
     return kept ? Apply(CastWeightOp(), {x}, {DTypeEntry(low_)}) : Cast(x, low_);
   }

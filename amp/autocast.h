@@ -4,7 +4,8 @@
 //   Backward(Mean(CrossEntropy(model(x), labels)));
 //
 // Products and attention take 16 bits. Sums, softmax, exp, log and pow take fp32. Norms and
-// cross-entropy take what comes, and compute in fp32. Other ops promote to their widest input.
+// cross-entropy take their input as it is, and compute in fp32. Other ops promote to their widest
+// input.
 #pragma once
 
 #include <memory>
@@ -22,7 +23,7 @@ namespace lockstep::amp {
 
 enum class Level : uint8_t {
   kO1,  // Only the ops that take 16 bits round a weight.
-  kO2,  // All do, but norms and those that take fp32. Implies `keep_weight_copies`.
+  kO2,  // All ops do, except norms and the fp32 ones. Implies `keep_weight_copies`.
 };
 
 struct AutocastOptions {

@@ -1,9 +1,8 @@
 #include "amp/loss_scaler.h"
 
-#include "ops/autodiff/accumulator.h"
-#include "ops/infer.h"
+#include "ops/core/infer.h"
 #include "ops/ops.h"
-#include "ops/storage.h"
+#include "ops/sums/accumulator.h"
 
 namespace lockstep::amp {
 namespace {
@@ -38,16 +37,16 @@ LossScaler::LossScaler(const LossScalerOptions& options)
 }
 
 void LossScaler::Backward(const Tensor& loss, GradientSum sum) const {
-  ScaledBackward(loss, scale_, sum);
+  ScaledBackward(loss, scale_, scale_, sum);
 }
 
-Tensor LossScaler::EndStep(const Tensor& overflow) const {
+Tensor LossScaler::EndStep(const Tensor& overflow, const Tensor& skipped) const {
   ApplyAll(kCheck, {Greater(Where(overflow, scale_, 1), kLeastScale)},
            {{"message",
              "the gradients overflow at every loss scale, so every step is skipped; the model's "
              "values do not fit fp16, so use bf16, or check the weights and the learning rate"}});
   Tensor used = scale_ * 1;
-  const Tensor good = Where(overflow, 0, good_steps_ + 1);
+  const Tensor good = Where(overflow, 0, Where(skipped, good_steps_, good_steps_ + 1));
   const Tensor grows = GreaterEqual(good, static_cast<double>(growth_interval_));
   Assign(scale_,
          Where(overflow, used * 0.5, Where(grows, Minimum(used * 2, kGreatestScale), used)));

@@ -10,13 +10,14 @@
 
 namespace lockstep::nn {
 class Optimizer;
-}
+class SumGrid;
+}  // namespace lockstep::nn
 
 namespace lockstep::amp {
 
 struct LossScalerOptions {
   double initial_scale = 32768;
-  int64_t growth_interval = 2000;  // So many updates in a row double the scale.
+  int64_t growth_interval = 2000;  // This many updates in a row double the scale.
 };
 
 // A step in which a gradient is not finite is skipped, and halves the scale. One that overflows at
@@ -32,9 +33,10 @@ class LossScaler {
 
  private:
   friend class nn::Optimizer;
+  friend class nn::SumGrid;
 
-  // Returns the scale that the step used.
-  Tensor EndStep(const Tensor& overflow) const;
+  // Returns the scale that the step used. One that is `skipped` with no overflow does not count.
+  Tensor EndStep(const Tensor& overflow, const Tensor& skipped) const;
 
   int64_t growth_interval_;
   Tensor scale_;

@@ -8,8 +8,8 @@
 #include "absl/strings/strip.h"
 #include "benchmark/benchmark.h"
 #include "benchmarks/fma_peak.h"
-#include "core/buffer.h"
-#include "core/random.h"
+#include "core/math/random.h"
+#include "core/memory/buffer.h"
 #include "core/status.h"
 #include "core/threads.h"
 #include "kernels/cpu/isa.h"
@@ -34,10 +34,13 @@ const kernels::Backend& Cpu() { return kernels::cpu::CurrentBackend(); }
 // Owns the arrays that it makes.
 class Arrays {
  public:
-  Array Floats(const Extents& extents) {
-    Array array = Make(DType::kF32, extents);
-    for (int64_t i = 0, n = array.size(); i < n; ++i)
-      array.as<float>()[i] = static_cast<float>(UniformAt(buffers_.size(), i));
+  Array Floats(const Extents& extents, DType dtype = DType::kF32) {
+    Array wide = Make(DType::kF32, extents);
+    for (int64_t i = 0, n = wide.size(); i < n; ++i)
+      wide.as<float>()[i] = static_cast<float>(UniformAt(buffers_.size(), i));
+    if (dtype == DType::kF32) return wide;
+    Array array = Make(dtype, extents);
+    Cpu().cast(wide, array);
     return array;
   }
 
@@ -72,11 +75,12 @@ void FmaPeak(benchmark::State& state) {
        [&] { ParallelTasks(tasks, [](int64_t) { RunMultiplyAdds(); }); });
 }
 
-void Gemm(benchmark::State& state, const MatMulSizes& s, const std::string& library) {
+void Gemm(benchmark::State& state, const MatMulSizes& s, const std::string& way) {
+  const DType dtype = way == "bf16" ? DType::kBF16 : DType::kF32;
   Arrays arrays;
-  const Array a = arrays.Floats({s.m * s.k});
-  const Array b = arrays.Floats({s.k * s.n});
-  const Array c = arrays.Floats({s.m * s.n});
+  const Array a = arrays.Floats({s.m * s.k}, dtype);
+  const Array b = arrays.Floats({s.k * s.n}, dtype);
+  const Array c = arrays.Floats({s.m * s.n}, dtype);
   const auto theirs = [&] {
     constexpr int kRowMajor = 101;
     constexpr int kPlain = 111;  // The next value is "transposed".
@@ -88,16 +92,18 @@ void Gemm(benchmark::State& state, const MatMulSizes& s, const std::string& libr
                 c.as<float>(), n);
   };
   Time(state, "FLOP/s", 2 * static_cast<double>(s.m * s.n * s.k),
-       [&] { library == "lockstep" ? Cpu().matmul(s, a, b, {}, c) : theirs(); });
+       [&] { way == "openblas" ? theirs() : Cpu().matmul(s, a, b, {}, c); });
 }
 
-void Attention(benchmark::State& state, const Extents& extents, bool causal, bool backward) {
+void Attention(benchmark::State& state, const Extents& extents, bool causal, bool backward,
+               DType dtype) {
   Arrays arrays;
-  const Array query = arrays.Floats(extents);
-  const Array key = arrays.Floats(extents);
-  const Array value = arrays.Floats(extents);
-  const Array y = arrays.Floats(extents);
-  const Array grads[] = {arrays.Floats(extents), arrays.Floats(extents), arrays.Floats(extents)};
+  const auto make = [&] { return arrays.Floats(extents, dtype); };
+  const Array query = make();
+  const Array key = make();
+  const Array value = make();
+  const Array y = make();
+  const Array grads[] = {make(), make(), make()};
   const Array stats = arrays.Floats({query.rows(), 2});
   const Array none;
   const int64_t step_key = 1;
@@ -142,7 +148,7 @@ void AdamW(benchmark::State& state) {
   constexpr int64_t kSize = 32 << 20;
   Arrays arrays;
   const Array gradient = arrays.Floats({kSize});
-  const Array status = arrays.Ints({kernels::GradientSum::kStatusSize}, 1);
+  const Array status = arrays.Ints({kernels::SummedGradient::kStatusSize}, 1);
   const Array weight = arrays.Floats({kSize});
   const Array m = arrays.Floats({kSize});
   const Array v = arrays.Floats({kSize});
@@ -171,17 +177,22 @@ void AddAll() {
                                                        {1, 1024, 384, 384, false, true},
                                                        {1, 128, 128, 4096, true, false},
                                                        {1, 32, 768, 768, false, true}}) {
-    for (const char* library : {"lockstep", "openblas"}) {
+    for (const char* way : {"fp32", "openblas", "bf16"}) {
       Add(absl::StrCat("Gemm/", s.m, "x", s.n, "x", s.k, "/", s.transpose_a ? "T" : "N",
-                       s.transpose_b ? "T" : "N", "/", library),
-          Gemm, s, library);
+                       s.transpose_b ? "T" : "N", "/", way),
+          Gemm, s, way);
     }
   }
   for (const bool backward : {false, true}) {
-    const std::string name = backward ? "AttentionGrad" : "Attention";
-    Add(name + "/16x128x12x32", Attention, Extents{16, 128, 12, 32}, false, backward);
-    Add(name + "/8x128x4x32/causal", Attention, Extents{8, 128, 4, 32}, true, backward);
-    Add(name + "/1x1024x12x64/causal", Attention, Extents{1, 1024, 12, 64}, true, backward);
+    for (const DType dtype : {DType::kF32, DType::kBF16}) {
+      const auto add = [&](const char* shape, const Extents& extents, bool causal) {
+        Add(absl::StrCat(backward ? "AttentionGrad/" : "Attention/", shape, "/", dtype), Attention,
+            extents, causal, backward, dtype);
+      };
+      add("16x128x12x32", {16, 128, 12, 32}, false);
+      add("8x128x4x32/causal", {8, 128, 4, 32}, true);
+      add("1x1024x12x64/causal", {1, 1024, 12, 64}, true);
+    }
   }
   Add("LayerNorm", LayerNorm);
   Add("Gelu", Gelu);

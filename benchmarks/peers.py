@@ -18,22 +18,44 @@ from workloads import GPU_WORKLOADS, WARM_UP, WORKLOADS, Workload
 Step = Callable[[], None]
 
 
+def torch_class(task: str) -> Any:
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    return {
+        "causal_lm": transformers.AutoModelForCausalLM,
+        "classification": transformers.AutoModelForSequenceClassification,
+        "seq2seq": transformers.AutoModelForSeq2SeqLM,
+    }[task]
+
+
+def torch_trainer(model: Any, forward: Any, bf16: bool) -> Callable[..., None]:
+    """The result takes a batch as keywords, and does one step."""
+    import torch
+
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, weight_decay=0.01, fused=True)
+
+    def train(**batch: Any) -> None:
+        with torch.autocast(model.device.type, torch.bfloat16, enabled=bf16):
+            loss = forward(**batch).loss
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+        loss.item()  # Waits for a GPU, as Lockstep does to log it.
+
+    return train
+
+
 def torch_step(workload: Workload, threads: int, wrap: Callable[[Any], Any]) -> Step:
     import torch
     import transformers
 
-    transformers.logging.set_verbosity_error()
     torch.set_num_threads(threads)
-    kind = {
-        "causal_lm": transformers.AutoModelForCausalLM,
-        "classification": transformers.AutoModelForSequenceClassification,
-        "seq2seq": transformers.AutoModelForSeq2SeqLM,
-    }[workload.task]
     config = transformers.AutoConfig.for_model(use_cache=False, **workload.config)
     device = "cuda" if workload.on_gpu else "cpu"
-    model = kind.from_config(config).to(device).train()
-    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, weight_decay=0.01, fused=True)
-    forward = wrap(model)
+    model = torch_class(workload.task).from_config(config).to(device).train()
+    train = torch_trainer(model, wrap(model), bf16=workload.on_gpu)
 
     def step() -> None:
         ids = torch.randint(config.vocab_size, (workload.batch, workload.length)).to(device)
@@ -42,13 +64,7 @@ def torch_step(workload: Workload, threads: int, wrap: Callable[[Any], Any]) -> 
             "classification": ids[:, 0] % 2,
             "seq2seq": ids[:, : workload.target_length].contiguous(),
         }[workload.task]
-        with torch.autocast(device, torch.bfloat16, enabled=workload.on_gpu):
-            loss = forward(input_ids=ids, labels=labels).loss
-        loss.backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        optimizer.step()
-        optimizer.zero_grad()
-        loss.item()  # Waits for a GPU, as Lockstep does to log it.
+        train(input_ids=ids, labels=labels)
 
     return step
 
@@ -107,6 +123,17 @@ def paddle_step(workload: Workload, threads: int) -> Step:
 PEERS = {"eager": eager_step, "compile": compiled_step, "ddp": ddp_step, "paddle": paddle_step}
 
 
+def log_steps(step: Step, count: int, folder: Path) -> None:
+    lines = []
+    for number in range(1, count + 1):
+        start = time.perf_counter()
+        step()
+        lines.append(json.dumps({"step_s": time.perf_counter() - start}))
+        print(f"step {number}/{count}", file=sys.stderr, flush=True)
+    if os.environ.get("RANK", "0") == "0":
+        (folder / "metrics.jsonl").write_text("\n".join(lines))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("peer", choices=PEERS)
@@ -115,15 +142,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, required=True)
     args = parser.parse_args()
     workload = (WORKLOADS | GPU_WORKLOADS)[args.workload]
-    step = PEERS[args.peer](workload, args.threads)
-    lines = []
-    for number in range(1, WARM_UP + workload.steps + 1):
-        start = time.perf_counter()
-        step()
-        lines.append(json.dumps({"step_s": time.perf_counter() - start}))
-        print(f"step {number}/{WARM_UP + workload.steps}", file=sys.stderr, flush=True)
-    if os.environ.get("RANK", "0") == "0":
-        (args.folder / "metrics.jsonl").write_text("\n".join(lines))
+    log_steps(PEERS[args.peer](workload, args.threads), WARM_UP + workload.steps, args.folder)
 
 
 if __name__ == "__main__":

@@ -67,6 +67,7 @@ def peer_command(peer: str, workload: str, folder: Path, threads: int) -> list[s
 
 
 def measure(command: list[str], folder: Path, warm_up: int = 1) -> Measured:
+    (folder / "metrics.jsonl").unlink(missing_ok=True)  # Lockstep would not replace a peer's.
     start = time.perf_counter()
     process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
     log = [(line, time.perf_counter() - start) for line in process.stderr or ()]
@@ -125,6 +126,13 @@ def best_kernel_rates(pattern: str, flags: list[str]) -> dict[str, float]:
         name = run["run_name"].removesuffix("/real_time")
         rates[name] = max(rates.get(name, 0), run["FLOP/s"])
     return rates
+
+
+def cpu_name() -> str:
+    """Virtual machines often hide the model's name, so this adds its numbers."""
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    cpu = {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
+    return f"{cpu['model name']} (family {cpu['cpu family']}, model {cpu['model']})"
 
 
 def print_row(*cells: object) -> None:

@@ -36,11 +36,11 @@ def batches_by_length(rows: Rows, tokenizer: Any) -> list[Rows]:
     return [*shuffler.sample(batches[:-1], len(batches) - 1), batches[-1]]  # The short one is last.
 
 
-def run_lockstep(batches: list[Rows], dev: Path, threads: int) -> None:
+def run_lockstep(batches: list[Rows], dev: Path, threads: int, bf16: bool) -> None:
     with tempfile.TemporaryDirectory() as folder:
         lines = ["\t".join(row) for batch in batches for row in batch]
         Path(folder, "train.tsv").write_text("\n".join(["sentence\tlabel", *lines]))
-        common = ["--task_name=sst2", f"--threads={threads}"]
+        common = ["--task_name=sst2", f"--threads={threads}", f"--bf16={bf16}"]
         recipe = [
             f"--per_device_train_batch_size={BATCH}",
             f"--max_seq_length={TRAINING_LENGTH}",
@@ -62,6 +62,7 @@ def run_lockstep(batches: list[Rows], dev: Path, threads: int) -> None:
                 *common,
                 f"--model_name_or_path={folder}",
                 f"--validation_file={dev}",
+                "--max_seq_length=512",
             ],
             check=True,
         )
@@ -104,11 +105,14 @@ def main() -> None:
     parser.add_argument("side", choices=["lockstep", "pytorch"])
     parser.add_argument("data_dir", type=Path, help="with train.tsv and dev.tsv")
     parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--bf16", action="store_true", help="for Lockstep")
     args = parser.parse_args()
+    if args.bf16 and args.side != "lockstep":
+        parser.error("--bf16 is for Lockstep alone")
     tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
     batches = batches_by_length(read(args.data_dir / "train.tsv"), tokenizer)
     if args.side == "lockstep":
-        run_lockstep(batches, args.data_dir / "dev.tsv", args.threads)
+        run_lockstep(batches, args.data_dir / "dev.tsv", args.threads, args.bf16)
     else:
         run_pytorch(batches, args.data_dir / "dev.tsv", args.threads, tokenizer)
 

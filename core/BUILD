@@ -5,11 +5,11 @@ package(default_visibility = ["//:__subpackages__"])
 lockstep_library(
     name = "core",
     srcs = glob(
-        ["*.cc"],
-        exclude = ["*_test.cc"],
+        ["**/*.cc"],
+        exclude = ["**/*_test.cc"],
     ),
     hdrs = glob(
-        ["*.h"],
+        ["**/*.h"],
         exclude = ["testing.h"],
     ),
     deps = ["@conda//:abseil"],
@@ -27,5 +27,6 @@ lockstep_library(
 
 lockstep_test(
     name = "core_test",
+    srcs = glob(["**/*_test.cc"]),
     deps = [":testing"],
 )

@@ -8,10 +8,10 @@
 #include <set>
 #include <thread>
 
-#include "core/buffer.h"
 #include "core/error.h"
-#include "core/exact_sum.h"
-#include "core/random.h"
+#include "core/math/exact_sum.h"
+#include "core/math/random.h"
+#include "core/memory/buffer.h"
 #include "core/shape.h"
 #include "core/testing.h"
 #include "core/text.h"
@@ -141,6 +141,28 @@ TEST(Random, PermuteIndexIsAPermutationThatDependsOnTheKey) {
     same += PermuteIndex(FoldKey(0, 1), i, 1000) == PermuteIndex(FoldKey(0, 2), i, 1000);
   }
   EXPECT_LT(same, 10);
+}
+
+TEST(Error, KeepsItsKindThroughContextsAndStatuses) {
+  using enum ErrorKind;
+  using Code = absl::StatusCode;
+  for (const auto& [kind, code] : {std::pair{kInvalidArgument, Code::kInvalidArgument},
+                                   {kDeadlineExceeded, Code::kDeadlineExceeded},
+                                   {kNotFound, Code::kNotFound},
+                                   {kPermissionDenied, Code::kPermissionDenied},
+                                   {kResourceExhausted, Code::kResourceExhausted},
+                                   {kFailedPrecondition, Code::kFailedPrecondition},
+                                   {kUnimplemented, Code::kUnimplemented},
+                                   {kInternal, Code::kInternal},
+                                   {kUnavailable, Code::kUnavailable},
+                                   {kDataLoss, Code::kDataLoss}}) {
+    const absl::Status inner = CatchErrors([&] { Require(false, kind, "it is ", 1); });
+    EXPECT_EQ(CatchErrors([&] { WithContext("x", [&] { OrThrow(inner); }); }),
+              absl::Status(code, "x: it is 1"));
+  }
+  EXPECT_EQ(CatchErrors([] { Fail("plain"); }), absl::InvalidArgumentError("plain"));
+  EXPECT_EQ(KindOfErrno(EACCES), kPermissionDenied);
+  EXPECT_EQ(KindOfErrno(ENOSPC), kResourceExhausted);
 }
 
 TEST(Text, NearestWord) {

@@ -2,9 +2,9 @@
 
 #include <atomic>
 
-#include "core/accelerator.h"
 #include "core/error.h"
-#include "core/offload.h"
+#include "core/memory/accelerator.h"
+#include "core/memory/offload.h"
 
 namespace lockstep {
 namespace {

@@ -10,6 +10,9 @@
 
 namespace lockstep {
 
+// A Status with the message of `error`, and the code of its kind or of its errno.
+absl::Status ToStatus(const std::runtime_error& error);
+
 // Runs `body`, and returns its value or what it threw: Status for void, else StatusOr.
 template <typename Body, typename Result = std::invoke_result_t<Body>>
 auto CatchErrors(Body&& body)
@@ -24,11 +27,12 @@ auto CatchErrors(Body&& body)
   } catch (const std::bad_alloc&) {
     return absl::ResourceExhaustedError("out of memory");
   } catch (const std::runtime_error& error) {
-    return absl::InvalidArgumentError(error.what());
+    return ToStatus(error);
   }
 }
 
-inline void OrThrow(const absl::Status& status) { Require(status.ok(), status.message()); }
+// Throws a Status that is not OK as an Error of its code's kind.
+void OrThrow(const absl::Status& status);
 
 template <typename T>
 T OrThrow(absl::StatusOr<T> result) {

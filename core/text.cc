@@ -2,9 +2,14 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <charconv>
 #include <numeric>
 #include <utility>
+
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 
 namespace lockstep {
 namespace {
@@ -28,16 +33,59 @@ size_t EditDistance(std::string_view a, std::string_view b) {
   return row.back();
 }
 
+// The length of the UTF-8 character that `text` begins with, which it puts in `c`. Zero if none.
+size_t FirstCharacter(std::string_view text, uint32_t& c) {
+  const auto lead = static_cast<uint8_t>(text[0]);
+  const size_t length = std::countl_one(lead);
+  c = lead & (0xff >> length);
+  if (length == 0) return 1;
+  if (length == 1 || length > std::min<size_t>(4, text.size())) return 0;
+  for (const char next : text.substr(1, length - 1)) {
+    if ((next & 0xc0) != 0x80) return 0;
+    c = c << 6 | (next & 0x3f);
+  }
+  return length;
+}
+
+bool IsUnprintable(uint32_t c) {
+  return c < 0x20 || (c >= 0x7f && c < 0xa0) || (c >= 0x2028 && c <= 0x202e) ||
+         (c >= 0x2066 && c <= 0x2069);
+}
+
 }  // namespace
 
 std::string ShortestDigits(double value) { return ToChars(value); }
 std::string ShortestDigits(float value) { return ToChars(value); }
 
+std::string Printable(std::string_view text) {
+  std::string shown;
+  while (!text.empty()) {
+    uint32_t c = 0;
+    const size_t length = FirstCharacter(text, c);
+    if (length == 0) {
+      absl::StrAppendFormat(&shown, "\\x%02x", static_cast<uint8_t>(text[0]));
+    } else if (!IsUnprintable(c)) {
+      shown += text.substr(0, length);
+    } else if (c == '\n' || c == '\t') {
+      shown += c == '\n' ? "\\n" : "\\t";
+    } else {
+      absl::StrAppendFormat(&shown, "\\u%04x", c);
+    }
+    text.remove_prefix(std::max<size_t>(1, length));
+  }
+  return shown;
+}
+
+std::string PrintableMessage(std::string_view message) {
+  return absl::StrJoin(absl::StrSplit(message, "\n  "), "\n  ",
+                       [](std::string* out, std::string_view line) { *out += Printable(line); });
+}
+
 std::string Shortened(std::string_view text) {
   size_t end = 60;
-  if (text.size() <= end) return std::string(text);
+  if (text.size() <= end) return Printable(text);
   while (end > 0 && (text[end] & 0xc0) == 0x80) --end;  // Not inside a UTF-8 character.
-  return std::string(text.substr(0, end)) + "...";
+  return Printable(text.substr(0, end)) + "...";
 }
 
 std::string NearestWord(std::string_view word, const std::vector<std::string>& candidates) {

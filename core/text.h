@@ -11,7 +11,14 @@ namespace lockstep {
 std::string ShortestDigits(double value);
 std::string ShortestDigits(float value);
 
-// The start of `text`, short enough to quote in a message.
+// With JSON's escapes for what a terminal would obey and not show: control characters, line breaks
+// and marks that reverse the text. A byte that is not UTF-8 becomes \xNN.
+std::string Printable(std::string_view text);
+
+// The same for a whole message, whose own further lines are indented by two spaces.
+std::string PrintableMessage(std::string_view message);
+
+// The start of `text`, printable and short enough to quote in a message.
 std::string Shortened(std::string_view text);
 
 // The candidate with the least edit distance to `word`. `candidates` is not empty.

@@ -12,8 +12,8 @@
 #include <utility>
 #include <vector>
 
-#include "core/buffer.h"
 #include "core/error.h"
+#include "core/memory/buffer.h"
 
 namespace lockstep {
 namespace {
@@ -62,13 +62,13 @@ struct alignas(64) Share {
   std::atomic<bool> unclaimed;
 };
 
-class Pool {
+class ThreadPool {
  public:
-  explicit Pool(int threads) : threads_(threads), shares_(threads) {
+  explicit ThreadPool(int threads) : threads_(threads), shares_(threads) {
     for (int i = 1; i < threads; ++i) workers_.emplace_back([this, i] { Work(i); });
   }
 
-  ~Pool() {
+  ~ThreadPool() {
     stopping_ = true;
     Start();
   }
@@ -136,7 +136,7 @@ class Pool {
 
 std::atomic<int> thread_count = 0;
 std::atomic<bool> pool_in_use = false;  // Guards `pool`.
-Pool* pool = nullptr;
+ThreadPool* pool = nullptr;
 
 struct PoolRelease {
   ~PoolRelease() { pool_in_use.store(false, std::memory_order_release); }
@@ -166,7 +166,7 @@ void ParallelTasks(int64_t tasks, absl::FunctionRef<void(int64_t)> task) {
     return;
   }
   const PoolRelease release;
-  if (pool == nullptr) pool = new Pool(ThreadCount());
+  if (pool == nullptr) pool = new ThreadPool(ThreadCount());
   pool->Run(tasks, task);
 }
 

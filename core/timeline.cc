@@ -29,7 +29,7 @@ std::vector<Event> Stop() {
   return std::exchange(events, {});
 }
 
-Span::Span(Lane lane, std::string_view name, std::string_view detail) {
+EventScope::EventScope(Lane lane, std::string_view name, std::string_view detail) {
   if (!recording) return;
   const std::scoped_lock lock(mutex);
   if (events.size() == kMaxEvents) return;
@@ -38,7 +38,7 @@ Span::Span(Lane lane, std::string_view name, std::string_view detail) {
   events.push_back({lane, std::string(name), std::string(detail), now, now});
 }
 
-Span::~Span() {
+EventScope::~EventScope() {
   if (index_ == kMaxEvents) return;
   const std::scoped_lock lock(mutex);
   if (index_ < events.size()) events[index_].end = Now();

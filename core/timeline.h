@@ -27,12 +27,12 @@ void Start();
 std::vector<Event> Stop();
 
 // Records an event that lasts as long as it does.
-class [[nodiscard]] Span {
+class [[nodiscard]] EventScope {
  public:
-  Span(Lane lane, std::string_view name, std::string_view detail = "");
-  Span(const Span&) = delete;
-  Span& operator=(const Span&) = delete;
-  ~Span();
+  EventScope(Lane lane, std::string_view name, std::string_view detail = "");
+  EventScope(const EventScope&) = delete;
+  EventScope& operator=(const EventScope&) = delete;
+  ~EventScope();
 
  private:
   size_t index_ = kMaxEvents;

@@ -3,6 +3,12 @@ load("//tools:rules.bzl", "lockstep_library", "lockstep_test")
 package(default_visibility = ["//tools:above_io"])
 
 lockstep_library(
+    name = "reading",
+    hdrs = ["reading.h"],
+    deps = ["//core"],
+)
+
+lockstep_library(
     name = "unicode",
     srcs = ["unicode.cc"],
     hdrs = ["unicode.h"],
@@ -16,23 +22,38 @@ lockstep_library(
     name = "data",
     srcs = [
         "dataset.cc",
-        "json_rows.cc",
-        "json_rows.h",
-        "line_reader.cc",
-        "rows.cc",
+        "files/cells.cc",
+        "files/cells.h",
+        "files/data_file.cc",
+        "files/decoder.cc",
+        "files/header.cc",
+        "files/header.h",
+        "files/json_rows.cc",
+        "files/json_rows.h",
+        "files/line_reader.cc",
+        "files/numbers.cc",
+        "files/row_sink.h",
+        "files/rows.cc",
+        "files/table.cc",
+        "files/table.h",
+        "files/write_table.cc",
         "sampler.cc",
-        "table.cc",
-        "table.h",
     ],
     hdrs = [
         "dataset.h",
-        "line_reader.h",
-        "rows.h",
+        "files/data_file.h",
+        "files/decoder.h",
+        "files/line_reader.h",
+        "files/numbers.h",
+        "files/rows.h",
+        "files/write_table.h",
         "sampler.h",
     ],
     deps = [
+        ":reading",
         ":unicode",
         "//io",
+        "@conda//:iconv",
     ],
 )
 

@@ -3,8 +3,8 @@
 
 #include "core/testing.h"
 #include "data/dataset.h"
-#include "data/line_reader.h"
-#include "data/rows.h"
+#include "data/files/data_file.h"
+#include "data/files/numbers.h"
 #include "data/sampler.h"
 
 namespace lockstep {
@@ -15,12 +15,23 @@ using Strings = std::vector<std::string>;
 
 // Each row as "text|label".
 Strings Read(const std::string& name, const std::string& contents,
-             const Strings& implied_header = {}) {
+             const Strings& implied_header = {}, const Dialect& dialect = {}) {
   WriteFile(ScratchPath(name), contents);
   Strings rows;
-  ReadRows(ScratchPath(name), {{"text", "label"}, implied_header},
-           [&](const Row& row) { rows.push_back(row.Text("text") + "|" + row.Text("label")); });
+  DataFile(ScratchPath(name), dialect)
+      .ReadRows({{"text", "label"}, implied_header}, [&](const Row& row) {
+        rows.push_back(row.Text("text") + "|" + row.Text("label"));
+      });
   return rows;
+}
+
+// The text of each row, as `predict` reads it.
+Strings Texts(const std::string& name, const std::string& contents) {
+  WriteFile(ScratchPath(name), contents);
+  Strings texts;
+  DataFile(ScratchPath(name), {.known_columns = {"label"}})
+      .ReadRows({{"text"}}, [&](const Row& row) { texts.push_back(row.Text("text")); });
+  return texts;
 }
 
 std::string Utf16(std::u16string_view text, bool big) {
@@ -40,7 +51,9 @@ TEST(Rows, FilesAsPeopleSaveThemReadLikeCleanOnes) {
       {"b.csv", "text,label\r\"é, \"\"😀\"\"\",1\rtext,label\r\"two\rlines\",0\r"},
       {"a.tsv", Utf16(sheet, false)},
       {"a.txt", Utf16(sheet, true)},
-      {"b.tsv", Utf16(sheet.substr(1), false)},
+      {"b.tsv", "\xff\xfe" + std::string(2, '\0') +
+                    std::string(BytesOf(std::span(std::u32string_view(
+                        U"text\tlabel\n\"é, \"\"😀\"\"\"\t1\n\"two\nlines\"\t0\n"))))},
       {"a.jsonl",
        "{\"text\": \"é, \\\"😀\\\"\", \"label\": 1}\r\n\r\n{\"Text\": \"two\\nlines\", \"label\": "
        "\"0\"}"},
@@ -78,6 +91,65 @@ TEST(Rows, ErrorsGiveFileLineAndCause) {
                "a.json:3: the JSON is not closed");
   EXPECT_FAILS(Read("a.parquet", "x"), "the name must end in");
   EXPECT_FAILS(MatchFiles(ScratchPath("*.none")), "there is no file");
+}
+
+TEST(Rows, AMarkOrTheFlagNamesTheEncoding) {
+  const auto read = [](const std::string& contents, const std::string& encoding) {
+    return Read("a.csv", contents, {}, {.encoding = encoding});
+  };
+  const std::string unmarked = Utf16(u"text,label\né,1", false);
+  EXPECT_THAT(read(unmarked, "utf-16le"), ElementsAre("é|1"));
+  EXPECT_THAT(read("\xff\xfe" + unmarked, "latin-1"), ElementsAre("é|1"));
+  EXPECT_THAT(read("text,label\n\x80,1", "cp1252"), ElementsAre("€|1"));
+  EXPECT_THAT(read("text,label\n\x83\x7c,1", "shift_jis"), ElementsAre("ポ|1"));
+  EXPECT_THAT(read("text,label\n1,a", "cp1258"), ElementsAre("1|a"));
+  EXPECT_FAILS(read(unmarked, ""),
+               "a.csv:1: the line holds a NUL, which is not UTF-8 text; remove it, or if the file "
+               "is UTF-16, give --encoding");
+  EXPECT_FAILS(read(unmarked, "utf-16"), "has no byte-order mark");
+  EXPECT_FAILS(read(unmarked + "x", "utf-16le"), "a.csv:2: the line is not UTF-16LE");
+  EXPECT_FAILS(read("text,label\r\na,1\r\n\x81,1", "cp1252"), "a.csv:3: the line is not CP1252");
+  EXPECT_FAILS(read("text,label\na,\xe2\x82", ""), "a.csv:2: byte 3");
+  EXPECT_FAILS(read("text,label\na,\xed\xa0\x80", ""), "a.csv:2: byte 3");
+  EXPECT_FAILS(read("", "klingon"), "--encoding=klingon: iconv has no such encoding");
+  EXPECT_FAILS(read("", "utf-8//IGNORE"), "no such encoding");
+}
+
+TEST(Rows, ADataRowIsNeverTheHeader) {
+  EXPECT_FAILS(Texts("a.csv", "id,type,message\n1,text,good\n2,image,bad\n"),
+               "no header has the column 'text'; the file's columns are: id, type, message.");
+  for (const char* contents :
+       {",type\nx,text\ny,image\n", "message\ngood\ntext\nbad\n", "1,text,good\n2,image,bad\n",
+        "id;message\nx;audio,text,video\ny;a,b,c\n", "kim,text,a\nlee,text,b\nkim,text,c\n",
+        "type,role,message\ntext,label,good\nimage,icon,bad\n", "id,message\nx,\"a\ntext\nb\"\n"})
+    EXPECT_FAILS(Texts("a.csv", contents), "no header has the column 'text'") << contents;
+  for (const char* contents :
+       {"id,text\n1,text\n2,b\n", "sep=;\nid;text\n1;text\n2;b\n",
+        "Text\n\ntext,label\ntext,1\nb,0\n", "Author,Kim\n\ntext,label\ntext,1\nb,0\n",
+        "id, text\n1, text\n2, b\n"})
+    EXPECT_THAT(Texts("a.csv", contents), ElementsAre("text", "b")) << contents;
+  EXPECT_THAT(Texts("a.txt", "images, text, video\ntext\na,text\n"),
+              ElementsAre("images, text, video", "text", "a,text"));
+}
+
+TEST(Rows, ColumnNamesStandForAHeader) {
+  const Dialect named{.column_names = {"label", "text"}};
+  EXPECT_THAT(Read("a.csv", "1;a, b\n1;\"c\nd\"\n0;text\n", {}, named),
+              ElementsAre("a, b|1", "c\nd|1", "text|0"));
+  EXPECT_THAT(Read("a.txt", "Label\tText\n1\ta\n", {}, named), ElementsAre("a|1"));
+  EXPECT_FAILS(Read("a.csv", "1,a,b\n", {}, named), "a.csv:1: the row has 3 cells");
+  EXPECT_FAILS(Read("a.csv", "1,a\n", {}, {.column_names = {"label", "body"}}),
+               "--column_names must have the columns 'text' and 'label'");
+}
+
+TEST(Numbers, AreReadWithOneDecimalMark) {
+  for (const char* text : {"1234.5", "+1,234.50", "1 234.5", "1'234.5", "1.2345E3", "１２３４．５"})
+    EXPECT_EQ(ParseNumber(text, '.').value().value, 1234.5) << text;
+  EXPECT_EQ(ParseNumber("−1.234,5", ',').value().value, -1234.5);
+  EXPECT_EQ(ParseNumber("-0.0", '.').value().exact, ParseNumber("0", '.').value().exact);
+  for (const char* text :
+       {"", "-", ".", "1,23", "0,123", "1234,567", "1.2.3", "1e", "1e999", "2²", "0x1", "5-"})
+    EXPECT_FALSE(ParseNumber(text, '.')) << text;
 }
 
 TEST(LineReader, PiecesMayEndAnywhereInUtf16) {

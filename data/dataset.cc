@@ -99,6 +99,7 @@ Example Dataset::operator[](int64_t index) const {
     at += sizeof(int32_t);
     for (T& value : field) value = ValueAt<T>(bytes, std::exchange(at, at + sizeof(T)));
   });
+  if (amend_) amend_(index, example);
   return example;
 }
 

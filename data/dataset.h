@@ -40,6 +40,9 @@ class Dataset {
   // Keeps the first `count`, if there are more.
   void Limit(int64_t count) { size_ = std::min(size_, count); }
 
+  // Has `change` complete each example as it is read. The fingerprint stays that of the file.
+  void Amend(std::function<void(int64_t index, Example&)> change) { amend_ = std::move(change); }
+
   const Json& notes() const { return notes_; }
 
   // Equal for equal examples, whatever files they came from.
@@ -53,6 +56,7 @@ class Dataset {
   int64_t size_ = 0;
   Json notes_;
   std::string fingerprint_;
+  std::function<void(int64_t, Example&)> amend_;
 };
 
 }  // namespace lockstep

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "core/buffer.h"
-#include "core/random.h"
+#include "core/math/random.h"
+#include "core/memory/buffer.h"
 
 namespace lockstep {
 

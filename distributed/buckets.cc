@@ -1,8 +1,8 @@
 #include "distributed/buckets.h"
 
-#include "core/accelerator.h"
-#include "core/buffer.h"
 #include "core/error.h"
+#include "core/memory/accelerator.h"
+#include "core/memory/buffer.h"
 #include "distributed/shards.h"
 #include "distributed/stream.h"
 
@@ -68,7 +68,7 @@ std::vector<std::shared_ptr<Round>> Rounds(const std::vector<Span>& arrays, int 
   return rounds;
 }
 
-std::string Describe(std::string_view verb, const std::string& name, DType dtype, int64_t count) {
+std::string LabelOf(std::string_view verb, const std::string& name, DType dtype, int64_t count) {
   return absl::StrCat(verb, " ", name, " (", dtype, "[", count, "])");
 }
 
@@ -83,8 +83,8 @@ void SumPacked(Axis axis, const std::vector<Span>& arrays, const std::string& na
       return (*shared)[segment.array].Part(range.start, range.count);
     };
     Stream::Add({.axis = axis,
-                 .what = Describe(scatter ? "scattering the sum of" : "summing", name, round->dtype,
-                                  round->length),
+                 .what = LabelOf(scatter ? "scattering the sum of" : "summing", name, round->dtype,
+                                 round->length),
                  .start =
                      [=](Communicator& group) {
                        return scatter ? group.ReduceScatter(round->All())
@@ -107,7 +107,7 @@ void SumPacked(Axis axis, const std::vector<Span>& arrays, const std::string& na
 }
 
 kernels::Array StatusOf(const ScatteredGradient& source) {
-  return {source.status, DType::kI64, {kernels::GradientSum::kStatusSize}};
+  return {source.status, DType::kI64, {kernels::SummedGradient::kStatusSize}};
 }
 
 // Puts a segment's gradient into the staging buffer, as a sum of one term.
@@ -136,7 +136,7 @@ void AllReduce(Axis axis, const std::vector<Span>& arrays, const std::string& na
     }
     for (int64_t at = 0; at < array.count; at += kRoundElements) {
       const Span piece = array.Part(at, std::min(kRoundElements, array.count - at));
-      Stream::Add({axis, Describe("summing", name, piece.dtype, piece.count),
+      Stream::Add({axis, LabelOf("summing", name, piece.dtype, piece.count),
                    [=](Communicator& group) { return group.AllReduce(piece); }});
     }
   }
@@ -157,7 +157,7 @@ void AllGather(const std::vector<Span>& shards, const std::vector<Span>& wholes,
     std::vector<const void*> fills;
     for (const Segment& segment : round->segments) fills.push_back(wholes[segment.array].data);
     Stream::Add({.axis = Axis::kSharding,
-                 .what = Describe("gathering", name, round->dtype, round->length),
+                 .what = LabelOf("gathering", name, round->dtype, round->length),
                  .start = [=](Communicator& group) { return group.AllGather(round->All()); },
                  .before =
                      [=] {
@@ -197,7 +197,7 @@ void ScatterGradients(const std::vector<ScatteredGradient>& gradients, const std
       StageGradient(gradients[segment.array], segment, *round);
     Stream::Add(
         {.axis = Axis::kSharding,
-         .what = Describe("scattering the gradient of", name, round->dtype, round->length),
+         .what = LabelOf("scattering the gradient of", name, round->dtype, round->length),
          .start = [=](Communicator& group) { return group.ReduceScatter(round->All()); },
          .after =
              [=, &backend] {

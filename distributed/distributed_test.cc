@@ -2,7 +2,9 @@
 #include <set>
 
 #include "core/testing.h"
-#include "distributed/activity.h"
+#include "distributed/axes.h"
+#include "distributed/dry_run.h"
+#include "distributed/health/activity.h"
 #include "distributed/host.h"
 #include "distributed/schedule.h"
 #include "distributed/shards.h"
@@ -32,8 +34,35 @@ TEST(Mesh, DegreesMustDivide) {
   LoneRank::Log log;
   LoneRank world(0, 6, log);
   EXPECT_FAILS(Mesh(&world, {.sharding_degree = 4}),
-               "4 does not divide the data-parallel degree 6");
+               "the sharding degree 4 does not divide the 6 ranks of the data axis");
   EXPECT_FAILS(Mesh(&world, {.tensor_degree = 4}), "does not divide the 6 ranks");
+  EXPECT_FAILS(Mesh(&world, {.pipeline_degree = 2, .tensor_degree = 2}),
+               "the tensor degree 2 times the pipeline degree 2 does not divide the 6 ranks");
+  EXPECT_FAILS(Mesh(&world, {.tensor_degree = 0}), "the tensor degree 0 does not divide");
+}
+
+TEST(Mesh, AxesKeepTheNamesThatStoredProgramsUse) {
+  int number = 0;
+  for (const char* name : {"world", "data", "replica", "sharding", "pipeline", "tensor"}) {
+    EXPECT_EQ(AxisNamed(name), static_cast<Axis>(number++));
+    EXPECT_EQ(AxisName(AxisNamed(name)), name);
+  }
+  EXPECT_FAILS(AxisNamed("time"), "the mesh has no axis 'time'");
+}
+
+TEST(Mesh, ADryRunHidesTheRealOneAndSendsNothing) {
+  LoneRank::Log log;
+  LoneRank world(0, 2, log);
+  const Mesh mesh(&world);
+  int64_t value = 7;
+  {
+    const DryRunMesh dry_run(5, 8, {.tensor_degree = 2});
+    EXPECT_EQ(Group(Axis::kData).rank(), 2);
+    SumOverRanks({&value, 1}, "counting");
+    EXPECT_EQ(log.sums, 0);
+  }
+  SumOverRanks({&value, 1}, "counting");
+  EXPECT_EQ(log.sums, 1);
 }
 
 TEST(Shards, CutOnlyBetweenBlocksOfTheNorm) {

@@ -5,12 +5,13 @@
 #include <algorithm>
 #include <map>
 
-#include "core/accelerator.h"
-#include "core/buffer.h"
 #include "core/error.h"
+#include "core/memory/accelerator.h"
+#include "core/memory/buffer.h"
+#include "distributed/axes.h"
+#include "distributed/health/waiting.h"
 #include "distributed/host.h"
 #include "distributed/stream.h"
-#include "distributed/waiting.h"
 
 namespace lockstep::distributed {
 
@@ -39,6 +40,16 @@ void CheckDevices(const Accelerator& device) {
 bool RegisterDeviceCommunicator(DeviceCommunicatorMaker make) {
   make_device_communicator = make;
   return true;
+}
+
+std::string_view AxisName(Axis axis) {
+  return std::ranges::find(kAxisRows, axis, &AxisRow::axis)->name;
+}
+
+Axis AxisNamed(std::string_view name) {
+  const AxisRow* row = std::ranges::find(kAxisRows, name, &AxisRow::name);
+  Require(row != std::end(kAxisRows), "the mesh has no axis '", name, "'");
+  return row->axis;
 }
 
 const Mesh* Mesh::current_ = nullptr;
@@ -74,24 +85,27 @@ Mesh::Mesh(Communicator* world, const MeshOptions& options)
 }
 
 Mesh::Mesh(int rank, int ranks, const MeshOptions& options)
-    : rank_(rank), rehearses_(true), hidden_(current_), timeout_seconds_(options.timeout_seconds) {
+    : rank_(rank), hidden_(current_), timeout_seconds_(options.timeout_seconds) {
   Arrange(ranks, options);
   current_ = this;
 }
 
 void Mesh::Arrange(int ranks, const MeshOptions& options) {
-  const int tensor = options.tensor_degree;
-  const int pipeline = options.pipeline_degree;
-  Require(tensor >= 1 && pipeline >= 1 && ranks % (int64_t{tensor} * pipeline) == 0,
-          "the tensor degree ", tensor, " times the pipeline degree ", pipeline,
-          " does not divide the ", ranks, " ranks");
-  const int model = tensor * pipeline;
-  const int data = ranks / model;
-  const int sharding = options.sharding_degree == 0 ? data : options.sharding_degree;
-  Require(sharding >= 1 && data % sharding == 0, "the sharding degree ", sharding,
-          " does not divide the data-parallel degree ", data);
-  lines_ = {Line{ranks, 1},    {data, model},      {data / sharding, sharding * model},
-            {sharding, model}, {pipeline, tensor}, {tensor, 1}};
+  lines_[static_cast<int>(Axis::kWorld)] = {ranks, 1};
+  int taken = 1;  // The product of the degrees so far, within one axis.
+  std::string degrees;
+  for (const AxisRow& row : kAxisRows) {
+    const Line whole = LineOf(row.within);
+    const int left = whole.size / taken;
+    const bool takes_all = !row.degree || (row.zero_takes_all && options.*row.degree == 0);
+    const int size = takes_all ? left : options.*row.degree;
+    absl::StrAppend(&degrees, degrees.empty() ? "the " : " times the ", row.name, " degree ", size);
+    Require(size >= 1 && left % size == 0, degrees, " does not divide the ", whole.size,
+            " ranks of the ", AxisName(row.within), " axis");
+    lines_[static_cast<int>(row.axis)] = {size, whole.stride * taken};
+    taken = row.degree ? taken * size : 1;
+    if (!row.degree) degrees.clear();
+  }
 }
 
 void Mesh::ConnectDevices() {
@@ -116,8 +130,7 @@ void Mesh::ConnectDevices() {
   for (int low = 0; low < stages.size(); ++low) {
     for (int high = low + 1; high < stages.size(); ++high) {
       const bool member = own == low || own == high;
-      const auto pair =
-          lines_[static_cast<int>(Axis::kPipeline)].communicator->Split(member ? 0 : 1);
+      const auto pair = LineOf(Axis::kPipeline).communicator->Split(member ? 0 : 1);
       if (!member) continue;
       const int other = low + high - own;
       for (const int sender : {low, high}) {
@@ -132,23 +145,20 @@ void Mesh::ConnectDevices() {
 }
 
 Mesh::~Mesh() {
-  if (!rehearses_) Stream::Abandon();
+  if (hidden_ == nullptr) Stream::Abandon();
   current_ = hidden_;
 }
 
-int Group::size() const {
-  return Mesh::current_ ? Mesh::current_->lines_[static_cast<int>(axis_)].size : 1;
-}
+int Group::size() const { return Mesh::current_ ? Mesh::current_->LineOf(axis_).size : 1; }
 
 int Group::rank() const {
   const Mesh* mesh = Mesh::current_;
-  return mesh ? mesh->rank_ / mesh->lines_[static_cast<int>(axis_)].stride % size() : 0;
+  return mesh ? mesh->rank_ / mesh->LineOf(axis_).stride % size() : 0;
 }
 
 int Group::WorldRank(int rank) const {
   const Mesh* mesh = Mesh::current_;
-  return mesh ? mesh->rank_ + (rank - this->rank()) * mesh->lines_[static_cast<int>(axis_)].stride
-              : 0;
+  return mesh ? mesh->rank_ + (rank - this->rank()) * mesh->LineOf(axis_).stride : 0;
 }
 
 }  // namespace lockstep::distributed

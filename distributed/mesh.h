@@ -54,26 +54,28 @@ class [[nodiscard]] Mesh {
 
  private:
   friend class Group;
-  friend class Rehearsal;
+  friend class DryRunMesh;
   friend class Stream;
 
+  // The ranks of one axis that include this one: `size` of them, `stride` apart in the world.
   struct Line {
     int size = 1;
     int stride = 1;
-    Communicator* communicator = nullptr;  // Null for a size of one.
-    Communicator* on_device = nullptr;     // The same one on the CPU.
+    Communicator* communicator = nullptr;  // Null for a size of one, and in a dry run.
+    Communicator* on_device = nullptr;     // For device memory. On the CPU, `communicator`.
   };
 
   static const Mesh* current_;
 
+  // For a dry run.
   Mesh(int rank, int ranks, const MeshOptions& options);
 
   void Arrange(int ranks, const MeshOptions& options);
   void ConnectDevices();
+  const Line& LineOf(Axis axis) const { return lines_[static_cast<int>(axis)]; }
 
   int rank_ = 0;
-  bool rehearses_ = false;
-  const Mesh* hidden_ = nullptr;  // By a rehearsal.
+  const Mesh* hidden_ = nullptr;  // The mesh that a dry run hides.
   double timeout_seconds_;
   std::array<Line, kAxes> lines_;
 

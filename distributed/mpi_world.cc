@@ -1,18 +1,22 @@
 #include "distributed/mpi_world.h"
 
+#include <unistd.h>
+
 #include <chrono>
+#include <climits>
 #include <cstdio>
 #include <cstdlib>
 #include <thread>
 
 #include "core/error.h"
 #include "core/status.h"
-#include "distributed/board.h"
-#include "distributed/heartbeat.h"
-#include "distributed/launch.h"
-#include "distributed/mpi_calls.h"
-#include "distributed/mpi_communicator.h"
-#include "distributed/stuck_launcher.h"
+#include "distributed/health/board.h"
+#include "distributed/health/heartbeat.h"
+#include "distributed/launch/launch.h"
+#include "distributed/launch/stuck_launcher.h"
+#include "distributed/transport/mpi_calls.h"
+#include "distributed/transport/mpi_communicator.h"
+#include "glog/logging.h"
 
 namespace lockstep::distributed {
 namespace {
@@ -67,9 +71,14 @@ Communicator* Start() {
     Board::Join();
     CallBlocking("starting MPI",
                  [&] { return MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &level); });
+    Board::RecordStart();
     on_exit(End, new Heartbeat);
   }
-  return MakeMpiCommunicator().release();
+  Communicator* world = MakeMpiCommunicator().release();
+  char host[HOST_NAME_MAX + 1] = {};
+  gethostname(host, HOST_NAME_MAX);
+  VLOG(1) << "joined " << world->size() << " ranks, as process " << getpid() << " on " << host;
+  return world;
 }
 
 }  // namespace

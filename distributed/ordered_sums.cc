@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "core/buffer.h"
 #include "core/error.h"
+#include "core/memory/buffer.h"
 #include "distributed/buckets.h"
 #include "distributed/stream.h"
 

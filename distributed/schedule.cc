@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <map>
 
-#include "core/buffer.h"
 #include "core/error.h"
+#include "core/memory/buffer.h"
 
 namespace lockstep::distributed {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "core/buffer.h"
+#include "core/memory/buffer.h"
 #include "distributed/mesh.h"
 #include "kernels/backend.h"
 

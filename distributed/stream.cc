@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <list>
 
-#include "core/accelerator.h"
 #include "core/error.h"
-#include "core/random.h"
+#include "core/math/random.h"
+#include "core/memory/accelerator.h"
 #include "core/timeline.h"
-#include "distributed/activity.h"
-#include "distributed/waiting.h"
+#include "distributed/health/activity.h"
+#include "distributed/health/waiting.h"
 
 namespace lockstep::distributed {
 namespace {
@@ -31,7 +31,7 @@ struct Running {
   std::vector<Label> labels;
   std::unique_ptr<Request> request;
   bool moving_data = false;
-  std::unique_ptr<timeline::Span> span;
+  std::unique_ptr<timeline::EventScope> span;
 };
 
 // On a GPU's stream.
@@ -45,7 +45,7 @@ struct PipelineMessage final : Request {
   bool Done() override {
     if (!label_request->Done()) return false;
     if (received.key != expected.key) {
-      Fail("the ranks are out of step: ",
+      Fail(ErrorKind::kFailedPrecondition, "the ranks are out of step: ",
            Describe({{sender, absl::StrCat("sending ", received.text)},
                      {Group(Axis::kWorld).rank(), absl::StrCat("receiving ", expected.text)}}));
     }
@@ -66,14 +66,14 @@ struct PipelineMessage final : Request {
   bool joined = false;
 };
 
-struct Message {
+struct PendingMessage {
   std::shared_ptr<Request> request;
   std::shared_ptr<void> buffer;
 };
 
 struct Queue {
-  std::vector<Message> messages;
-  std::vector<Message> abandoned_messages;
+  std::vector<PendingMessage> messages;
+  std::vector<PendingMessage> abandoned_messages;
   std::list<Queued> queued;  // They come before `transfers`.
   std::list<Running> transfers;
   std::list<Running> abandoned;  // MPI may still write their buffers.
@@ -124,7 +124,7 @@ bool LabelsAgree(const Running& running) {
 
 }  // namespace
 
-// Takes the first transfer one stage further, if that needs no waiting.
+// Takes the first transfer one step further, if that needs no waiting.
 bool Stream::Advance() try {
   Running& running = TheQueue().transfers.front();
   const Transfer& transfer = running.transfer;
@@ -134,17 +134,18 @@ bool Stream::Advance() try {
     TheQueue().transfers.pop_front();
     return true;
   }
-  const Mesh::Line line =
-      Mesh::current_ ? Mesh::current_->lines_[static_cast<int>(transfer.axis)] : Mesh::Line();
+  const Mesh::Line line = Mesh::current_ ? Mesh::current_->LineOf(transfer.axis) : Mesh::Line();
   Communicator* const communicator = line.communicator;
   if (communicator && !running.span)
-    running.span = std::make_unique<timeline::Span>(timeline::Lane::kCollectives, transfer.what);
+    running.span =
+        std::make_unique<timeline::EventScope>(timeline::Lane::kCollectives, transfer.what);
   if (communicator && (transfer.collective || !transfer.partners.empty()) &&
       running.labels.empty()) {
     running.request = ExchangeLabels(running, *communicator);
     return true;
   }
-  if (!LabelsAgree(running)) Fail("the ranks are out of step: ", WhoDoesWhat(running));
+  if (!LabelsAgree(running))
+    Fail(ErrorKind::kFailedPrecondition, "the ranks are out of step: ", WhoDoesWhat(running));
   if (Accelerator* accelerator = AcceleratorOf(transfer.device)) {
     auto end = accelerator->RunAside(kCommunicationStream, [&] {
       if (transfer.before) transfer.before();
@@ -171,7 +172,7 @@ void Stream::Add(Transfer transfer) {
 
 void Stream::Poll() {
   std::erase_if(TheQueue().messages,
-                [](const Message& message) { return message.request->Done(); });
+                [](const PendingMessage& message) { return message.request->Done(); });
   while (!TheQueue().transfers.empty() && Advance()) {
   }
 }
@@ -214,7 +215,7 @@ std::shared_ptr<Request> Stream::Post(Direction direction, Span values, int rank
   const auto start = [&](Communicator& channel, Span span, int other) {
     return sends ? channel.Send(span, other) : channel.Receive(span, other);
   };
-  Communicator& host = *mesh.lines_[static_cast<int>(Axis::kPipeline)].communicator;
+  Communicator& host = *mesh.LineOf(Axis::kPipeline).communicator;
   const auto message = std::make_shared<PipelineMessage>();
   message->sender = stages.WorldRank(rank);
   message->expected = message->received = Label::Of(what);
@@ -231,7 +232,7 @@ std::shared_ptr<Request> Stream::Post(Direction direction, Span values, int rank
 }
 
 void Stream::Await(Request& message, const std::string& what) {
-  const timeline::Span span(timeline::Lane::kMessages, what);
+  const timeline::EventScope span(timeline::Lane::kMessages, what);
   message.Join();
   if (message.Done()) return;
   WaitUntil(
@@ -243,7 +244,8 @@ void Stream::Await(Request& message, const std::string& what) {
 }
 
 void Stream::AwaitMessages(const std::string& what) {
-  for (const Message& message : std::vector(TheQueue().messages)) Await(*message.request, what);
+  for (const PendingMessage& message : std::vector(TheQueue().messages))
+    Await(*message.request, what);
   Poll();
 }
 

@@ -4,13 +4,9 @@ lockstep_library(
     name = "eager",
     srcs = [
         "data_parallel.cc",
-        "gathered_weights.cc",
-        "gathered_weights.h",
         "hooks.cc",
         "recompute.cc",
         "recompute.h",
-        "reducer.cc",
-        "reducer.h",
         "runtime.cc",
     ],
     hdrs = [
@@ -20,7 +16,8 @@ lockstep_library(
     visibility = ["//tools:above_runtimes"],
     deps = [
         "//ops",
-        "//ops/autodiff",
+        "//ops/sums",
+        "//parallel",
     ],
 )
 

@@ -3,11 +3,10 @@
 #include <algorithm>
 #include <set>
 
-#include "eager/reducer.h"
-#include "ops/autodiff/accumulator.h"
-#include "ops/broadcast_weight.h"
-#include "ops/runtime.h"
-#include "ops/storage.h"
+#include "ops/core/runtime.h"
+#include "ops/sums/accumulator.h"
+#include "parallel/zero/reducer.h"
+#include "parallel/zero/shards.h"
 
 namespace lockstep {
 namespace {
@@ -15,11 +14,13 @@ namespace {
 using distributed::Axis;
 using distributed::Group;
 
-// A frozen weight gets one too, since it may thaw.
+// A frozen weight gets a leaf too, since it may thaw.
 std::shared_ptr<Node> LeafOf(const Tensor& weight) {
   const ScopedValue thawed(weight.impl().requires_grad, true);
   return EdgeOf(weight).node;
 }
+
+std::shared_ptr<Reducer>& ReducerOf(const Node& leaf) { return leaf.parameter->gradient.reducer; }
 
 // A tied weight counts once.
 Tensors Distinct(Tensors weights) {
@@ -39,36 +40,30 @@ DataParallel::DataParallel(const Tensors& weights, const DataParallelOptions& op
           "the sharding stage must be from 0 to 3, not ", options.sharding_stage);
   Require(!options.shard_masters || options.sharding_stage > 0,
           "shard_masters needs a sharding stage");
-  Require(!CurrentRuntime().tracing(), "make the DataParallel before compiling");
+  Require(!CurrentRuntime().tracing(), "set up data parallelism before compiling");
   if (Group(Axis::kData).size() == 1) return;
   const Tensors distinct = Distinct(weights);
   for (const Tensor& weight : distinct) {
-    Require(!LeafOf(weight)->reducer && StorageOf(weight).sharding_stage < 1,
-            "a DataParallel has already taken '", weight.name(), "'");
+    Require(!ReducerOf(*LeafOf(weight)) && ParameterOf(weight).zero_stage < 1,
+            "data parallelism has already taken '", weight.name(), "'");
     Require(options.sharding_stage < 2 || FilledAccumulator(weight) == nullptr, "'", weight.name(),
             "' has a gradient, whose sum cannot be sharded now; use or clear it first");
   }
-  const int stage = Group(Axis::kSharding).size() > 1 ? options.sharding_stage : 0;
-  const auto source = std::make_shared<eager::GatheredWeights>();
-  const auto reducer = std::make_shared<eager::BucketReducer>(distinct, stage, source);
+  const int zero_stage = Group(Axis::kSharding).size() > 1 ? options.sharding_stage : 0;
+  const auto source = std::make_shared<GatheredWeights>();
+  const auto reducer = std::make_shared<BucketReducer>(distinct, zero_stage, source);
   for (const Tensor& weight : distinct) {
-    BroadcastWeight(weight, Axis::kData);
-    Storage& storage = StorageOf(weight);
-    storage.sharding_stage = stage;
-    storage.source = source;
-    storage.copy = {};
-    storage.copied_version = -1;
-    if (stage == 3 || (stage > 0 && options.shard_masters && weight.rank() > 1))
-      storage.Split(weight.dtype());
-    leaves_.emplace_back(LeafOf(weight))->reducer = reducer;
+    MakeDataParallel(weight, zero_stage,
+                     zero_stage > 0 && options.shard_masters && weight.rank() > 1, source);
+    ReducerOf(*leaves_.emplace_back(LeafOf(weight))) = reducer;
   }
 }
 
 DataParallel::~DataParallel() {
-  for (const std::shared_ptr<Node>& leaf : leaves_) leaf->reducer = nullptr;
+  for (const std::shared_ptr<Node>& leaf : leaves_) ReducerOf(*leaf) = nullptr;
 }
 
-NoSyncScope::NoSyncScope() : syncs_(eager::BackwardSyncs(), false) {
+NoSyncScope::NoSyncScope() : syncs_(BackwardSyncs(), false) {
   Require(!CurrentRuntime().tracing(),
           "a NoSyncScope cannot be traced; a compiled function already sums once a step");
 }
@@ -81,14 +76,14 @@ void FusedAllReduceGradients(const Tensors& weights, const Group& group) {
   Tensors own;
   for (const Tensor& weight : Distinct(weights)) {
     if (!weight.requires_grad()) continue;
-    if (Reducer* reducer = LeafOf(weight)->reducer.get()) {
+    if (Reducer* reducer = ReducerOf(*LeafOf(weight)).get()) {
       if (!CurrentRuntime().tracing()) reducer->Finish();
     } else {
       own.push_back(weight);
     }
   }
   if (own.empty()) return;
-  if (!CurrentRuntime().tracing()) return eager::BucketReducer(own, 0, nullptr).ReduceNow();
+  if (!CurrentRuntime().tracing()) return BucketReducer(own, 0, nullptr).ReduceNow();
   SumBuckets buckets(0);
   for (const Tensor& weight : own) {
     Accumulator* gradient = FilledAccumulator(weight);

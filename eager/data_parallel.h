@@ -1,7 +1,5 @@
 // Data parallelism and sharding, over the data axis of the process's mesh.
-//
-//   const distributed::Mesh mesh(distributed::MpiWorld());
-//   const DataParallel parallel(model.Parameters(), {.sharding_stage = 2});
+// nn::Parallelize sets them up for a module, and DataParallel for any list of tensors.
 //
 // The loop, the optimizer and the loss scaler stay as they are, and so does a function that is
 // compiled afterwards. Gradients are summed, not averaged: divide the loss by the whole step's
@@ -19,11 +17,12 @@ namespace lockstep {
 struct Node;
 
 struct DataParallelOptions {
-  // What divides along the sharding axis: 1 is the optimizer's state, 2 the gradients too, and 3
-  // also the weights. From 2 on, all ranks must use the same weights in the same order.
+  // The ZeRO stage. 1 shards the optimizer's state, 2 the gradients too, and 3 also the weights.
+  // From 2 on, all ranks must use the same weights in the same order.
   int sharding_stage = 0;
 
-  // For O2 at stages 1 and 2: matrices divide too, and only their 16-bit copies stay whole.
+  // With amp::Level::kO2 at stage 1 or 2: also shards the fp32 weights of matrices. Each rank keeps
+  // their whole 16-bit copies.
   bool shard_masters = false;
 };
 
@@ -51,8 +50,8 @@ class [[nodiscard]] NoSyncScope {
   ScopedValue<bool> syncs_;
 };
 
-// Sums the gradients over `group`, which is the data axis, with or without a DataParallel. It gives
-// the same bits as that does, and counts nothing twice.
+// Sums the gradients over `group`, which is the data axis, with or without a DataParallel. The bits
+// are the same either way, and gradients that are already summed are not summed again.
 void FusedAllReduceGradients(const Tensors& weights, const distributed::Group& group);
 
 }  // namespace lockstep

@@ -1,8 +1,8 @@
 #include "eager/hooks.h"
 
 #include "ops/autodiff/graph.h"
-#include "ops/runtime.h"
-#include "ops/storage.h"
+#include "ops/core/runtime.h"
+#include "ops/core/storage.h"
 
 namespace lockstep {
 
@@ -12,7 +12,14 @@ void AddGradientHook(const Tensor& tensor, std::function<Tensor(const Tensor&)> 
   Require(tensor.requires_grad(), "AddGradientHook: ", tensor.type(),
           " does not require a gradient");
   const Edge edge = EdgeOf(tensor);
-  edge.node->hooks.emplace_back(edge.output, std::move(hook));
+  const auto placed = [hook = std::move(hook),
+                       placements = tensor.impl().placements](const Tensor& gradient) {
+    const LocalScope follow_placements(false);
+    Tensor changed = hook(WithPlacements(gradient, placements));
+    if (changed.defined()) CheckGradientPlacement("a gradient hook", changed, placements);
+    return changed;
+  };
+  edge.node->hooks.emplace_back(edge.output, placed);
 }
 
 void RemoveGradientHooks(const Tensor& tensor) {

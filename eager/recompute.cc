@@ -4,11 +4,11 @@
 #include <map>
 
 #include "absl/cleanup/cleanup.h"
-#include "core/chain.h"
+#include "core/memory/chain.h"
 #include "ops/autodiff/graph.h"
-#include "ops/runtime.h"
+#include "ops/core/runtime.h"
+#include "ops/core/storage.h"
 #include "ops/scopes.h"
-#include "ops/storage.h"
 
 namespace lockstep::eager {
 namespace {

@@ -7,7 +7,7 @@
 
 #include <functional>
 
-#include "ops/op.h"
+#include "ops/core/op.h"
 #include "ops/recompute.h"
 
 namespace lockstep::eager {

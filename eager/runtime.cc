@@ -1,12 +1,14 @@
 // The eager runtime: each op runs at once, and leaves a node on the tape.
-#include "ops/runtime.h"
+#include "ops/core/runtime.h"
 
 #include "distributed/stream.h"
 #include "eager/recompute.h"
 #include "ops/autodiff/graph.h"
-#include "ops/step_state.h"
-#include "ops/storage.h"
-#include "ops/weight_copy.h"
+#include "ops/core/step_state.h"
+#include "ops/state/pieces.h"
+#include "ops/state/update_inputs.h"
+#include "ops/state/weight_copy.h"
+#include "parallel/zero/shards.h"
 
 namespace lockstep::eager {
 namespace {
@@ -22,10 +24,27 @@ std::vector<kernels::Array> ArraysOf(const Tensors& tensors) {
 Tensors Readable(const OpDef& op, Tensors inputs) {
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (!inputs[i].defined() || op.Writes(i)) continue;
-    const Storage& storage = StorageOf(inputs[i]);
-    if (storage.is_split() && storage.source) inputs[i] = storage.source->Whole(inputs[i]);
+    const Parameter& parameter = ParameterOf(inputs[i]);
+    if (parameter.is_split() && parameter.source) inputs[i] = parameter.source->Whole(inputs[i]);
   }
   return inputs;
+}
+
+// What the cast, shard_updates and offload passes make of an update in a program.
+void Update(const OpDef& op, Tensors inputs, const Attrs& attrs) {
+  const Tensor weight = inputs[kWeight];
+  if (HasFreshCopy(weight)) inputs[kWeightCopy] = ParameterOf(weight).copy;
+  inputs = ShardedInputs(op, std::move(inputs));
+  uint32_t offloaded = 0;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i].defined() && IsOffloaded(inputs[i])) offloaded |= Inputs(i);
+  }
+  if (offloaded != 0) {
+    ApplyInPieces(op, inputs, attrs, offloaded);
+  } else {
+    ApplyAll(op, inputs, attrs);
+  }
+  if (inputs[kWeightCopy].defined()) MarkCopyFresh(weight);
 }
 
 class EagerRuntime final : public Runtime {
@@ -41,12 +60,12 @@ class EagerRuntime final : public Runtime {
     }
     CheckWrites(op, inputs);
     Tensors outputs;
-    if (op.kernel == nullptr) {
+    if (op.IsView()) {
       outputs.push_back(ViewOf(inputs[0], std::move(types[0])));
       outputs[0].impl().offset += ViewStart(attrs) * SizeOf(inputs[0].dtype());
     } else if (&op == &CastWeightOp()) {
       RefreshCopy(inputs[0]);
-      outputs.push_back(StorageOf(inputs[0]).copy.Detach());
+      outputs.push_back(ParameterOf(inputs[0]).copy.Detach());
     } else {
       for (TensorType& type : types) outputs.push_back(NewTensor(std::move(type)));
       const Tensors readable = Readable(op, inputs);
@@ -72,10 +91,18 @@ class EagerRuntime final : public Runtime {
   std::function<Tensor()> Defer(const Tensor& tensor) override { return RecipeFor(tensor); }
 
   Accumulator& AccumulatorOf(const std::shared_ptr<Node>& leaf) override {
-    return leaf->accumulator;
+    return leaf->parameter->gradient;
   }
 
   int64_t MicroBatches() const override { return CurrentStep() ? CurrentStep()->micro_batches : 1; }
+
+  Tensors ApplyToState(const OpDef& op, const Tensors& inputs, const Attrs& attrs) override {
+    if (!IsUpdate(op)) return ApplyAll(op, ShardedInputs(op, inputs), attrs);
+    Update(op, inputs, attrs);
+    return {};
+  }
+
+  void EndUpdates(const Tensors& weights) override { ShareUpdates(weights); }
 
   bool tracing() const override { return false; }
 };

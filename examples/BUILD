@@ -15,7 +15,10 @@ PROGRAMS = [
         srcs = [name + ".cc"],
         deps = ["//:trainer" if name == "own_trainer" else "//:lockstep"],
     )
-    for name in PROGRAMS
+    for name in PROGRAMS + [
+        "fine_tune",
+        "lora",
+    ]
 ]
 
 [
@@ -27,9 +30,32 @@ PROGRAMS = [
     for name in PROGRAMS
 ]
 
+sh_test(
+    name = "fine_tune_test",
+    size = "small",
+    srcs = ["fine_tune"],
+    args = [
+        "tests/reference/data/models/bert_masked_lm",
+        "tuned",
+        "tests/reference/data/letters.json",
+    ],
+    data = ["//tests/reference:data"],
+)
+
+sh_test(
+    name = "lora_test",
+    size = "small",
+    srcs = ["lora"],
+    args = [
+        "tests/reference/data/models/llama",
+        "adapter",
+        "tests/reference/data/letters.json",
+    ],
+    data = ["//tests/reference:data"],
+)
+
 TINY_GPT_DATA = [
     "tiny_gpt_config.json",
-    "//docs",
     "//trainer:lockstep",
 ]
 

@@ -18,7 +18,7 @@ int main() try {
   ls::Require(each * ranks.size() == kMicroBatches, "the ranks must divide ", kMicroBatches);
 
   const nn::Embedding model(nn::Root(/*seed=*/1), int64_t{kMicroBatches} * kSize, 64);
-  const ls::DataParallel parallel(model.Parameters(), {.sharding_stage = 3});
+  nn::Parallelize(model, {.data = {.sharding_stage = 3}});
   nn::AdamW optimizer(model.Parameters(), {.learning_rate = 0.1});
 
   for (ls::StepCounter steps(/*seed=*/1); steps.done() < 20;) {

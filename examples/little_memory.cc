@@ -13,9 +13,9 @@ namespace ls = lockstep;
 namespace amp = lockstep::amp;
 namespace nn = lockstep::nn;
 
-class Model : public nn::Module {
+class DeepModel : public nn::Module {
  public:
-  explicit Model(const nn::Place& place) : Module(place) {}
+  explicit DeepModel(const nn::Place& place) : Module(place) {}
 
   ls::Tensor operator()(const ls::Tensor& ids, bool recompute) const {
     const ls::BlockFunction block = [&](const ls::Tensors& x) {
@@ -34,7 +34,7 @@ class Model : public nn::Module {
 ls::Tensors Train(bool frugal) {
   constexpr int kMicroBatches = 4;
   constexpr int kSize = 16;
-  const Model model(nn::Root(/*seed=*/1));
+  const DeepModel model(nn::Root(/*seed=*/1));
   nn::AdamW optimizer(
       model.Parameters(),
       {.learning_rate = 0.01, .offload_dir = frugal ? std::filesystem::temp_directory_path() : ""});

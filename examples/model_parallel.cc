@@ -54,9 +54,10 @@ int main() try {
   for (int64_t i = 0; i < kMicroBatches; ++i)
     batches.push_back({{"ids", ls::Arange(kSize) + static_cast<double>(i * kSize)}});
 
-  ls::AssignStages(model.Parameters(), forward, batches[0]);
-  nn::DivideWeights(model.Parameters(),
-                    {{"tokens.weight", 0}, {"up.weight", 0}, {"up.bias", 0}, {"down.weight", 1}});
+  nn::Parallelize(
+      model,
+      {.pipeline = {.forward = forward, .example = batches[0]},
+       .tensor = {{"tokens.weight", 0}, {"up.weight", 0}, {"up.bias", 0}, {"down.weight", 1}}});
   nn::AdamW optimizer(model.Parameters(), {.learning_rate = 0.02});
   const auto train = [&](const ls::TensorMap& batch) {
     ls::TensorMap outputs = forward(batch);

@@ -1,4 +1,4 @@
-load("//tools:rules.bzl", "lockstep_library", "lockstep_test")
+load("//tools:rules.bzl", "lockstep_library", "lockstep_test", "proto_sources")
 
 package(default_visibility = ["//tools:above_io"])
 
@@ -9,20 +9,22 @@ lockstep_library(
         "folder_lock.cc",
         "json.cc",
         "manifest.cc",
+        "own_files.cc",
         "progress.cc",
         "safetensors.cc",
         "sha256.cc",
-        "tensorboard.cc",
+        "staged_files.cc",
     ],
     hdrs = [
         "file.h",
         "folder_lock.h",
         "json.h",
         "manifest.h",
+        "own_files.h",
         "progress.h",
         "safetensors.h",
         "sha256.h",
-        "tensorboard.h",
+        "staged_files.h",
     ],
     deps = [
         "//core",
@@ -34,14 +36,42 @@ lockstep_library(
 lockstep_library(
     name = "hub",
     srcs = [
-        "http.cc",
-        "http.h",
-        "hub.cc",
+        "hub/download.cc",
+        "hub/download.h",
+        "hub/http.cc",
+        "hub/http.h",
+        "hub/hub.cc",
+        "hub/settings.cc",
     ],
-    hdrs = ["hub.h"],
+    hdrs = [
+        "hub/hub.h",
+        "hub/settings.h",
+    ],
     deps = [
         ":io",
         "@conda//:curl",
+        "@conda//:glog",
+    ],
+)
+
+proto_sources(name = "event_proto")
+
+lockstep_library(
+    name = "logs",
+    srcs = [
+        "debug_log.cc",
+        "event.pb.cc",
+        "event.pb.h",
+        "tensorboard.cc",
+    ],
+    hdrs = [
+        "debug_log.h",
+        "tensorboard.h",
+    ],
+    deps = [
+        ":io",
+        "@conda//:glog",
+        "@conda//:protobuf",
     ],
 )
 
@@ -49,11 +79,11 @@ lockstep_test(
     name = "io_test",
     srcs = [
         "formats_test.cc",
-        "hub_test.cc",
+        "hub/hub_test.cc",
     ],
     deps = [
         ":hub",
-        ":io",
+        ":logs",
         "//core:testing",
     ],
 )

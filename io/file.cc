@@ -23,7 +23,7 @@ namespace fs = std::filesystem;
 constexpr int64_t kPiece = 1 << 20;
 
 void Check(const std::error_code& error, std::string_view action, std::string_view path) {
-  if (error) Fail("cannot ", action, " ", path, ": ", error.message());
+  if (error) Fail(KindOfErrno(error.value()), "cannot ", action, " ", path, ": ", error.message());
 }
 
 void Check(bool ok, std::string_view action, std::string_view path) {
@@ -95,7 +95,7 @@ void File::ReadAt(int64_t offset, void* data, int64_t bytes) const {
         pread(descriptor_, static_cast<char*>(data) + done, bytes - done, offset + done);
     if (count < 0 && errno == EINTR) continue;
     Check(count >= 0, "read", path_);
-    Require(count > 0, path_, " ends early: it is truncated");
+    Require(count > 0, ErrorKind::kDataLoss, path_, " ends early: it is truncated");
     done += count;
   }
 }

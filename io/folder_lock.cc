@@ -50,7 +50,7 @@ FolderLock::FolderLock(const std::string& folder) : path_(JoinPath(folder, kFile
       return;
     }
     if (tries == kTries)
-      Fail(folder, " is in use by another run",
+      Fail(ErrorKind::kUnavailable, folder, " is in use by another run",
            CatchErrors([&] { return ReadFile(path_); }).value_or(""),
            "; wait for it, or choose another folder");
     std::this_thread::sleep_for(kPause);

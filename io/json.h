@@ -1,4 +1,7 @@
 // A JSON value whose accessors throw a readable Error. Objects keep their order.
+//
+// nlohmann's library parses the text, but its tree is not used: the one that keeps the order of
+// keys takes quadratic time on a vocabulary, and its header would slow the build of most files.
 #pragma once
 
 #include <concepts>

@@ -19,4 +19,7 @@ void WriteManifest(const std::string& path, Json manifest);
 // Throws unless every checksum holds, and "format_version" is at most `newest`.
 Json ReadManifest(const std::string& folder, const std::string& name, int newest);
 
+// The same, but it reads none of the other files.
+Json ReadManifestAlone(const std::string& folder, const std::string& name, int newest);
+
 }  // namespace lockstep

@@ -10,6 +10,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "core/text.h"
 
 namespace lockstep {
 namespace {
@@ -43,7 +44,7 @@ std::string Duration(double seconds) {
 }  // namespace
 
 void Note(std::string_view line) {
-  Print(absl::StrCat(OnTerminal() ? kClearLine : "", line, "\n"));
+  Print(absl::StrCat(OnTerminal() ? kClearLine : "", PrintableMessage(line), "\n"));
 }
 
 void SilenceProgress() { silent = true; }
@@ -78,7 +79,7 @@ void Progress::Update(int64_t done, std::string_view detail, bool report) {
     absl::StrAppend(&line, "  ", Duration(each * static_cast<double>(total_ - done)), " left");
   }
   if (OnTerminal() && done != total_) {
-    Print(absl::StrCat(kClearLine, line.substr(0, TerminalWidth() - 1)));
+    Print(absl::StrCat(kClearLine, Printable(line).substr(0, TerminalWidth() - 1)));
   } else if (!OnTerminal() || report) {
     Note(line);
   }

@@ -8,7 +8,7 @@
 
 namespace lockstep {
 
-// Prints a line, above any bar.
+// Prints a line above any bar, with its control characters escaped.
 void Note(std::string_view line);
 
 // For all ranks but the first.

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
-#include "core/buffer.h"
 #include "core/limits.h"
+#include "core/memory/buffer.h"
 #include "io/json.h"
 
 namespace lockstep {
@@ -46,7 +46,8 @@ SafetensorsReader::SafetensorsReader(const std::string& path) : file_(path) {
 
 void SafetensorsReader::ReadHeader() {
   const int64_t size = file_.size();
-  Require(size >= kLengthBytes, "the file is truncated: it has ", size, " bytes");
+  Require(size >= kLengthBytes, ErrorKind::kDataLoss, "the file is truncated: it has ", size,
+          " bytes");
   std::string header(kLengthBytes, '\0');
   file_.ReadAt(0, header.data(), kLengthBytes);
   Require(header != "version ", "this is a Git LFS pointer, not the weights; run `git lfs pull`");
@@ -54,7 +55,8 @@ void SafetensorsReader::ReadHeader() {
   file_.ReadAt(0, &length, kLengthBytes);
   Require(length >= 0 && length <= kMaxHeaderBytes,
           "this is not a safetensors file, whose header has at most ", kMaxHeaderBytes, " bytes");
-  Require(length <= size - kLengthBytes, "the file is truncated inside its header");
+  Require(length <= size - kLengthBytes, ErrorKind::kDataLoss,
+          "the file is truncated inside its header");
   const MappedFile mapping(file_);
   const Json json = WithContext(
       "its header", [&] { return Json::Parse(mapping.bytes().substr(kLengthBytes, length)); });
@@ -69,11 +71,13 @@ void SafetensorsReader::ReadHeader() {
   std::ranges::sort(ranges);
   int64_t end = kLengthBytes + length;
   for (const auto& [offset, bytes] : ranges) {
-    Require(offset == end, "the file is damaged: its tensors overlap or leave a gap");
+    Require(offset == end, ErrorKind::kDataLoss,
+            "the file is damaged: its tensors overlap or leave a gap");
     end += bytes;
   }
-  Require(end == size, "the file is ", end > size ? "truncated" : "damaged", ": it has ", size,
-          " bytes and its header describes ", end, "; copy or download it again");
+  Require(end == size, ErrorKind::kDataLoss, "the file is ", end > size ? "truncated" : "damaged",
+          ": it has ", size, " bytes and its header describes ", end,
+          "; copy or download it again");
 }
 
 void WriteSafetensors(const std::string& path, const std::map<std::string, TensorBytes>& tensors,

@@ -1,5 +1,4 @@
-// A file is a series of records: a length, its checksum, an Event message and its checksum. The
-// few fields of Event that scalars need are encoded here directly.
+// A file is a series of records: a length, its checksum, an Event message and its checksum.
 #include "io/tensorboard.h"
 
 #include <bit>
@@ -8,6 +7,7 @@
 #include "absl/crc/crc32c.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "io/event.pb.h"
 
 namespace lockstep {
 namespace {
@@ -19,20 +19,6 @@ template <typename T>
 std::string Raw(T value) {
   return std::string(BytesOf(std::span(&value, 1)));
 }
-
-std::string Varint(uint64_t value) {
-  std::string bytes;
-  for (; value >= 0x80; value >>= 7) bytes += static_cast<char>(value | 0x80);
-  return bytes + static_cast<char>(value);
-}
-
-// A protobuf field of each wire type.
-std::string Field(int number, int64_t value) { return Varint(number << 3) + Varint(value); }
-std::string Field(int number, double value) { return Varint(number << 3 | 1) + Raw(value); }
-std::string Field(int number, const std::string& bytes) {
-  return Varint(number << 3 | 2) + Varint(bytes.size()) + bytes;
-}
-std::string Field(int number, float value) { return Varint(number << 3 | 5) + Raw(value); }
 
 std::string WithChecksum(const std::string& bytes) {
   return bytes +
@@ -53,25 +39,34 @@ std::string NewFile(const std::string& folder, bool fresh) {
   return JoinPath(folder, absl::StrFormat("%s%.6f%s", kPrefix, Now(), kSuffix));
 }
 
+void WriteEvent(const File& file, int64_t step, tensorboard::Event& event) {
+  event.set_wall_time(Now());
+  event.set_step(step);
+  const std::string bytes = event.SerializeAsString();
+  file.Write(WithChecksum(Raw(bytes.size())) + WithChecksum(bytes));
+}
+
 }  // namespace
 
 EventWriter::EventWriter(const std::string& folder, int64_t kept)
     : file_(NewFile(folder, kept == 0), File::Mode::kReplace) {
-  WriteEvent(0, Field(3, std::string("brain.Event:2")));  // file_version
-  WriteEvent(kept + 1, Field(7, Field(1, int64_t{1})));   // session_log, with the status START
+  tensorboard::Event event;
+  event.set_file_version("brain.Event:2");
+  WriteEvent(file_, 0, event);
+  event.mutable_session_log()->set_status(tensorboard::SessionLog::START);
+  WriteEvent(file_, kept + 1, event);
 }
 
 void EventWriter::Write(int64_t step,
                         const std::vector<std::pair<std::string, double>>& scalars) const {
-  std::string summary;
-  for (const auto& [tag, value] : scalars)
-    summary += Field(1, Field(1, tag) + Field(2, static_cast<float>(value)));
-  WriteEvent(step, Field(5, summary));
-}
-
-void EventWriter::WriteEvent(int64_t step, const std::string& payload) const {
-  const std::string event = Field(1, Now()) + (step == 0 ? "" : Field(2, step)) + payload;
-  file_.Write(WithChecksum(Raw(event.size())) + WithChecksum(event));
+  tensorboard::Event event;
+  tensorboard::Summary& summary = *event.mutable_summary();
+  for (const auto& [tag, value] : scalars) {
+    tensorboard::Scalar& scalar = *summary.add_scalars();
+    scalar.set_tag(tag);
+    scalar.set_value(static_cast<float>(value));
+  }
+  WriteEvent(file_, step, event);
 }
 
 }  // namespace lockstep

@@ -18,8 +18,6 @@ class EventWriter {
   void Write(int64_t step, const std::vector<std::pair<std::string, double>>& scalars) const;
 
  private:
-  void WriteEvent(int64_t step, const std::string& payload) const;
-
   File file_;
 };
 

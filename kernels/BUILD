@@ -3,7 +3,10 @@ load("//tools:rules.bzl", "lockstep_library", "lockstep_test_library")
 lockstep_library(
     name = "interface",
     srcs = ["layout.cc"],
-    hdrs = ["backend.h"],
+    hdrs = [
+        "backend.h",
+        "encoding.h",
+    ],
     visibility = [":__subpackages__"],
     deps = ["//core"],
 )
@@ -22,7 +25,10 @@ lockstep_library(
 lockstep_test_library(
     name = "test_suite",
     srcs = glob(["*_test.cc"]),
-    hdrs = ["testing.h"],
+    hdrs = [
+        "encoded_testing.h",
+        "testing.h",
+    ],
     visibility = ["//tools:above_kernels"],
     deps = [
         ":interface",

@@ -3,8 +3,8 @@
 // Callers have checked shapes and dtypes. Kernels check values (an index out of range): the CPU
 // throws Error at once, and a GPU when the host next reads from it, after skipping all updates in
 // between. Every pointer is into the device's memory. A float array may be f32, f16 or bf16 unless
-// a comment says otherwise. Arithmetic is fp32, in an order that does not depend on the number of
-// threads.
+// a comment says otherwise. Arithmetic is fp32, in an order that depends on neither the number of
+// threads nor the CPU.
 #pragma once
 
 #include <cstddef>
@@ -137,6 +137,7 @@ struct AttentionInputs {
   float scale = 1;
   bool causal = false;
   DropoutMask dropout;
+  int64_t window = 0;  // If not zero, a causal query sees only this many keys, its own the last.
 };
 
 struct AttentionOutputs {
@@ -159,7 +160,7 @@ inline constexpr int64_t kNormBlock = 1024;
 
 // One weight's summed gradient. `sum` is i64 in grid units, or f32. It is undefined while the
 // count is zero, which makes clearing it free.
-struct GradientSum {
+struct SummedGradient {
   enum StatusField : uint8_t { kCount, kFault, kOverflow, kStatusSize };
 
   const Array& sum;
@@ -177,7 +178,7 @@ struct Contribution {
 
 // What an update reads from the device, so that a step never waits for the host.
 struct UpdateInputs {
-  GradientSum gradient;
+  SummedGradient gradient;
   const float* learning_rate;
   const float* gradient_scale;
   double weight_decay;
@@ -200,6 +201,8 @@ struct AdamOptions {
   double epsilon;
   const int64_t* updates;  // How many came before this one.
 };
+
+struct Encoded;  // See encoding.h.
 
 struct Backend {
   using In = const Array&;
@@ -226,6 +229,12 @@ struct Backend {
 
   void (*matmul)(const MatMulSizes& sizes, In a, In b, In bias, Out c);
 
+  // Rounds the values to the dtype of `y`.
+  void (*decode)(const Encoded& x, Out y);
+
+  // For one product: the same bits as `decode` into the dtype of `a`, and then `matmul`.
+  void (*encoded_matmul)(const MatMulSizes& sizes, In a, const Encoded& b, In bias, Out c);
+
   // Along the last axis. Layer norm if `centered`, else RMS norm. `stats` is f32 [rows, 2].
   void (*norm)(In x, In weight, In bias, float epsilon, bool centered, Out y, Out stats);
   void (*norm_input_grad)(In dy, In x, In weight, In stats, bool centered, Out dx);
@@ -244,18 +253,19 @@ struct Backend {
   void (*attention_grad)(const AttentionInputs& inputs, const AttentionOutputs& outputs, In dy,
                          const AttentionGradients& grads);
 
-  void (*accumulate_gradient)(In gradient, const Contribution& how, const GradientSum& into);
+  void (*accumulate_gradient)(In gradient, const Contribution& how, const SummedGradient& into);
 
   // The same bits as `matmul` or `embedding_grad` into f32, and then the above.
   void (*accumulate_product)(const MatMulSizes& sizes, In a, In b, const Contribution& how,
-                             const GradientSum& into);
-  void (*accumulate_rows)(In dy, In ids, const Contribution& how, const GradientSum& into);
+                             const SummedGradient& into);
+  void (*accumulate_rows)(In dy, In ids, const Contribution& how, const SummedGradient& into);
 
-  void (*begin_term)(const GradientSum& sum);  // Counts a term that the caller adds, after zeros.
-  void (*read_gradient)(const GradientSum& gradient, Out y);  // f32
+  void (*begin_term)(
+      const SummedGradient& sum);  // Counts a term that the caller adds, after zeros.
+  void (*read_gradient)(const SummedGradient& gradient, Out y);  // f32
 
   // `total` holds the bins of an ExactSum. Throws if the gradient is unsound, unless `skip` holds.
-  void (*add_squares)(const GradientSum& gradient, const bool* skip, Out total);
+  void (*add_squares)(const SummedGradient& gradient, const bool* skip, Out total);
   void (*root_of_sum)(In total, Out root);  // f32
 
   // On f32 weights and moments. `velocity` is absent without momentum.
@@ -292,7 +302,7 @@ inline constexpr char kOverflowMessage[] =
     "its scaled gradient is not finite; pass the loss scaler to the optimizer's Step, which then "
     "skips the update";
 inline constexpr char kFaultMessage[] =
-    "its gradient is not finite, or too large to sum exactly; lower the learning rate, or check "
-    "the data and the loss";
+    "its gradient is not finite, or too large to sum exactly; check the data and the loss, and for "
+    "large gradients, divide the loss by a constant or use GradientSum::kFast";
 
 }  // namespace lockstep::kernels

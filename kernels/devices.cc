@@ -1,4 +1,4 @@
-#include "core/accelerator.h"
+#include "core/memory/accelerator.h"
 #include "kernels/backend.h"
 #include "kernels/cpu/isa.h"
 

@@ -74,6 +74,7 @@ struct AttentionCase {
   bool causal, masked, biased;
   float rate;
   DType dtype = DType::kF32;
+  int64_t window = 0;
 };
 
 struct AttentionValues {
@@ -103,6 +104,7 @@ AttentionValues ReferenceAttention(const AttentionCase& c, const AttentionValues
       if ((c.causal && j > i + c.keys - c.queries) || (c.masked && mask[b * c.keys + j] == 0)) {
         continue;
       }
+      if (c.window != 0 && j <= i + c.keys - c.queries - c.window) continue;
       double score = c.biased ? in.bias[h * span + j - i + c.queries - 1] : 0;
       for (int64_t d = 0; d < c.width; ++d)
         score += scale * in.query[q + d] * in.key[key_at(j) + d];
@@ -145,6 +147,13 @@ TEST_P(Products, Attention) {
       {2, 70, 133, 2, 1, 24, false, true, true, 0, DType::kBF16},
       {1, 129, 128, 1, 1, 80, false, false, false, 0.1F, DType::kF16},
       {1, 67, 40, 1, 1, 131, false, false, true, 0.1F, DType::kBF16},
+      {1, 9, 9, 1, 1, 4, true, false, false, 0, DType::kF32, 1},
+      {3, 101, 140, 2, 1, 7, true, true, true, 0.2F, DType::kF32, 19},
+      {1, 200, 200, 1, 1, 8, true, false, false, 0.2F, DType::kF32, 90},
+      {2, 150, 131, 1, 1, 16, true, true, true, 0, DType::kBF16, 33},
+      {1, 260, 260, 1, 1, 8, true, false, false, 0, DType::kF16, 130},
+      {1, 2, 170, 2, 2, 72, true, false, false, 0.1F, DType::kBF16, 40},
+      {1, 20, 30, 1, 1, 8, true, false, false, 0, DType::kF32, INT64_MAX},
   };
   for (const AttentionCase& c : cases) {
     const Extents query_shape = {c.batch, c.queries, c.heads, c.width};
@@ -165,7 +174,8 @@ TEST_P(Products, Attention) {
                              c.biased ? Array(bias) : Array(),
                              static_cast<float>(1 / std::sqrt(c.width)),
                              c.causal,
-                             {c.rate, &step_key, 9}};
+                             {c.rate, &step_key, 9},
+                             c.window};
     const Owned y(query_shape, c.dtype);
     const Owned dquery(query_shape, c.dtype);
     const Owned dkey(key_shape, c.dtype);
@@ -180,16 +190,65 @@ TEST_P(Products, Attention) {
     const AttentionValues expected = ReferenceAttention(
         c, {dy.values(), query.values(), key.values(), value.values(), bias.values()}, mask,
         in.scale, in.dropout);
-    // Tensor cores take the weights and the scores' gradients in 16 bits, which is two more
-    // roundings.
-    const double narrow = GetParam() != "cuda" || c.dtype == DType::kF32
-                              ? 0
-                              : 2 * (c.dtype == DType::kF16 ? 0x1p-11 : 0x1p-8) / kEpsilon;
+    // Matrix units take the weights and the scores' gradients in 16 bits, which is two more
+    // roundings. On the CPU they serve bf16 alone.
+    const double f16_step = c.dtype == DType::kF16 && GetParam() == "cuda" ? 0x1p-11 : 0;
+    const double narrow = 2 * (c.dtype == DType::kBF16 ? 0x1p-8 : f16_step) / kEpsilon;
     ExpectNear(y, expected.y, 32 + narrow);
     ExpectNear(dquery, expected.query, 32 + narrow);
     ExpectNear(dkey, expected.key, 32 + narrow);
     ExpectNear(dvalue, expected.value, 32 + narrow);
     if (c.biased) ExpectNear(dbias, expected.bias, 64 + 2 * narrow);
+  }
+}
+
+// `count` positions of a [1, length, 1, width] array.
+Owned Positions(const Owned& all, int64_t first, int64_t count) {
+  const int64_t width = all.columns();
+  const Doubles values = all.values();
+  return Of({1, count, 1, width},
+            {values.begin() + first * width, values.begin() + (first + count) * width}, all.dtype);
+}
+
+// The output and the query's gradient. The keys serve as values, and the query as the gradient.
+std::pair<Owned, Owned> AttendInWindow(const Owned& query, const Owned& key, int64_t window) {
+  const Array none;
+  const AttentionInputs in{query, key, key, none, none, 0.3F, true, {}, window};
+  const Owned y(query.extents, query.dtype);
+  const Owned dquery(query.extents, query.dtype);
+  const Owned dkey(key.extents, key.dtype);
+  const Owned dvalue(key.extents, key.dtype);
+  const Owned stats({1, 1, query.extents[1], 2});
+  Tested().attention(in, {y, stats});
+  Tested().attention_grad(in, {y, stats}, query, {dquery, dkey, dvalue, none});
+  return {y, dquery};
+}
+
+TEST_P(Products, AWindowedRowHasTheSameBitsInAnyPieceOfAPrompt) {
+  for (const DType dtype : {DType::kF32, DType::kBF16}) {
+    const Owned query = Random({1, 170, 1, 8}, 1, 1, dtype);
+    const Owned key = Random(query.extents, 2, 1, dtype);
+    const Owned whole = AttendInWindow(query, key, 45).first;
+    for (const auto& [first, count] : {std::pair{0, 50}, {50, 77}, {127, 1}, {169, 1}}) {
+      const Owned piece =
+          AttendInWindow(Positions(query, first, count), Positions(key, 0, first + count), 45)
+              .first;
+      EXPECT_TRUE(*piece.bytes == *Positions(whole, first, count).bytes) << first;
+    }
+  }
+}
+
+// A kernel that only masked them would multiply the NaNs by zero.
+TEST_P(Products, AWindowSkipsTheKeysThatItHides) {
+  for (const DType dtype : {DType::kF32, DType::kBF16}) {
+    const Extents shape = {1, 256, 1, 8};
+    Doubles keys = Random(shape, 2).values();
+    std::fill_n(keys.begin(), 64 * 8, NAN);
+    const auto [y, dquery] = AttendInWindow(Random(shape, 1, 1, dtype), Of(shape, keys, dtype), 20);
+    for (const Owned& result : {y, dquery}) {
+      for (const double value : Positions(result, 192, 64).values())
+        ASSERT_TRUE(std::isfinite(value)) << NameOf(dtype);
+    }
   }
 }
 

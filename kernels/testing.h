@@ -10,7 +10,7 @@
 #include <memory>
 #include <vector>
 
-#include "core/random.h"
+#include "core/math/random.h"
 #include "core/testing.h"
 #include "core/threads.h"
 #include "kernels/backend.h"

@@ -1,5 +1,5 @@
 // Gradient sums, their norm and the optimizer updates against scalar fp64.
-#include "core/exact_sum.h"
+#include "core/math/exact_sum.h"
 #include "kernels/testing.h"
 
 namespace lockstep::kernels {
@@ -17,7 +17,7 @@ struct Sum {
     }
   }
 
-  GradientSum view() const { return {sum, status}; }
+  SummedGradient view() const { return {sum, status}; }
 
   Owned Read() const {
     Owned result(sum.extents);
@@ -70,7 +70,7 @@ TEST_P(Update, AScaledTermIsDividedBeforeItIsRoundedOrChecked) {
   const auto sum_of = [&](double term) { return Sum(DType::kI64, {Of({2}, {1, term})}, &scale); };
   EXPECT_EQ(sum_of(0x1p30).Read().values(), (Doubles{0x1p-15, 0x1p15}));
   EXPECT_EQ(sum_of(0x1p-30).Read().values(), (Doubles{0x1p-15, 0}));
-  EXPECT_EQ(sum_of(HUGE_VAL).status.as<int64_t>()[GradientSum::kOverflow], 1);
+  EXPECT_EQ(sum_of(HUGE_VAL).status.as<int64_t>()[SummedGradient::kOverflow], 1);
   EXPECT_FAILS(sum_of(0x1p40).Read(), "too large");
 }
 

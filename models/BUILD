@@ -1,57 +1,55 @@
 load("//tools:rules.bzl", "lockstep_library")
 
-lockstep_library(
-    name = "model",
-    srcs = [
-        "causal_model.cc",
-        "config.cc",
-        "kv_cache.cc",
-        "sequence.cc",
-    ],
-    hdrs = [
-        "causal_model.h",
-        "config.h",
-        "kv_cache.h",
-        "model.h",
-        "sequence.h",
-    ],
-    visibility = ["//tools:above_models"],
-    deps = [
-        "//io",
-        "//nn",
-        "//runtime:text",
-    ],
-)
+package(default_visibility = ["//tools:above_trainer"])
+
+WEIGHT_FILES = [
+    "hf/weight_files.cc",
+    "hf/weight_files.h",
+]
 
 lockstep_library(
     name = "weight_files",
-    srcs = [
-        "save_weights.cc",
-        "weight_files.cc",
-    ],
-    hdrs = [
-        "save_weights.h",
-        "weight_files.h",
-    ],
-    visibility = ["//tools:above_trainer"],
+    srcs = WEIGHT_FILES[:1],
+    hdrs = WEIGHT_FILES[1:],
     deps = [
         "//io:hub",
         "//ops",
     ],
 )
 
+# Each folder uses only those before it: transformer/, heads/, families/, hf/.
 lockstep_library(
     name = "models",
-    srcs = ["pretrained.cc"],
-    hdrs = ["pretrained.h"],
-    visibility = ["//tools:above_trainer"],
+    srcs = glob(
+        ["*/*.cc"],
+        exclude = WEIGHT_FILES,
+    ),
+    hdrs = ["head.h"] + glob(
+        ["*/*.h"],
+        exclude = WEIGHT_FILES,
+    ),
     deps = [
-        ":model",
         ":weight_files",
         "//data/tokenizer",
-        "//models/ernie",
-        "//models/gpt2",
-        "//models/llama",
-        "//models/t5",
+        "//generation",
+        "//io",
+        "//nn",
+    ],
+)
+
+# What only a user's own loop calls.
+lockstep_library(
+    name = "public",
+    srcs = [
+        "pretrained_model.cc",
+        "save_weights.cc",
+    ],
+    hdrs = [
+        "pretrained_model.h",
+        "save_weights.h",
+    ],
+    deps = [
+        ":models",
+        "//serving",
     ],
 )

@@ -2,8 +2,8 @@
 
 #include "core/status.h"
 #include "distributed/host.h"
-#include "models/weight_files.h"
-#include "ops/storage.h"
+#include "models/hf/weight_files.h"
+#include "ops/state/parameter.h"
 
 namespace lockstep {
 
@@ -19,9 +19,8 @@ absl::Status LoadWeights(const std::string& path, const Tensors& tensors) {
   return CatchErrors([&] {
     const models::WeightFiles file(path);
     for (const Tensor& tensor : tensors) {
-      const Storage& storage = StorageOf(tensor);
-      Require(!storage.is_split() && !storage.placement.division && storage.placement.IsHeld(), "'",
-              tensor.name(), "' has been divided among the ranks; load it before that");
+      Require(IsWhole(tensor), "'", tensor.name(),
+              "' has been divided among the ranks; load it before that");
       Require(file.Has(tensor.name()), path, " has no tensor '", tensor.name(), "'");
       file.Load(tensor.name(), NewTensor(tensor.type()));  // Checks it, and reads nothing.
     }

@@ -2,6 +2,9 @@
 
 #include <cmath>
 
+#include "nn/module_node.h"
+#include "ops/state/parameter.h"
+
 namespace lockstep::nn {
 
 Linear::Linear(const Place& place, int64_t in, int64_t out, const LinearOptions& options)
@@ -12,11 +15,15 @@ Linear::Linear(const Place& place, int64_t in, int64_t out, const LinearOptions&
                    options.initializer ? options.initializer : uniform);
   if (options.bias)
     bias_ = AddParameter("bias", {out}, options.initializer ? Constant(0) : uniform);
+  MutableParameterOf(weight_).input_axis = layout_ == WeightLayout::kOutIn ? 1 : 0;
+  NodeOf(*this).linear = {weight_, layout_, options.is_output};
 }
 
 Tensor Linear::operator()(const Tensor& x) const {
   const ModuleScope scope = Enter();
-  return lockstep::Linear(x, weight_, bias_, layout_);
+  Tensor y = lockstep::Linear(x, weight_, bias_, layout_);
+  const std::optional<Adapter>& adapter = NodeOf(*this).linear->adapter;
+  return adapter && adapter->enabled ? y + (*adapter)(x, training()) : y;
 }
 
 Embedding::Embedding(const Place& place, int64_t count, int64_t width, Initializer initializer)

@@ -12,6 +12,8 @@ struct LinearOptions {
 
   // If set, the bias starts at zero. Otherwise both are uniform within 1 / sqrt(in).
   Initializer initializer;
+
+  bool is_output = false;  // It gives the model's logits, so LoRA's "all-linear" leaves it out.
 };
 
 class Linear : public Module {

@@ -1,44 +1,56 @@
 #include "nn/module.h"
 
-#include <set>
-#include <variant>
-
 #include "core/error.h"
-#include "core/random.h"
-#include "core/threads.h"
+#include "core/math/random.h"
+#include "nn/module_node.h"
 #include "ops/recompute.h"
-#include "ops/storage.h"
+#include "ops/state/origin.h"
+#include "ops/state/parameter.h"
 
 namespace lockstep::nn {
 
-struct ModuleNode {
-  // Claims a name in the tree.
-  std::string PathOf(std::string_view name) const {
-    const std::string full = path.empty() ? std::string(name) : absl::StrCat(path, ".", name);
-    Require(!name.empty(), "a child or parameter of '", path, "' has no name");
-    Require(names->insert(full).second, "two modules or parameters are named '", full, "'");
-    return full;
-  }
+std::string ModuleNode::PathOf(std::string_view name) const {
+  const std::string full = path.empty() ? std::string(name) : absl::StrCat(path, ".", name);
+  Require(!name.empty(), "a child or parameter of '", path, "' has no name");
+  Require(names->insert(full).second, "two modules or parameters are named '", full, "'");
+  return full;
+}
 
-  void Visit(const std::function<void(ModuleNode&)>& on_module,
-             const std::function<void(const Tensor&)>& on_parameter) {
-    on_module(*this);
-    for (const auto& member : members) {
-      if (const auto* parameter = std::get_if<Tensor>(&member)) {
-        on_parameter(*parameter);
-      } else {
-        std::get<std::shared_ptr<ModuleNode>>(member)->Visit(on_module, on_parameter);
-      }
+Tensor ModuleNode::AddParameter(std::string_view name, const Shape& shape,
+                                Initializer initializer) {
+  const std::string full_name = PathOf(name);
+  Tensor parameter = NewState(full_name, StateKind::kParameter, {DType::kF32, shape});
+  FillFrom(parameter, DType::kF32,
+           [key = FoldKey(FoldKey(seed, "weights"), full_name),
+            initializer = std::move(initializer)](int64_t start, std::span<float> values) {
+             for (float& value : values) value = initializer(key, start++);
+           });
+  parameter.set_requires_grad(true);
+  members.emplace_back(parameter);
+  return parameter;
+}
+
+void ModuleNode::Visit(const std::function<void(ModuleNode&)>& on_module,
+                       const std::function<void(const Tensor&)>& on_parameter) {
+  on_module(*this);
+  for (const auto& member : members) {
+    if (const auto* child = std::get_if<std::shared_ptr<ModuleNode>>(&member)) {
+      (*child)->Visit(on_module, on_parameter);
+    } else if (on_parameter) {
+      on_parameter(std::get<Tensor>(member));
     }
   }
+}
 
-  uint64_t seed;
-  std::shared_ptr<std::set<std::string>> names;
-  std::string path;
-  bool training = true;
-  bool recompute = false;
-  std::vector<std::variant<Tensor, std::shared_ptr<ModuleNode>>> members;
-};
+ModuleNode& NodeOf(const Module& module) { return *module.node_; }
+
+std::vector<ModuleNode*> LinearLayersOf(const Module& module) {
+  std::vector<ModuleNode*> layers;
+  NodeOf(module).Visit([&](ModuleNode& node) {
+    if (node.linear) layers.push_back(&node);
+  });
+  return layers;
+}
 
 Initializer Constant(float value) {
   return [value](uint64_t, int64_t) { return value; };
@@ -74,8 +86,14 @@ Tensors Module::Parameters() const {
   return parameters;
 }
 
+Tensors Module::TrainableParameters() const {
+  Tensors parameters = Parameters();
+  std::erase_if(parameters, [](const Tensor& parameter) { return !parameter.requires_grad(); });
+  return parameters;
+}
+
 void Module::SetTraining(bool training) const {
-  node_->Visit([&](ModuleNode& node) { node.training = training; }, [](const Tensor&) {});
+  node_->Visit([&](ModuleNode& node) { node.training = training; });
 }
 
 void Module::SetFrozen(bool frozen) const {
@@ -83,12 +101,16 @@ void Module::SetFrozen(bool frozen) const {
 }
 
 void Module::SetRecompute(bool recompute) const {
-  node_->Visit([&](ModuleNode& node) { node.recompute = recompute; }, [](const Tensor&) {});
+  node_->Visit([&](ModuleNode& node) { node.recompute = recompute; });
 }
 
 Tensor Module::AsBlock(const std::function<Tensor()>& compute) const {
   if (!node_->recompute) return compute();
   return Recompute([&](const Tensors&) { return Tensors{compute()}; }, {})[0];
+}
+
+void Module::Keep(std::shared_ptr<const void> object) const {
+  node_->kept.push_back(std::move(object));
 }
 
 Place Module::Child(std::string_view name) const {
@@ -101,18 +123,7 @@ Place Module::Child(std::string_view name) const {
 
 Tensor Module::AddParameter(std::string_view name, const Shape& shape,
                             Initializer initializer) const {
-  const std::string full_name = node_->PathOf(name);
-  const auto fill = [key = FoldKey(FoldKey(node_->seed, "weights"), full_name),
-                     size = NumElements(shape).value(),
-                     initializer = std::move(initializer)](void* data) {
-    ParallelFor(size, 8, [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) static_cast<float*>(data)[i] = initializer(key, i);
-    });
-  };
-  Tensor parameter = NewState(full_name, StateKind::kParameter, {DType::kF32, shape}, fill);
-  parameter.set_requires_grad(true);
-  node_->members.emplace_back(parameter);
-  return parameter;
+  return node_->AddParameter(name, shape, std::move(initializer));
 }
 
 }  // namespace lockstep::nn

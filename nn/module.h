@@ -18,6 +18,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "ops/scopes.h"
 #include "ops/tensor.h"
@@ -32,6 +33,7 @@ Initializer Normal(double deviation);
 Initializer Uniform(double bound);  // From -bound to bound.
 
 struct ModuleNode;
+struct ParallelPlan;
 
 // Where a new module goes: under a parent, or at the root of a new tree.
 class Place {
@@ -57,6 +59,7 @@ class Module {
   // This module's and its descendants', in the order that they were added. Tensor::name gives each
   // one's full name.
   Tensors Parameters() const;
+  Tensors TrainableParameters() const;  // Those that are not frozen.
 
   // These apply to the descendants too. A module starts in training, with nothing frozen.
   void SetTraining(bool training) const;
@@ -72,13 +75,20 @@ class Module {
   // An f32 parameter. Its memory is allocated and initialised when it is first used.
   Tensor AddParameter(std::string_view name, const Shape& shape, Initializer initializer) const;
 
-  // Keep the result while calling ops, so that errors and programs name this module.
+  // Begin a forward pass with `const ModuleScope scope = Enter();`, so that errors and programs
+  // name this module.
   ModuleScope Enter() const { return ModuleScope(path()); }
 
   // Returns compute(), under Recompute if this module is set to.
   Tensor AsBlock(const std::function<Tensor()>& compute) const;
 
  private:
+  friend ModuleNode& NodeOf(const Module& module);
+  friend std::vector<std::string> Parallelize(const Module& model, const ParallelPlan& plan);
+
+  // Has `object` live as long as the module does.
+  void Keep(std::shared_ptr<const void> object) const;
+
   std::shared_ptr<ModuleNode> node_;
 };
 

@@ -78,6 +78,39 @@ TEST(Optimizer, ABadGradientNamesTheWeightAndChangesNothing) {
   }
 }
 
+// Steps against the gradient's sign, and remembers the last scaled gradient.
+class SignSgd final : public Optimizer {
+ public:
+  SignSgd(const Tensors& weights, OptimizerOptions options)
+      : Optimizer(weights, std::move(options), {"last"}) {}
+
+ private:
+  void Update(const Tensor& weight, const Tensors& slots, const UpdateScalars& scalars,
+              double /*weight_decay*/) const override {
+    const Tensor gradient = Gradient(weight) * scalars.gradient_scale;
+    Assign(weight, weight - Where(Greater(gradient, 0), 1, -1) * scalars.learning_rate);
+    Assign(slots[0], gradient);
+  }
+};
+
+TEST(Optimizer, AUsersOwnReadsTheScheduledRateAndTheClipping) {
+  for (const bool compiled : {false, true}) {
+    const Tensor weight = Zeros({1});
+    weight.set_requires_grad(true);
+    SignSgd optimizer({weight},
+                      {.learning_rate = 8, .schedule = ConstantSchedule(4), .max_grad_norm = 1});
+    TensorFunction step = [&](const TensorMap&) {
+      Backward(weight * 5);
+      optimizer.Step();
+      return TensorMap();
+    };
+    if (compiled) step = OrThrow(Compile(step, {}));
+    for (int i = 0; i < 3; ++i) step({});
+    EXPECT_EQ(weight.item(), -(0 + 2 + 4));
+    EXPECT_NEAR(optimizer.State().back().item(), 1, 1e-6);
+  }
+}
+
 TEST(Optimizer, AHookOnAWeightCannotBeCompiled) {
   const Pair model(Root(1), "a", "b");
   AddGradientHook(model.first.weight(), [](const Tensor& gradient) { return gradient; });

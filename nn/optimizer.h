@@ -10,10 +10,20 @@
 #include "ops/tensor.h"
 
 namespace lockstep {
-struct UpdateScalars;
-}
+
+// What a step gives each weight's update. They are scalar tensors, so that it can be compiled.
+struct UpdateScalars {
+  Tensor learning_rate;   // f32, after the schedule.
+  Tensor gradient_scale;  // f32: the factor on the gradient, from clipping.
+  Tensor updates;         // i64: how many came before this one.
+  Tensor skip;            // bool: the update must change nothing. Undefined without a loss scaler.
+};
+
+}  // namespace lockstep
 
 namespace lockstep::nn {
+
+class SumGrid;
 
 struct OptimizerOptions {
   double learning_rate = 1e-3;
@@ -31,7 +41,7 @@ struct OptimizerOptions {
   std::string offload_dir;
 };
 
-// Scalars.
+// What a step did, as scalar tensors.
 struct StepReport {
   Tensor grad_norm;  // Before clipping. Infinite if the step was skipped.
   Tensor learning_rate;
@@ -61,17 +71,21 @@ class Optimizer {
   Optimizer(const Tensors& weights, OptimizerOptions options,
             const std::vector<std::string>& slots);
 
+  // An optimizer of your own reads Gradient(weight), and writes the weight and its slots with
+  // Assign. Gradient is refused at ZeRO stages 1 to 3, and in a pipeline.
   virtual void Update(const Tensor& weight, const Tensors& slots, const UpdateScalars& scalars,
                       double weight_decay) const = 0;
 
  private:
+  friend class SumGrid;
+
   struct Entry {
     Tensor weight;
     Tensors slots;
   };
 
-  StepReport StepWith(const amp::LossScaler* scaler);
-  StepReport UpdateAll(const amp::LossScaler* scaler) const;
+  StepReport StepWith(const amp::LossScaler* scaler, const SumGrid* grid = nullptr);
+  StepReport UpdateAll(const amp::LossScaler* scaler, const SumGrid* grid) const;
   void PlaceSlots() const;
 
   OptimizerOptions options_;

@@ -2,8 +2,8 @@ load("//tools:rules.bzl", "lockstep_library")
 
 lockstep_library(
     name = "ops",
-    srcs = glob(["*.cc"]),
-    hdrs = glob(["*.h"]),
+    srcs = glob(["**/*.cc"]),
+    hdrs = glob(["**/*.h"]),
     visibility = ["//tools:above_ops"],
     deps = [
         "//core",

@@ -3,10 +3,11 @@
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
-#include "core/accelerator.h"
-#include "core/buffer.h"
-#include "ops/divided.h"
-#include "ops/op.h"
+#include "core/memory/accelerator.h"
+#include "core/memory/buffer.h"
+#include "ops/core/op.h"
+#include "ops/core/runtime.h"
+#include "ops/placement/sharded_call.h"
 
 namespace lockstep {
 namespace {
@@ -38,6 +39,13 @@ void RunOnHost(const CustomOp::Kernel& kernel, const Call& call) {
     CopyFromHost(device, outputs[i].data, staged[inputs.size() + i].size(), call.out[i].data);
 }
 
+// Nothing is known of what a user's kernel does along an axis. The gradient of a function that the
+// forward pass could shard, or an optimizer's update, is taken to keep each rank's part apart.
+Tensors PlaceCustomOp(ShardedCall& call) {
+  if (Context().role == Role::kForward) call.Refuse("a custom op takes only replicated inputs");
+  return PlaceElementwise(call);
+}
+
 }  // namespace
 
 CustomOp::CustomOp(const std::string& name, TypeRule types, Kernel kernel) {
@@ -59,12 +67,10 @@ CustomOp::CustomOp(const std::string& name, TypeRule types, Kernel kernel) {
                    .inputs = OpDef::kVariadic,
                    .amp = AmpClass::kFull,
                    .infer = infer,
+                   .placement = PlaceCustomOp,
                    .kernel = std::bind_front(RunOnHost, std::move(kernel))});
 }
 
-Tensors CustomOp::operator()(const Tensors& inputs) const {
-  for (const Tensor& input : inputs) RefuseDivided(op_->name, input);
-  return ApplyAll(*op_, inputs);
-}
+Tensors CustomOp::operator()(const Tensors& inputs) const { return ApplyAll(*op_, inputs); }
 
 }  // namespace lockstep

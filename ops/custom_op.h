@@ -37,10 +37,11 @@ class CustomOp {
   using Kernel = std::function<void(const std::vector<HostArray>& inputs,
                                     const std::vector<HostArray>& outputs)>;
 
-  // Programs call it "custom.NAME", so no later release can clash with it.
+  // Its name in a program is "custom.NAME", so no later release can clash with it.
   CustomOp(const std::string& name, TypeRule types, Kernel kernel);
 
-  // Under autocast, 16-bit inputs are cast to f32.
+  // Under autocast, 16-bit inputs are cast to f32. Under tensor parallelism, the forward pass
+  // refuses an input that is sharded.
   Tensors operator()(const Tensors& inputs) const;
 
  private:

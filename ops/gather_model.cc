@@ -1,12 +1,13 @@
 #include "ops/gather_model.h"
 
-#include "core/accelerator.h"
 #include "core/error.h"
+#include "core/memory/accelerator.h"
 #include "distributed/buckets.h"
 #include "distributed/host.h"
 #include "distributed/shards.h"
 #include "distributed/stream.h"
-#include "ops/storage.h"
+#include "ops/state/encoded_weight.h"
+#include "ops/state/parameter.h"
 
 namespace lockstep {
 
@@ -26,13 +27,14 @@ void Exchange(const std::string& what,
 
 // Joins the shards that one tensor rank of the first replica has.
 void ReceivePart(const Tensor& weight, int tensor_rank, Span part, const std::string& what) {
-  const Storage& storage = StorageOf(weight);
-  const int shards = storage.is_split() ? Group(Axis::kSharding).size() : 1;
+  const Parameter& parameter = ParameterOf(weight);
+  const int shards = parameter.is_split() ? Group(Axis::kSharding).size() : 1;
   for (int shard = 0; shard < shards; ++shard) {
     const distributed::Range range = distributed::ShardOf(part.count, shard, shards);
     const Span target = part.Part(range.start, range.count);
     const int from = Group(Axis::kSharding).WorldRank(shard) +
-                     Group(Axis::kPipeline).WorldRank(storage.placement.Holders()[0]) + tensor_rank;
+                     Group(Axis::kPipeline).WorldRank(parameter.placement.Holders()[0]) +
+                     tensor_rank;
     if (from == 0) {
       CopyWithin(weight.device(), DataOf(HeldPart(weight)), target.bytes(), target.data);
     } else {
@@ -41,19 +43,34 @@ void ReceivePart(const Tensor& weight, int tensor_rank, Span part, const std::st
   }
 }
 
+Tensor GatherEncoded(const Tensor& weight) {
+  const EncodedForm& form = *FormOf(weight);
+  Require(!form.coding.is_quantized() || !ParameterOf(weight).placement.division, "'",
+          weight.name(), "' is quantized, and tensor ranks have divided it, so it cannot be ",
+          "gathered; save only the weights that train");
+  const Tensor stored = GatherWeight(Stored(weight));
+  if (!stored.defined()) return {};
+  EncodedForm whole = form;
+  whole.stored = stored.type();
+  whole.coding.size = NumElements(WholeType(weight).shape).value();
+  MutableParameterOf(stored).encoded = std::make_shared<EncodedForm>(whole);
+  return ViewOf(stored, WholeType(weight));
+}
+
 }  // namespace
 
 Tensor GatherWeight(const Tensor& weight) {
-  const Storage& storage = StorageOf(weight);
-  const std::optional<Division>& division = storage.placement.division;
-  if (!storage.is_split() && !division && storage.placement.Holders()[0] == 0) {
+  const Parameter& parameter = ParameterOf(weight);
+  const std::optional<Division>& division = parameter.placement.division;
+  if (!parameter.is_split() && !division && parameter.placement.Holders()[0] == 0) {
     return distributed::IsRankZero() ? weight : Tensor();
   }
+  if (NeedsDecoding(weight)) return GatherEncoded(weight);
   const std::string what = "bringing " + weight.name() + " to rank 0";
   distributed::Barrier(what);
   if (!distributed::IsRankZero()) {
-    if (storage.placement.IsFirstHolder() &&
-        Group(storage.is_split() ? Axis::kReplica : Axis::kData).rank() == 0) {
+    if (parameter.placement.IsFirstHolder() &&
+        Group(parameter.is_split() ? Axis::kReplica : Axis::kData).rank() == 0) {
       const Span own = distributed::SpanOf(ArrayOf(HeldPart(weight)));
       Exchange(what, [=](Communicator& world) { return world.Send(own, 0); });
       ReleaseOffloaded(static_cast<std::byte*>(own.data));
@@ -61,7 +78,7 @@ Tensor GatherWeight(const Tensor& weight) {
     return {};
   }
   Tensor whole = NewTensor(WholeType(weight));
-  StorageOf(whole).name = weight.name();
+  MutableParameterOf(whole).name = weight.name();
   const Span all = distributed::SpanOf(ArrayOf(whole));
   if (!division) {
     ReceivePart(weight, 0, all, what);

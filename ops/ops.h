@@ -133,6 +133,10 @@ struct AttentionOptions {
 
   std::optional<double> scale;  // The default is 1 / sqrt(width).
   double dropout = 0;
+
+  // A sliding window: of the keys that `causal` shows it, a query sees only the last this many, and
+  // the others cost no time. Zero means no window.
+  int64_t window = 0;
 };
 
 // `query` is [batch, queries, heads, width]; `key` and `value` are [batch, keys, key_heads, width],

@@ -5,10 +5,10 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "core/accelerator.h"
+#include "core/memory/accelerator.h"
 #include "core/scoped.h"
 #include "core/timeline.h"
-#include "ops/op.h"
+#include "ops/core/op.h"
 
 namespace lockstep {
 namespace {
@@ -91,7 +91,7 @@ ProfileScope::~ProfileScope() {
 }
 
 void RunKernel(const OpDef& op, const Call& call, std::string_view module) {
-  const timeline::Span span(timeline::Lane::kOps, op.name, module);
+  const timeline::EventScope span(timeline::Lane::kOps, op.name, module);
   const ScopedValue running(kernels::CurrentOp(), {op.name, module});
   if (current == nullptr) return op.kernel(call);
   Accelerator* const accelerator = AcceleratorOf(CurrentDevice());

@@ -1,10 +1,10 @@
 #include "ops/step.h"
 
-#include "core/random.h"
+#include "core/math/random.h"
 #include "core/timeline.h"
 #include "distributed/mesh.h"
-#include "ops/runtime.h"
-#include "ops/step_state.h"
+#include "ops/core/runtime.h"
+#include "ops/core/step_state.h"
 
 namespace lockstep {
 namespace {
@@ -69,7 +69,7 @@ std::vector<TensorMap> ForEachMicroBatch(const std::vector<TensorMap>& inputs,
           inputs.size());
   std::vector<TensorMap> outputs;
   for (int64_t i = 0; i < declared; ++i) {
-    const timeline::Span span(timeline::Lane::kJobs, absl::StrCat("micro-batch ", i));
+    const timeline::EventScope span(timeline::Lane::kJobs, absl::StrCat("micro-batch ", i));
     if (current_step) current_step->BeginMicroBatch(i);
     outputs.push_back(function(inputs[i]));
   }

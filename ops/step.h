@@ -37,9 +37,9 @@ class StepCounter {
 
 class [[nodiscard]] StepScope {
  public:
-  // The step's gradients are the sum over `micro_batches` on each data-parallel rank. The first one
-  // has begun. Rank r's micro-batch i has the keys that one process gives number r * micro_batches
-  // + i.
+  // The step's gradients are the sum over `micro_batches` on each data-parallel rank. Micro-batch 0
+  // begins at once. Rank r's micro-batch i draws the dropout masks that a single process draws for
+  // micro-batch r * micro_batches + i.
   explicit StepScope(StepCounter& counter, int64_t micro_batches = 1);
   ~StepScope();
 

@@ -1,8 +1,10 @@
 #include "ops/tensor.h"
 
-#include "core/accelerator.h"
 #include "core/error.h"
-#include "ops/storage.h"
+#include "core/memory/accelerator.h"
+#include "ops/core/storage.h"
+#include "ops/state/encoded_weight.h"
+#include "ops/state/parameter.h"
 
 namespace lockstep {
 namespace {
@@ -34,23 +36,13 @@ Tensor NewTensor(TensorType type, Storage::Fill fill) {
   return Tensor(std::move(impl));
 }
 
-Tensor NewState(std::string name, StateKind kind, TensorType type, Storage::Fill fill) {
-  Tensor state = NewTensor(std::move(type), std::move(fill));
-  StorageOf(state).name = std::move(name);
-  StorageOf(state).kind = kind;
-  StorageOf(state).starts_as_zeros = true;
-  state.impl().is_parameter = kind == StateKind::kParameter;
-  return state;
-}
-
 Tensor ViewOf(const Tensor& tensor, TensorType type) {
   const TensorImpl& base = tensor.impl();
   return Tensor(std::make_shared<TensorImpl>(TensorImpl{.type = std::move(type),
                                                         .storage = base.storage,
                                                         .trace = base.trace,
                                                         .value = base.value,
-                                                        .offset = base.offset,
-                                                        .features = base.features}));
+                                                        .offset = base.offset}));
 }
 
 Storage& StorageOf(const Tensor& tensor) {
@@ -95,20 +87,18 @@ const Dim& Tensor::dim(int axis) const {
   return shape()[axis < 0 ? axis + rank() : axis];
 }
 
-const std::string& Tensor::name() const {
-  static const std::string* const none = new std::string;
-  return impl().storage ? impl().storage->name : *none;
-}
+const std::string& Tensor::name() const { return ParameterOf(*this).name; }
 
 bool Tensor::requires_grad() const { return impl().requires_grad; }
 
 void Tensor::set_requires_grad(bool requires_grad) const {
   Require(!impl().computed, "set_requires_grad: an op produced this tensor; Detach it first");
   Require(IsFloat(dtype()) || !requires_grad, "set_requires_grad: ", type(), " is not a float");
+  if (requires_grad) RequireWritable(*this);
   impl().requires_grad = requires_grad;
 }
 
-Tensor Tensor::Detach() const { return ViewOf(*this, type()); }
+Tensor Tensor::Detach() const { return WithPlacements(*this, impl().placements); }
 
 std::vector<float> Tensor::ToFloats() const { return ToValues<float>(*this, DType::kF32); }
 
@@ -121,6 +111,7 @@ float Tensor::item() const {
 }
 
 std::vector<std::byte> Tensor::bytes() const {
+  if (NeedsDecoding(*this)) return DecodedBytes(*this);
   const std::byte* data = DataOf(*this);
   std::vector<std::byte> bytes(type().bytes());
   CopyToHost(device(), data, type().bytes(), bytes.data());

@@ -1,4 +1,4 @@
-load("//tools:rules.bzl", "linked_libraries", "lockstep_library", "lockstep_test")
+load("//tools:rules.bzl", "linked_libraries", "lockstep_library", "lockstep_test", "proto_sources")
 
 package(default_visibility = [
     "//static:__subpackages__",
@@ -8,40 +8,34 @@ package(default_visibility = [
 lockstep_library(
     name = "program",
     srcs = [
-        "messages.cc",
-        "parser.cc",
-        "printer.cc",
-        "verifier.cc",
+        "ir/parser.cc",
+        "ir/printer.cc",
+        "ir/verifier.cc",
+        "pipeline/messages.cc",
     ],
     hdrs = [
-        "messages.h",
-        "program.h",
-        "text.h",
-        "verifier.h",
+        "ir/program.h",
+        "ir/text.h",
+        "ir/verifier.h",
+        "pipeline/messages.h",
     ],
     deps = ["//ops"],
 )
 
-genrule(
-    name = "program_proto_sources",
-    srcs = ["program.proto"],
-    outs = [
-        "program.pb.cc",
-        "program.pb.h",
-    ],
-    # From Lockstep's root, which in another workspace is not the working folder.
-    cmd = "$(location @conda//:protoc) -I$$(dirname $$(dirname $<)) --cpp_out=$(RULEDIR)/.. $<",
-    tools = ["@conda//:protoc"],
-)
+proto_sources(name = "program_proto")
 
 lockstep_library(
     name = "serialize",
     srcs = [
+        "ir/serialize.cc",
+        "ir/upgraders.cc",
         "program.pb.cc",
         "program.pb.h",
-        "serialize.cc",
     ],
-    hdrs = ["serialize.h"],
+    hdrs = [
+        "ir/serialize.h",
+        "ir/upgraders.h",
+    ],
     deps = [
         ":program",
         "@conda//:protobuf",
@@ -52,26 +46,29 @@ lockstep_library(
 lockstep_library(
     name = "executor",
     srcs = [
-        "executor.cc",
-        "memory_plan.cc",
-        "pipeline.cc",
-        "pipeline_jobs.cc",
+        "exec/executor.cc",
+        "exec/memory_plan.cc",
+        "pipeline/jobs.cc",
+        "pipeline/pipeline.cc",
     ],
     hdrs = [
-        "executor.h",
-        "memory_plan.h",
-        "pipeline.h",
-        "pipeline_jobs.h",
+        "exec/executor.h",
+        "exec/memory_plan.h",
+        "pipeline/jobs.h",
+        "pipeline/pipeline.h",
     ],
-    deps = [":program"],
+    deps = [
+        ":program",
+        "@conda//:glog",
+    ],
 )
 
 lockstep_library(
     name = "static",
     srcs = [
         "compile.cc",
-        "footprint.cc",
-        "graphviz.cc",
+        "exec/footprint.cc",
+        "ir/graphviz.cc",
         "lowering.cc",
         "pass_manager.cc",
         "stages.cc",
@@ -79,8 +76,8 @@ lockstep_library(
     ],
     hdrs = [
         "compile.h",
-        "footprint.h",
-        "graphviz.h",
+        "exec/footprint.h",
+        "ir/graphviz.h",
         "lowering.h",
         "pass_manager.h",
         "stages.h",
@@ -89,7 +86,8 @@ lockstep_library(
     deps = [
         ":executor",
         ":program",
-        "//ops/autodiff",
+        "//ops/sums",
+        "//parallel",
         "//static/passes",
     ],
 )
@@ -103,7 +101,7 @@ lockstep_test(
     name = "static_test",
     srcs = [
         "compile_test.cc",
-        "program_test.cc",
+        "ir/program_test.cc",
     ],
     data = [
         ":executor_deps",

@@ -18,6 +18,7 @@
 namespace lockstep {
 
 namespace ir {
+struct Boundary;
 class Executor;
 class Linker;
 class Pipeline;
@@ -31,7 +32,7 @@ struct CompileOptions {
   // Called with "trace" and then with each pass's name, and the program's text after it.
   std::function<void(std::string_view pass, const std::string& text)> after_pass;
 
-  // For weights that AssignStages has placed.
+  // For weights that have been cut into pipeline stages.
   PipelineSchedule schedule = PipelineSchedule::k1F1B;
 };
 
@@ -53,7 +54,14 @@ class CompiledFunction {
 
   void CheckCallable() const;
 
-  // One of them.
+  // Under tensor parallelism, these refuse a sharded input that the program takes to be whole, and
+  // give the outputs the placements that an eager call would.
+  void CheckPlacements(const TensorMap& inputs) const;
+  TensorMap Placed(TensorMap outputs) const;
+
+  std::shared_ptr<const ir::Boundary> boundary_;
+
+  // A compiled function has an executor or a pipeline.
   std::shared_ptr<ir::Executor> executor_;
   std::shared_ptr<ir::Pipeline> pipeline_;
 };

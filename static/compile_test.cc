@@ -1,6 +1,6 @@
 #include "static/compile.h"
 
-#include "core/buffer.h"
+#include "core/memory/buffer.h"
 #include "core/testing.h"
 #include "ops/autodiff/autodiff.h"
 #include "ops/ops.h"

@@ -3,31 +3,20 @@
 #include <algorithm>
 #include <set>
 
-#include "core/random.h"
+#include "core/math/random.h"
 #include "core/status.h"
-#include "ops/weight_copy.h"
+#include "ops/state/weight_copy.h"
+#include "static/ir/verifier.h"
 #include "static/pass_manager.h"
-#include "static/passes/cast.h"
-#include "static/passes/data_parallel.h"
-#include "static/passes/dead_code.h"
-#include "static/passes/fold_constants.h"
-#include "static/passes/gather_weights.h"
-#include "static/passes/gradient_merge.h"
-#include "static/passes/keep_stages.h"
-#include "static/passes/offload.h"
-#include "static/passes/pack_weights.h"
-#include "static/passes/recompute.h"
-#include "static/passes/shard_updates.h"
-#include "static/passes/unused_values.h"
-#include "static/pipeline.h"
-#include "static/verifier.h"
+#include "static/passes/passes.h"
+#include "static/pipeline/pipeline.h"
 
 namespace lockstep::ir {
 namespace {
 
 // Those that have work to do, in their one order.
 std::vector<Pass> PassesFor(const Traced& traced, const CompileOptions& options) {
-  const Program& program = traced.program;
+  const StaticProgram& program = traced.program;
   std::vector<Pass> passes;
   if (std::ranges::any_of(program.instructions, [](const auto& i) { return !i.regions.empty(); })) {
     passes.push_back({"recompute", RecomputeRegions});
@@ -45,10 +34,10 @@ std::vector<Pass> PassesFor(const Traced& traced, const CompileOptions& options)
   if (std::ranges::count(program.instructions, &CastWeightOp(), &Instruction::op) > 0) {
     passes.push_back({"cast", KeepWeightCopies});
   }
-  int stage = kNotParallel;
-  for (const Value& value : program.values) stage = std::max(stage, value.sharding_stage);
-  if (stage >= 0) passes.push_back({"data_parallel", InsertGradientCollectives});
-  if (stage >= 1) {
+  int zero_stage = kNotParallel;
+  for (const Value& value : program.values) zero_stage = std::max(zero_stage, value.zero_stage);
+  if (zero_stage >= 0) passes.push_back({"data_parallel", InsertGradientCollectives});
+  if (zero_stage >= 1) {
     passes.push_back({"shard_updates", ShardUpdates});
     passes.push_back({"gather_weights", GatherSplitWeights});
   }
@@ -64,7 +53,7 @@ Traced Lower(const TensorFunction& function, const InputTypes& inputs,
              const CompileOptions& options) {
   Traced traced = Trace(function, inputs);
   std::vector<Pass> passes = PassesFor(traced, options);
-  passes.insert(passes.begin(), {"trace", [](Program&) {}});
+  passes.insert(passes.begin(), {"trace", [](StaticProgram&) {}});
   OrThrow(RunPasses(passes, options.after_pass, traced.program));
   return traced;
 }
@@ -87,10 +76,10 @@ void Freeze(Traced& traced, bool packs, const CompileOptions& options) {
   Require(!traced.program.WritesState(),
           "a function that writes a tensor cannot be compiled for inference");
   NameConstants(traced);
-  std::vector<Pass> passes = {{"trace", [](Program&) {}}, {"dead_code", RemoveDeadCode}};
+  std::vector<Pass> passes = {{"trace", [](StaticProgram&) {}}, {"dead_code", RemoveDeadCode}};
   if (packs) passes.push_back({"pack_weights", PackWeights});
   passes.push_back(
-      {"fold_constants", [&](Program& program) { FoldConstants(program, traced.state); }});
+      {"fold_constants", [&](StaticProgram& program) { FoldConstants(program, traced.state); }});
   passes.push_back({"unused_values", DropUnusedValues});
   OrThrow(RunPasses(passes, options.after_pass, traced.program));
   TensorMap used;
@@ -100,14 +89,15 @@ void Freeze(Traced& traced, bool packs, const CompileOptions& options) {
   traced.state = std::move(used);
 }
 
-void DropNeedlessInputs(Program& program) {
-  Program lean = program;
+void DropNeedlessInputs(StaticProgram& program) {
+  StaticProgram lean = program;
   DropUnusedInputs(lean);
   if (Verify(lean).ok()) program = std::move(lean);
 }
 
 CompiledFunction Linker::Link(Traced traced, PipelineSchedule schedule) {
   CompiledFunction compiled;
+  compiled.boundary_ = std::make_shared<Boundary>(std::move(traced.boundary));
   if (traced.stages > 1) {
     compiled.pipeline_ = std::make_shared<Pipeline>(std::move(traced.program), traced.state,
                                                     schedule, traced.stages);

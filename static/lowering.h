@@ -2,7 +2,7 @@
 #pragma once
 
 #include "static/compile.h"
-#include "static/executor.h"
+#include "static/exec/executor.h"
 #include "static/tracer.h"
 
 namespace lockstep::ir {
@@ -20,7 +20,7 @@ void NameConstants(Traced& traced);
 void Freeze(Traced& traced, bool packs, const CompileOptions& options = {});
 
 // Removes the inputs that nothing reads, unless one of them gives a length that is used.
-void DropNeedlessInputs(Program& program);
+void DropNeedlessInputs(StaticProgram& program);
 
 class Linker {
  public:

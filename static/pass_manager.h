@@ -7,13 +7,13 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "static/program.h"
+#include "static/ir/program.h"
 
 namespace lockstep::ir {
 
 struct Pass {
   std::string name;
-  std::function<void(Program&)> run;  // May throw Error.
+  std::function<void(StaticProgram&)> run;  // May throw Error.
 };
 
 // Gets a pass's name, and the program's text after it.
@@ -21,6 +21,6 @@ using PassObserver = std::function<void(std::string_view pass, const std::string
 
 // An error names the pass that failed or broke a rule. `observer` may be null.
 absl::Status RunPasses(const std::vector<Pass>& passes, const PassObserver& observer,
-                       Program& program);
+                       StaticProgram& program);
 
 }  // namespace lockstep::ir

@@ -17,10 +17,11 @@ struct StageOptions {
 };
 
 // Cuts `forward` into stages, and leaves each rank only its stages' part of `weights`. Functions
-// that are compiled afterwards run as a pipeline. Call it first: before DivideWeights and
-// DataParallel.
+// that are compiled afterwards run as a pipeline. It is the first step of nn::Parallelize, which
+// keeps the steps in order.
 //
-// Returns the block of weights with which each stage begins, or "" if it has none.
+// Returns the name of each stage's first block, such as "transformer.h.6", or "" for a stage with
+// no weights.
 std::vector<std::string> AssignStages(const Tensors& weights, const TensorFunction& forward,
                                       const TensorMap& example, const StageOptions& options = {});
 

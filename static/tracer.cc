@@ -2,11 +2,12 @@
 
 #include <algorithm>
 #include <atomic>
+#include <ranges>
 
 #include "core/scoped.h"
-#include "ops/autodiff/accumulator.h"
-#include "ops/split_weights.h"
-#include "ops/step_state.h"
+#include "ops/core/step_state.h"
+#include "ops/state/split_weights.h"
+#include "ops/sums/accumulator.h"
 
 namespace lockstep::ir {
 namespace {
@@ -49,6 +50,12 @@ class Tracer final : public Runtime {
     return block(inputs);
   }
 
+  bool TakeAsShard(const Tensor& tensor) override {
+    if (tensor.impl().trace != id_) return false;
+    shards_.insert(tensor.impl().value);
+    return program_.values[tensor.impl().value].source == Source::kInput;
+  }
+
   Accumulator& AccumulatorOf(const std::shared_ptr<Node>& leaf) override {
     const auto [entry, is_new] = accumulators_.try_emplace(leaf);
     if (is_new) leaves_.push_back(leaf);
@@ -61,9 +68,11 @@ class Tracer final : public Runtime {
   bool tracing() const override { return true; }
 
   Traced Finish(const TensorMap& outputs) {
+    Boundary boundary{.replicated_inputs = ReplicatedInputs()};
     for (const auto& [name, output] : outputs) {
       Require(output.defined(), "the output '", name, "' is undefined");
       program_.outputs[name] = ValueOf(output);
+      if (FindShard(output) != nullptr) boundary.sharded_outputs[name] = output.impl().placements;
     }
     // Each step starts with empty sums, whether or not an optimizer has read them.
     const ScopedValue role(Context().role, Role::kOptimize);
@@ -72,16 +81,35 @@ class Tracer final : public Runtime {
     }
     for (Value& value : program_.values) {
       if (value.source != Source::kState) continue;
-      const Storage& storage = StorageOf(state_.at(value.name));
-      value.offloaded = storage.offloaded();
-      value.split = storage.is_split();
-      value.sharding_stage = storage.sharding_stage;
+      const Tensor& tensor = state_.at(value.name);
+      value.offloaded = IsOffloaded(tensor);
+      value.split = ParameterOf(tensor).is_split();
+      value.zero_stage = ParameterOf(tensor).zero_stage;
       if (value.kind == StateKind::kGradient) state_.erase(value.name);
     }
-    return {std::move(program_), std::move(state_), stage_map_ ? stage_map_->stages : 1};
+    return {std::move(program_), std::move(state_), stage_map_ ? stage_map_->stages : 1,
+            std::move(boundary)};
   }
 
  private:
+  // A shard that enters as an input, as a cache of keys does, may pass some ops before it meets a
+  // sharded value.
+  std::set<std::string> ReplicatedInputs() {
+    std::set<std::string> names;
+    for (const Instruction& instruction : std::views::reverse(program_.instructions)) {
+      if (std::ranges::any_of(instruction.outputs,
+                              [&](ValueId id) { return shards_.contains(id); }))
+        shards_.insert(instruction.inputs.begin(), instruction.inputs.end());
+    }
+    for (const Instruction& instruction : program_.instructions) {
+      for (const ValueId id : instruction.inputs) {
+        if (id != kAbsent && program_.values[id].source == Source::kInput && !shards_.contains(id))
+          names.insert(program_.values[id].name);
+      }
+    }
+    return names;
+  }
+
   // The forward pass enters a stage with the first module or weight that belongs to it.
   void FollowStages(const Tensors& inputs) {
     int& stage = Context().stage;
@@ -89,19 +117,19 @@ class Tracer final : public Runtime {
       const auto found = stage_map_->by_block.find(BlockOf(Context().module));
       if (found != stage_map_->by_block.end()) stage = std::max(stage, found->second);
     }
-    std::vector<const Storage*> weights;
+    std::vector<const Parameter*> weights;
     for (const Tensor& input : inputs) {
-      const Storage* storage = input.defined() ? input.impl().storage.get() : nullptr;
-      if (storage == nullptr || storage->placement.stages.empty()) continue;
-      weights.push_back(storage);
-      stage_map_ = storage->placement.stage_map;
-      const std::vector<int>& stages = storage->placement.stages;
-      size_t& visits = visits_[storage];
-      if (std::ranges::count(last_weights_, storage) == 0) ++visits;
+      const Parameter* weight = input.defined() ? &ParameterOf(input) : nullptr;
+      if (weight == nullptr || weight->placement.stages.empty()) continue;
+      weights.push_back(weight);
+      stage_map_ = weight->placement.stage_map;
+      const std::vector<int>& stages = weight->placement.stages;
+      size_t& visits = visits_[weight];
+      if (std::ranges::count(last_weights_, weight) == 0) ++visits;
       const auto next = std::lower_bound(
           stages.begin() + static_cast<int64_t>(std::min(visits, stages.size())) - 1, stages.end(),
           stage);
-      Require(next != stages.end(), "'", storage->name,
+      Require(next != stages.end(), "'", weight->name,
               "' is on an earlier pipeline stage than what it is used with");
       stage = *next;
     }
@@ -134,25 +162,26 @@ class Tracer final : public Runtime {
     const std::string base = tensor.name().empty() ? "constant" : tensor.name();
     std::string name = base;
     while (!state_.emplace(name, tensor).second) name = absl::StrCat(base, "#", ++repeats_[base]);
-    return program_.Add({tensor.type(), Source::kState, name, StorageOf(tensor).kind});
+    return program_.Add({tensor.type(), Source::kState, name, ParameterOf(tensor).kind});
   }
 
   static inline std::atomic<int64_t> traces = 0;
 
   const int64_t id_ = ++traces;
-  Program program_;
+  StaticProgram program_;
   TensorMap state_;
   std::map<std::pair<const Storage*, std::string>, ValueId> captured_;
   std::map<std::string, int> repeats_;
   std::map<std::shared_ptr<Node>, Accumulator> accumulators_;
   std::vector<std::shared_ptr<Node>> leaves_;  // Their keys, in an order that every run repeats.
+  std::set<ValueId> shards_;                   // The values that TakeAsShard heard of.
   Tensor step_key_;
   Sites sites_;
   std::vector<int> regions_;
   int region_count_ = 0;
   std::shared_ptr<const StageMap> stage_map_;
-  std::map<const Storage*, size_t> visits_;
-  std::vector<const Storage*> last_weights_;
+  std::map<const Parameter*, size_t> visits_;
+  std::vector<const Parameter*> last_weights_;
 };
 
 }  // namespace

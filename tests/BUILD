@@ -5,7 +5,7 @@ package(default_visibility = ["//tests:__subpackages__"])
 lockstep_library(
     name = "dice",
     testonly = True,
-    hdrs = ["dice.h"],
+    hdrs = ["support/dice.h"],
     deps = ["//core"],
 )
 
@@ -13,9 +13,9 @@ lockstep_library(
     name = "modes",
     testonly = True,
     hdrs = [
-        "modes.h",
-        "op_cases.h",
-        "random_graphs.h",
+        "support/modes.h",
+        "support/op_cases.h",
+        "support/random_graphs.h",
     ],
     deps = [
         ":dice",
@@ -27,6 +27,8 @@ lockstep_library(
 [
     lockstep_test(
         name = name,
+        srcs = ["library/%s.cc" % name],
+        data = ["//static:samples"],
         deps = [":modes"],
     )
     for name in [
@@ -42,8 +44,9 @@ lockstep_library(
     name = "run",
     testonly = True,
     hdrs = [
-        "recipes.h",
-        "run.h",
+        "support/chat.h",
+        "support/recipes.h",
+        "support/run.h",
     ],
     data = ["//tests/reference:data"],
     deps = [
@@ -69,6 +72,7 @@ lockstep_library(
         "spec_test",
         "tasks_test",
         "same_bits_test",
+        "any_cpu_test",
     ]
 ]
 
@@ -84,12 +88,44 @@ lockstep_library(
     "launch_test",
     "programs_test",
     "resume_test",
+    "rows_test",
+    "saved_model_test",
+    "steps_test",
 ]]
+
+lockstep_test(
+    name = "chat_test",
+    size = "large",
+    srcs = [
+        "chat_rows_test.cc",
+        "chat_test.cc",
+        "dpo_test.cc",
+    ],
+    data = ["//trainer:lockstep"],
+    deps = [":run"],
+)
+
+lockstep_test(
+    name = "safe_files_test",
+    size = "large",
+    srcs = [
+        "cut_saves_test.cc",
+        "safe_files_test.cc",
+        "support/cuts.cc",
+        "support/cuts.h",
+    ],
+    data = [":samples"],
+    deps = [
+        ":run",
+        "//models:public",
+        "//serving:save",
+    ],
+)
 
 lockstep_binary(
     name = "faulty_trainer",
     testonly = True,
-    srcs = ["faulty_trainer.cc"],
+    srcs = ["support/faulty_trainer.cc"],
     deps = ["//trainer:main"],
 )
 
@@ -98,8 +134,8 @@ lockstep_test(
     name = "faults_test",
     size = "large",
     srcs = [
-        "background.h",
         "faults_test.cc",
+        "support/background.h",
     ],
     data = [
         ":faulty_trainer",
@@ -113,6 +149,7 @@ lockstep_test(
 
 lockstep_test(
     name = "overlap_test",
+    srcs = ["library/overlap_test.cc"],
     deps = [
         ":modes",
         "//distributed:testing",
@@ -136,6 +173,7 @@ linked_libraries(
 
 lockstep_test(
     name = "runtime_test",
+    srcs = ["library/runtime_test.cc"],
     data = [
         ":runtime_deps",
         ":samples",
@@ -152,6 +190,55 @@ sh_test(
     data = [
         "//:dist",
         "//tests/reference:data",
+    ],
+)
+
+lockstep_test(
+    name = "model_folder_test",
+    size = "large",
+    srcs = [
+        "families_test.cc",
+        "folder_keys_test.cc",
+        "model_folder_test.cc",
+    ],
+    data = [":samples"],
+    deps = [":run"],
+)
+
+lockstep_test(
+    name = "lora_test",
+    size = "large",
+    srcs = [
+        "adapter_files_test.cc",
+        "library/lora_test.cc",
+        "lora_test.cc",
+    ],
+    data = [":samples"],
+    deps = [
+        ":modes",
+        ":run",
+    ],
+)
+
+lockstep_test(
+    name = "pretrained_model_test",
+    deps = [
+        ":modes",
+        ":run",
+    ],
+)
+
+lockstep_test(
+    name = "frozen_test",
+    size = "large",
+    srcs = [
+        "frozen_test.cc",
+        "library/frozen_weights_test.cc",
+    ],
+    data = [":samples"],
+    deps = [
+        ":modes",
+        ":run",
     ],
 )
 

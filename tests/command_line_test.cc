@@ -1,6 +1,8 @@
 // The `lockstep` program as a user meets it: flags, files, messages and the output folder.
-#include "runtime/generator.h"
-#include "tests/run.h"
+#include "generation/generator.h"
+#include "tests/support/run.h"
+#include "trainer/config/flag_table.h"
+#include "trainer/config/flags.h"
 
 namespace lockstep {
 namespace {
@@ -40,6 +42,7 @@ TEST(Flags, ProfileReportsTheStepsAfterTheFirst) {
 
 TEST(Flags, OneThatCannotTakeEffectIsRefused) {
   const std::pair<const char*, const char*> cases[] = {
+      {"--dataset_name=x", "Lockstep has no --dataset_name: data sets are not downloaded"},
       {"--lerning_rate=1", "unknown flag --lerning_rate; did you mean --learning_rate?"},
       {"--learning_rate=fast", "--learning_rate=fast: it must be a number"},
       {"--learning_rate=nan", "it must be a number"},
@@ -66,6 +69,47 @@ TEST(Flags, OneThatCannotTakeEffectIsRefused) {
     EXPECT_FAILS(Train(absl::StrCat("--seed=1 ", flags)), message);
   EXPECT_FAILS(Lockstep("trian"), "did you mean 'train'");
   EXPECT_FALSE(IsFolder(ScratchPath("out")));
+}
+
+TEST(Flags, EachRowAgreesWithItselfAndWithTheOthers) {
+  using trainer::FindFlag;
+  using trainer::Flag;
+  using trainer::WordsIn;
+  for (const Flag& flag : trainer::AllFlags()) {
+    SCOPED_TRACE(flag.name);
+    EXPECT_EQ(FindFlag(flag.name), &flag);
+    for (const std::string_view alias : WordsIn(flag.aliases)) EXPECT_EQ(FindFlag(alias), &flag);
+    EXPECT_THAT(WordsIn(flag.tasks), testing::IsSubsetOf(WordsIn(FindFlag("task")->choices)));
+    const Flag* rival = FindFlag(flag.rival);
+    EXPECT_TRUE(flag.rival.empty() || (rival != nullptr && rival->rival == flag.name));
+    // What changes the examples changes the result, so a resume and all ranks must agree on it.
+    EXPECT_FALSE(flag.Has(Flag::kInCacheKey) &&
+                 (flag.effect == Flag::kSameResult || flag.Has(Flag::kPerHost)));
+    EXPECT_TRUE(flag.Has(Flag::kInCacheKey) || !flag.Has(Flag::kColumn));
+    const std::string usual = trainer::FlagText({}, flag.name);
+    if (flag.choices.empty()) continue;
+    const std::vector<std::string_view> choices = WordsIn(flag.choices);
+    EXPECT_TRUE(usual.empty() || std::ranges::count(choices, usual) == 1);
+    for (const std::string_view synonym : WordsIn(flag.synonyms))
+      EXPECT_THAT(choices, testing::Contains(synonym.substr(synonym.find('=') + 1)));
+  }
+}
+
+TEST(Errors, KeepTheirKindUpToTheCommandsStatus) {
+  using Code = absl::StatusCode;
+  const auto code = [](const std::string& flags) {
+    return CatchErrors([&] { Train("--max_steps=1 --save_steps=1 " + flags); }).code();
+  };
+  EXPECT_EQ(code("--learning_rate=fast"), Code::kInvalidArgument);
+  EXPECT_EQ(code("--train_file=none.txt"), Code::kNotFound);
+  EXPECT_EQ(code("--flagfile=none.txt"), Code::kNotFound);
+  EXPECT_EQ(code("--model_name_or_path=./none"), Code::kNotFound);
+  EXPECT_EQ(code("--memory_budget=1MB"), Code::kResourceExhausted);
+  EXPECT_EQ(code(""), Code::kOk);
+  EXPECT_EQ(code(""), Code::kFailedPrecondition);
+  EXPECT_EQ(code("--resume_from_checkpoint=latest --seed=1"), Code::kFailedPrecondition);
+  Scratch("out/checkpoint-1/optimizer.safetensors", "damaged");
+  EXPECT_EQ(code("--resume_from_checkpoint=latest"), Code::kDataLoss);
 }
 
 TEST(BadFiles, GiveOneClearMessage) {
@@ -114,7 +158,7 @@ TEST(Output, MetricsFollowTheIntervals) {
       "--num_train_epochs=2.5 --max_train_samples=9 --per_device_train_batch_size=5 "
       "--logging_steps=2 --validation_file=" +
       kModel + "/rows.jsonl --max_eval_samples=3 --dump_passes=" + ScratchPath("passes"));
-  EXPECT_THAT(Logged(ScratchPath("out"), "step"), ElementsAre(2, 2, 4, 4, 5));
+  EXPECT_THAT(Logged(ScratchPath("out"), "step"), ElementsAre(2, 2, 4, 4, 5, 5));
   EXPECT_THAT(Logged(ScratchPath("out"), "eval_samples"), ElementsAre(3, 3, 3));
   EXPECT_THAT(ReadFile(ScratchPath("passes/train.1.dead_code.txt")),
               HasSubstr("input %input_ids: i64[batch,seq]"));

@@ -1,6 +1,6 @@
 // The converter, on files that PyTorch and Paddle wrote. tests/reference/make_pickles.py makes
 // them.
-#include "tests/run.h"
+#include "tests/support/run.h"
 
 namespace lockstep {
 namespace {

@@ -11,7 +11,7 @@ if [[ -n $outside ]] && ! grep -q libcudart <<<"$outside"; then
   exit 1
 fi
 if ldd "$root/lib/liblockstep_runtime.so" | grep -E 'libmpi|libcurl'; then exit 1; fi
-[[ -e $root/include/runtime/program.h && ! -e $root/include/ops/storage.h ]]
+[[ -e $root/include/runtime/program.h && ! -e $root/include/ops/core/storage.h ]]
 grep -q '^openmpi-.*: BSD' "$root/share/doc/lockstep/third-party.txt"
 
 model=tests/reference/data/models/gpt2

@@ -1,7 +1,7 @@
 // Jobs that are killed, stopped, signalled or started wrongly.
-#include "tests/background.h"
-#include "tests/dice.h"
-#include "tests/recipes.h"
+#include "tests/support/background.h"
+#include "tests/support/dice.h"
+#include "tests/support/recipes.h"
 
 namespace lockstep {
 namespace {
@@ -235,7 +235,7 @@ TEST(NotFinite, ALossOrAWeightIsNeverSaved) {
   EXPECT_THAT(Entries("checkpoint"), IsEmpty());
   EXPECT_THAT(Entries("model"), IsEmpty());
   const Tensor weight = Tensor::FromFloats({2}, {1, std::numeric_limits<float>::infinity()});
-  StorageOf(weight).name = "w";
+  MutableParameterOf(weight).name = "w";
   Tensor(weight).set_requires_grad(true);
   EXPECT_FAILS(models::SaveTensors(ScratchPath("w"), {weight}), "the weight 'w' is not finite");
   EXPECT_FALSE(IsFile(ScratchPath("w")));

@@ -1,6 +1,6 @@
 // The program under --nproc: resuming in other layouts, prediction, and failures.
 #include "absl/strings/match.h"
-#include "tests/recipes.h"
+#include "tests/support/recipes.h"
 
 namespace lockstep {
 namespace {
@@ -117,6 +117,25 @@ TEST(Launch, AFailureIsToldOnce) {
   }
   EXPECT_FAILS(Shell("SLURM_STEP_NUM_TASKS=2 trainer/lockstep ", Command("out")),
                "srun --mpi=pmix");
+}
+
+TEST(DebugLog, IsOffUntilAskedForAndThenHasAFileForEachRank) {
+  const std::string train = "trainer/lockstep " + Command("out") + " --overwrite_output_dir ";
+  const auto said = [&](const char* variables) {
+    Shell(variables, train);
+    return ReadFile(ScratchPath("shell.log"));
+  };
+  EXPECT_THAT(said(""), Not(testing::HasSubstr("pass dead_code")));
+  EXPECT_THAT(said("GLOG_v=1 "),
+              testing::ContainsRegex("rank 0 .* pass dead_code: from [0-9]+ to"));
+
+  const std::string folder = ScratchPath("logs");
+  Shell("GLOG_v=2 GLOG_log_dir=", folder, " ", train, "--nproc=2");
+  ASSERT_THAT(ListFolder(folder),
+              testing::ElementsAre(testing::StartsWith("rank0."), testing::StartsWith("rank1.")));
+  const std::string log = ReadFile(JoinPath(folder, ListFolder(folder)[1]));
+  for (const char* text : {"joined 2 ranks", "bytes of activations", "done finishing"})
+    EXPECT_THAT(log, testing::HasSubstr(text));
 }
 
 }  // namespace

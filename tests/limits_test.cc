@@ -1,9 +1,9 @@
 // Files past each limit that docs/reliability.md states.
 #include <sys/resource.h>
 
-#include "data/line_reader.h"
+#include "data/files/line_reader.h"
 #include "ops/ops.h"
-#include "tests/recipes.h"
+#include "tests/support/recipes.h"
 
 namespace lockstep {
 namespace {

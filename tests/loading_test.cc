@@ -1,8 +1,8 @@
 // The forms in which Hugging Face folders come.
 #include "absl/strings/str_replace.h"
-#include "models/pretrained.h"
+#include "models/hf/source.h"
 #include "ops/ops.h"
-#include "tests/run.h"
+#include "tests/support/run.h"
 
 namespace lockstep {
 namespace {

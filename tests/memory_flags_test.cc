@@ -1,5 +1,5 @@
 // The trainer's flags for precision, accumulation and memory.
-#include "tests/recipes.h"
+#include "tests/support/recipes.h"
 
 namespace lockstep {
 namespace {
@@ -63,6 +63,24 @@ TEST(Precision, EvaluationSeesTheLatestAndTheBestWeights) {
     EXPECT_EQ(best["eval_loss"].AsDouble(), losses.at(0));
     EXPECT_LT(losses.at(3), losses.at(0));
   }
+}
+
+TEST(Precision, CopiesAreKeptUnlessTheRunSavesMemory) {
+  const auto keeps_copies = [](const std::string& flags) {
+    const std::string passes = ScratchPath("passes");
+    RemoveAll(passes);
+    Train(absl::StrCat("--bf16 --max_steps=1 --dump_passes=", passes, flags));
+    return std::ranges::any_of(ListFolder(passes), [&](const std::string& file) {
+      return ReadFile(JoinPath(passes, file)).find("cast_weight(") != std::string::npos;
+    });
+  };
+  EXPECT_TRUE(keeps_copies(""));
+  EXPECT_FALSE(keeps_copies(" --optimize_cast=false"));
+  EXPECT_FALSE(keeps_copies(" --recompute"));
+  EXPECT_TRUE(keeps_copies(" --recompute --optimize_cast"));
+  testing::internal::CaptureStderr();
+  EXPECT_TRUE(keeps_copies(" --fp16_opt_level=O2 --optimize_cast=false"));
+  EXPECT_THAT(testing::internal::GetCapturedStderr(), testing::HasSubstr("has no effect"));
 }
 
 TEST(Precision, CastListsChangeTheProgram) {

@@ -1,6 +1,6 @@
 // `plan`, and the refusal of a run that cannot fit. benchmarks/plan.py compares it with real runs.
 #include "absl/strings/str_join.h"
-#include "tests/recipes.h"
+#include "tests/support/recipes.h"
 
 namespace lockstep {
 namespace {

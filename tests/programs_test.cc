@@ -2,8 +2,8 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
 #include "io/manifest.h"
-#include "runtime/program.h"
-#include "tests/recipes.h"
+#include "serving/program.h"
+#include "tests/support/recipes.h"
 
 namespace lockstep {
 namespace {

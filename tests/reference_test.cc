@@ -1,6 +1,8 @@
 // Ten steps against PyTorch and Transformers, with dropout off, for each committed reference.
 
-#include "tests/run.h"
+#include "models/hf/source.h"
+#include "ops/ops.h"
+#include "tests/support/run.h"
 
 namespace lockstep {
 namespace {
@@ -74,6 +76,38 @@ TEST_P(PyTorch, EvaluationMatchesAtAnyBatchSize) {
     EXPECT_NEAR(metrics["eval_loss"].AsDouble() / expected_["eval_loss"].AsDouble(), 1, 1e-5);
     EXPECT_EQ(metrics["eval_samples"].AsInt(), JsonLines(folder_ + "/rows.jsonl").size());
   }
+}
+
+// Of one row at once, and then token by token through the cache, past the end of any window.
+TEST(Logits, MatchTransformersWithAndWithoutTheCache) {
+  int checked = 0;
+  for (const std::string& name : ListFolder(Reference("models"))) {
+    const std::string folder = Reference("models/" + name);
+    if (!IsFile(folder + "/logits.safetensors")) continue;
+    SCOPED_TRACE(name);
+    ++checked;
+    const models::WeightFiles stored(folder + "/logits.safetensors");
+    const Tensor ids =
+        Cast(Tensor::FromFloats(stored.ShapeOf("ids"), StoredValues(stored, "ids")), DType::kI64);
+    models::ModelSource source(folder, /*weights=*/true);
+    const models::LoadedModel loaded = source.Build(models::Head::kCausalLm, source.config(), 0);
+    loaded.model->SetTraining(false);
+    const std::vector<float> whole =
+        loaded.model->Forward({{"input_ids", ids}}).at("logits").ToFloats();
+    EXPECT_THAT(whole,
+                testing::Pointwise(testing::FloatNear(1e-5), StoredValues(stored, "logits")));
+    std::vector<float> stepwise;
+    TensorMap inputs;
+    for (int64_t i = 0; i < ids.dim(1).value(); ++i) {
+      inputs["decoder_input_ids"] = Slice(ids, 1, i, i + 1);
+      KvCache cache(inputs);
+      std::ranges::copy(loaded.model->NextLogits(inputs, cache).ToFloats(),
+                        std::back_inserter(stepwise));
+      inputs = cache.outputs();
+    }
+    EXPECT_EQ(stepwise, whole);
+  }
+  EXPECT_GT(checked, 0);
 }
 
 TEST(Generation, GreedyTextMatchesTransformersInBothModes) {

@@ -1,8 +1,8 @@
 // Checkpoints: exact resumes, damage, limits and the best model.
 #include "io/sha256.h"
 #include "kernels/cpu/isa.h"
-#include "tests/run.h"
-#include "trainer/checkpoint.h"
+#include "tests/support/run.h"
+#include "trainer/checkpoint/checkpoint.h"
 
 namespace lockstep {
 namespace {
@@ -124,7 +124,7 @@ TEST(Checkpoints, TheLimitKeepsTheBestWhichBecomesTheModel) {
 TEST(Checkpoints, SlicesOfAnyLayoutAreJoined) {
   const auto part = [](const char* name, const std::vector<float>& values) {
     Tensor tensor = Tensor::FromFloats({std::ssize(values)}, values);
-    StorageOf(tensor).name = name;
+    MutableParameterOf(tensor).name = name;
     return tensor;
   };
   MakeFolders(ScratchPath("c"));
@@ -153,8 +153,11 @@ TEST(Checkpoints, Version1StillResumes) {
   for (const auto& [name, tolerance] :
        {std::pair{"checkpoint_v1", 1e-5}, {"checkpoint_v1_ranks", 3e-3}}) {
     const std::string sample = JoinPath("tests/testdata", name);
+    testing::internal::CaptureStderr();
     Lockstep("train --flagfile=", sample, "/flags --resume_from_checkpoint=", sample,
              "/checkpoint-2 --output_dir=", ScratchPath(name));
+    EXPECT_THAT(testing::internal::GetCapturedStderr(),
+                testing::HasSubstr("the version of Lockstep's arithmetic was 1"));
     EXPECT_THAT(Logged(ScratchPath(name), "loss"),
                 testing::Pointwise(testing::DoubleNear(tolerance), Logged(sample, "loss")));
   }

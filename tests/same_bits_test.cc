@@ -3,8 +3,7 @@
 #include <set>
 
 #include "absl/strings/match.h"
-#include "kernels/cpu/isa.h"
-#include "tests/recipes.h"
+#include "tests/support/recipes.h"
 
 namespace lockstep {
 namespace {
@@ -33,13 +32,28 @@ TEST_P(SameBits, AcrossModesAndThreads) {
   }
 }
 
+TEST(LlamaLikeFamilies, GiveTheSameBitsWithEverySwitchOn) {
+  for (const Recipe& recipe : kLlamaLikeRecipes) {
+    const auto train = [&](const std::string& flags) {
+      Lockstep(TrainCommand(recipe, ScratchPath("out")), "--gradient_accumulation_steps=2 ", flags);
+      return Outcome(ScratchPath("out"));
+    };
+    for (const std::string precision : kPrecisions) {
+      EXPECT_TRUE(train("--mode=eager --threads=1" + precision) ==
+                  train("--mode=static --threads=3 --recompute --optimize_offload" + precision))
+          << recipe.name << precision;
+    }
+  }
+}
+
 TEST_P(SameBits, WithRecomputeCastAndOffloadInEachPrecision) {
   constexpr const char* kSwitches[] = {" --mode=static", " --recompute", " --optimize_offload",
                                        " --optimize_cast"};
   std::set<std::string> outcomes;
   for (const std::string precision : kPrecisions) {
     const std::string base =
-        "--per_device_train_batch_size=4 --gradient_accumulation_steps=4 --mode=eager" + precision;
+        "--per_device_train_batch_size=4 --gradient_accumulation_steps=4 --mode=eager" + precision +
+        (precision.empty() ? "" : " --optimize_cast=false");
     const std::string expected = *outcomes.insert(Train(base)).first;
     EXPECT_THAT(ReadFile(ScratchPath("out/metrics.jsonl")),
                 testing::ContainsRegex("\"grad_norm\": [0-9]"));
@@ -53,11 +67,16 @@ TEST_P(SameBits, WithRecomputeCastAndOffloadInEachPrecision) {
   EXPECT_EQ(outcomes.size(), std::size(kPrecisions));
 }
 
-TEST_P(SameBits, ShardingOverOneRank) {
-  const std::string expected = Train("");
+// One rank has nothing to shard. tests/ranks checks the stages where they do shard.
+TEST(OneRank, TakesTheShardingFlagsAndGivesTheSameBytes) {
+  const auto train = [](const std::string& flags) {
+    Lockstep(TrainCommand(kRecipes[0], ScratchPath("out")), flags);
+    return Outcome(ScratchPath("out"));
+  };
+  const std::string expected = train("");
   for (const char* stage : {"stage1", "stage2 offload", "stage3"}) {
     for (const char* mode : {"eager", "static"})
-      EXPECT_TRUE(Train(absl::StrCat("--sharding=", stage, " --mode=", mode)) == expected);
+      EXPECT_TRUE(train(absl::StrCat("--sharding=", stage, " --mode=", mode)) == expected);
   }
 }
 
@@ -72,14 +91,6 @@ TEST_P(SameBits, EachBlockIsRecomputed) {
   }
   EXPECT_GE(forward, 2);
   EXPECT_EQ(repeated, forward);
-}
-
-TEST_P(SameBits, OnEachInstructionSet) {
-  for (const std::string& isa : kernels::cpu::SupportedIsas()) {
-    EXPECT_TRUE(Train("--mode=eager --threads=3 --isa=" + isa) == Train("--threads=1 --isa=" + isa))
-        << isa;
-  }
-  OrThrow(kernels::cpu::SetIsa(kernels::cpu::SupportedIsas()[0]));
 }
 
 // Shows that the runs above have dropout on: here the weights and the order are fixed, and only

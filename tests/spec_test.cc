@@ -1,6 +1,6 @@
 // The trainer with a model, columns, metrics and callbacks of a user's own.
 #include "nn/layers.h"
-#include "tests/recipes.h"
+#include "tests/support/recipes.h"
 #include "trainer/trainer.h"
 
 namespace lockstep {
@@ -61,6 +61,24 @@ std::string Train(const TrainerSpec& spec, const std::string& flags,
   return ScratchPath("out");
 }
 
+TEST(Spec, ItsModelTakesAnAdapterAndIsExportedMerged) {
+  const TrainerSpec spec = TaggerSpec();
+  const std::string flags = "--use_peft --lora_target_modules=in --lora_modules_to_save=out ";
+  const std::string eager = Outcome(Train(spec, flags + "--mode=eager"));
+  const std::string out = Train(spec, flags);
+  EXPECT_TRUE(Outcome(out) == eager);
+  EXPECT_EQ(models::WeightFiles(out + "/adapter_model.safetensors").Names().size(), 4);
+  const std::string merged = ScratchPath("merged");
+  RunWith(spec, absl::StrCat("export --model_name_or_path=", out, " --output_dir=", merged));
+  const auto loss = [&](const std::string& model) {
+    return Json::Parse(RunWith(
+        spec, absl::StrCat("eval --model_name_or_path=", model, " --validation_file=", Tracks(),
+                           " --cache_dir=", ScratchPath("cache"))))["eval_loss"]
+        .AsDouble();
+  };
+  EXPECT_NEAR(loss(merged), loss(out), 1e-5);
+}
+
 TEST(OwnColumns, GiveTheSameBytesEagerlyCompiledAndStored) {
   const std::string batch = "--per_device_train_batch_size=2 --global_batch_size=6 ";
   const std::string eager = Outcome(Train(TaggerSpec(), batch + "--mode=eager"));
@@ -75,7 +93,7 @@ TEST(OwnColumns, GiveTheSameBytesEagerlyCompiledAndStored) {
                               " --test_file=" + Scratch("test.csv", "track\n\"[[1, 2]]\"\n");
   const std::string lines =
       RunWith(TaggerSpec(), predict + " --model_name_or_path=" + ScratchPath("out"));
-  EXPECT_THAT(lines, HasSubstr("{\"scores\": [["));
+  EXPECT_THAT(lines, HasSubstr(R"({"row": 1, "track": "[[1, 2]]", "scores": [[)"));
   EXPECT_EQ(RunWith(TaggerSpec(), predict + " --program=" + ScratchPath("program")), lines);
 }
 
@@ -95,6 +113,8 @@ TEST(OwnColumns, BadRowsAreNamed) {
        "bad.jsonl:1: track: its 3 values do not make f32[points,2]"},
       {R"({"track": [1, 2], "tags": [0, 1]})", "another column's is 1"},
       {R"({"track": [1, 2], "tags": [0.5]})", "not a whole number"},
+      {R"({"track": [1, 2], "tags": [3]})",
+       "bad.jsonl:1: tags: 3 is out of range: the model takes 0 to 2"},
       {R"({"track": [1, 1e39], "tags": [0]})", "not a finite f32"},
       {R"({"track": [1, 2]})", "tags"}};
   for (const auto& [row, message] : cases)

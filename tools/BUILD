@@ -22,8 +22,10 @@ package_group(
     name = "above_runtimes",
     includes = [":above_models"],
     packages = [
+        "//generation/...",
         "//nn/...",
         "//runtime/...",
+        "//serving/...",
     ],
 )
 
@@ -42,6 +44,7 @@ package_group(
     packages = [
         "//amp/...",
         "//ops/...",
+        "//parallel/...",
     ],
 )
 

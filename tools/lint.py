@@ -29,12 +29,13 @@ TIDY_FLAGS = [
 
 
 NVCC = shutil.which("nvcc")
+NEVER_EDITED = ":!tests/released"  # The examples of a release.
 HARNESS = "tests/cuda/harness/platform.h"
 
 
 def cuda_flags(name: str) -> list[str] | None:
     """For a file that includes CUDA's headers. None if those are not installed."""
-    if not name.startswith(("kernels/cuda/", "tests/cuda/", "distributed/nccl")):
+    if not name.startswith(("kernels/cuda/", "tests/cuda/", "distributed/transport/nccl")):
         return []
     if NVCC is None:
         return None
@@ -91,14 +92,15 @@ def tidy_one(name: str) -> bool:
 
 def tidy() -> bool:
     CACHE.mkdir(exist_ok=True)
-    if not succeeds("./bazelw", "build", "--noshow_progress", "//static:program_proto_sources"):
+    protos = [f"//{Path(name).parent}:{Path(name).stem}_proto" for name in files("*.proto")]
+    if not succeeds("./bazelw", "build", "--noshow_progress", *protos):
         return False
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        return all(list(pool.map(tidy_one, files("*.cc", "*.cu"))))
+        return all(list(pool.map(tidy_one, files("*.cc", "*.cu", NEVER_EDITED))))
 
 
 def main() -> int:
-    cpp = files("*.cc", "*.h", "*.cu", "*.cuh")
+    cpp = files("*.cc", "*.h", "*.inc", "*.cu", "*.cuh")
     bazel = files("*BUILD", "*.bzl")
     python = files("*.py")
     if sys.argv[1:] == ["--fix"]:

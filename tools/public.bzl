@@ -11,6 +11,7 @@ RUNTIME_HEADERS = [
     "ops/custom_op.h",
     "ops/tensor.h",
     "runtime/program.h",
+    "serving/program.h",
 ]
 
 LIBRARY_HEADERS = RUNTIME_HEADERS + [
@@ -22,10 +23,15 @@ LIBRARY_HEADERS = RUNTIME_HEADERS + [
     "distributed/pipeline_schedule.h",
     "eager/data_parallel.h",
     "eager/hooks.h",
+    "models/head.h",
+    "models/pretrained_model.h",
     "models/save_weights.h",
+    "nn/frozen.h",
     "nn/layers.h",
+    "nn/lora.h",
     "nn/module.h",
     "nn/optimizer.h",
+    "nn/parallelize.h",
     "nn/schedule.h",
     "nn/tensor_parallel.h",
     "ops/autodiff/autodiff.h",
@@ -37,6 +43,7 @@ LIBRARY_HEADERS = RUNTIME_HEADERS + [
     "ops/scopes.h",
     "ops/step.h",
     "runtime/save.h",
+    "serving/save.h",
     "static/compile.h",
     "static/stages.h",
 ]

@@ -3,11 +3,11 @@ load("//tools:rules.bzl", "lockstep_binary", "lockstep_library")
 lockstep_library(
     name = "checkpoint",
     srcs = [
-        "checkpoint.cc",
-        "slices.cc",
-        "slices.h",
+        "checkpoint/checkpoint.cc",
+        "checkpoint/slices.cc",
+        "checkpoint/slices.h",
     ],
-    hdrs = ["checkpoint.h"],
+    hdrs = ["checkpoint/checkpoint.h"],
     visibility = ["//tests/fuzz:__pkg__"],
     deps = ["//models:weight_files"],
 )
@@ -18,28 +18,33 @@ lockstep_library(
         ["**/*.cc"],
         exclude = [
             "builtin_spec.cc",
-            "checkpoint.cc",
-            "slices.cc",
+            "checkpoint/checkpoint.cc",
+            "checkpoint/slices.cc",
             "main.cc",
             "**/*_test.cc",
         ],
     ),
     hdrs = glob(
-        ["**/*.h"],
+        [
+            "**/*.h",
+            "**/*.inc",
+        ],
         exclude = [
-            "checkpoint.h",
-            "slices.h",
+            "checkpoint/checkpoint.h",
+            "checkpoint/slices.h",
         ],
     ),
     visibility = ["//tools:above_trainer"],
     deps = [
         ":checkpoint",
         "//data",
+        "//data/chat",
         "//distributed:mpi",
         "//eager",
+        "//io:logs",
         "//kernels/cpu",
         "//models",
-        "//runtime",
+        "//serving",
         "//static",
     ],
 )

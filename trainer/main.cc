@@ -2,11 +2,12 @@
 #include <iostream>
 
 #include "core/error.h"
+#include "core/text.h"
 #include "trainer/trainer.h"
 
 int main(int argc, char** argv) try {
   return lockstep::Trainer(lockstep::MakeTrainerSpec()).Main(argc, argv);
 } catch (const lockstep::Error& error) {
-  std::cerr << "lockstep: " << error.what() << '\n';
+  std::cerr << "lockstep: " << lockstep::PrintableMessage(error.what()) << '\n';
   return 1;
 }

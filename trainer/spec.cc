@@ -1,7 +1,7 @@
 #include "trainer/spec.h"
 
-#include "models/config.h"
-#include "trainer/options.h"
+#include "models/transformer/config.h"
+#include "trainer/config/options.h"
 
 namespace lockstep {
 namespace {

@@ -77,15 +77,16 @@ struct TrainerSpec {
   std::function<std::unique_ptr<Model>(const nn::Place& place, const ModelConfig& config)> model;
 
   // May be null. For --tensor_parallel_degree.
-  std::function<nn::ShardingPlan(const ModelConfig& config)> sharding;
+  std::function<nn::TensorPlan(const ModelConfig& config)> sharding;
 
   // "causal_lm", "classification" or "regression". The model then takes "input_ids", with an
   // "attention_mask" for the last two, and gives "logits".
   std::string task;
 
   // In place of a task: the columns of a row, as f32 or i64, without the batch's axis. `predict`
-  // reads no targets. A first length may be named: it is then padded, i64 targets with kIgnoreLabel
-  // and all else with zeros, and the batch has a bool "NAME_mask".
+  // reads no targets. A column's first axis may be Dim::Named. Rows are then padded to the batch's
+  // longest, i64 targets with kIgnoreLabel and all else with zeros, and the batch has a bool
+  // "NAME_mask".
   InputTypes inputs;
   InputTypes targets;
 

@@ -10,10 +10,12 @@
 #include <thread>
 
 #include "core/status.h"
+#include "core/text.h"
 #include "distributed/communicator.h"
+#include "distributed/launch/stop_signals.h"
 #include "distributed/mpi_world.h"
-#include "distributed/stop_signals.h"
-#include "trainer/commands.h"
+#include "io/debug_log.h"
+#include "trainer/commands/commands.h"
 
 namespace lockstep {
 namespace {
@@ -26,7 +28,7 @@ void Report(std::string_view message) {
   if (rank > 0)
     std::this_thread::sleep_for(std::chrono::milliseconds(2000 + 250 * std::min(rank, 32)));
   std::cerr << absl::StrCat("lockstep: ", rank > 0 ? absl::StrCat("rank ", rank, ": ") : "",
-                            message, "\n");
+                            PrintableMessage(message), "\n");
 }
 
 }  // namespace
@@ -45,18 +47,18 @@ absl::StatusOr<Metrics> Trainer::Evaluate(std::vector<std::string> flags) const 
 int Trainer::Main(int argc, char** argv) const try {
   // `bazel run` starts a program in a folder of its own. Relative paths mean the user's.
   if (const char* folder = std::getenv("BUILD_WORKING_DIRECTORY"); folder && chdir(folder) != 0) {
-    std::cerr << "lockstep: cannot enter " << folder << '\n';
+    std::cerr << "lockstep: cannot enter " << Printable(folder) << '\n';
     return 1;
   }
   // A write past a limit on file size then fails with a message, as one to a full disk does.
   std::signal(SIGXFSZ, SIG_IGN);
-  const absl::Status status =
-      trainer::RunCommand({argv + 1, argv + argc}, std::cout, spec_).status();
+  absl::Status status = CatchErrors(StartDebugLog);
+  if (status.ok()) status = trainer::RunCommand({argv + 1, argv + argc}, std::cout, spec_).status();
   if (!status.ok()) Report(status.message());
   if (absl::IsCancelled(status)) return distributed::kInterruptedStatus;
   return status.ok() ? 0 : 1;
 } catch (const std::exception& error) {
-  std::cerr << "lockstep: internal error: " << error.what() << '\n';
+  std::cerr << "lockstep: internal error: " << PrintableMessage(error.what()) << '\n';
   return 1;
 }
 

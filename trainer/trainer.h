@@ -10,7 +10,7 @@
 namespace lockstep {
 
 // It makes the process's mesh, and sets its threads and device. With --nproc, the process
-// starts so many copies of itself, each from main, and exits when they do.
+// starts that many copies of itself, each from main, and exits when they do.
 class Trainer {
  public:
   explicit Trainer(TrainerSpec spec = {}) : spec_(std::move(spec)) {}

@@ -4,17 +4,22 @@ lockstep_library(
     name = "tokenizer",
     srcs = glob(
         [
-            "*.cc",
-            "*.h",
+            "**/*.cc",
+            "**/*.h",
         ],
         exclude = [
             "*_test.cc",
+            "pattern.h",
             "tokenizer.h",
         ],
     ),
-    hdrs = ["tokenizer.h"],
+    hdrs = [
+        "pattern.h",
+        "tokenizer.h",
+    ],
     visibility = ["//tools:above_io"],
     deps = [
+        "//data:reading",
         "//data:unicode",
         "//io",
         "@conda//:pcre2",

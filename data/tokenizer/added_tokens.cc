@@ -1,7 +1,5 @@
 #include "data/tokenizer/added_tokens.h"
 
-#include <algorithm>
-
 #include "data/unicode.h"
 
 namespace lockstep::tokenizer {
@@ -18,17 +16,15 @@ bool IsWordAt(std::string_view text, size_t at) {
 
 void AddedTokens::Add(const AddedToken& token) {
   if (token.content.empty()) return;
-  std::vector<AddedToken>& tokens = by_first_byte_[static_cast<uint8_t>(token.content[0])];
-  std::erase_if(tokens, [&](const AddedToken& old) { return old.content == token.content; });
-  const auto shorter = [&](const AddedToken& old) {
-    return old.content.size() < token.content.size();
-  };
-  tokens.insert(std::ranges::find_if(tokens, shorter), token);
+  by_content_[token.content] = token;
+  lengths_by_first_byte_[static_cast<uint8_t>(token.content[0])].insert(token.content.size());
 }
 
 const AddedToken* AddedTokens::Match(std::string_view text, size_t at) const {
-  for (const AddedToken& token : by_first_byte_[static_cast<uint8_t>(text[at])]) {
-    if (!text.substr(at).starts_with(token.content)) continue;
+  for (const size_t length : lengths_by_first_byte_[static_cast<uint8_t>(text[at])]) {
+    const auto found = by_content_.find(text.substr(at, length));
+    if (found == by_content_.end()) continue;
+    const AddedToken& token = found->second;
     const bool inside_word = IsWordAt(text, at - 1) || IsWordAt(text, at + token.content.size());
     return token.single_word && inside_word ? nullptr : &token;
   }
@@ -36,7 +32,8 @@ const AddedToken* AddedTokens::Match(std::string_view text, size_t at) const {
 }
 
 void AddedTokens::Split(std::string_view text, After after, Ids& ids,
-                        const std::function<void(std::string_view, After)>& between) const {
+                        const std::function<void(std::string_view, After)>& between,
+                        const std::function<void(std::string_view)>& found) const {
   size_t done = 0;
   for (size_t at = 0; at < text.size();) {
     const AddedToken* token = Match(text, at);
@@ -50,7 +47,9 @@ void AddedTokens::Split(std::string_view text, After after, Ids& ids,
     ids.push_back(token->id);
     after = After::kAddedToken;
     const std::string_view rest = text.substr(at + token->content.size());
+    const size_t start = done + before.size();
     done = at = text.size() - StripWhitespace(rest, token->strip_right, false).size();
+    if (found) found(text.substr(start, done - start));
   }
   if (done < text.size()) between(text.substr(done), after);
 }

@@ -3,9 +3,10 @@
 
 #include <array>
 #include <functional>
+#include <set>
 #include <string>
-#include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "data/tokenizer/stages.h"
 
 namespace lockstep::tokenizer {
@@ -24,14 +25,18 @@ class AddedTokens {
   void Add(const AddedToken& token);
 
   // Appends the ids of the tokens in `text`, the longest where several start together, and calls
-  // `between` on the non-empty text around them, in order.
+  // `between` on the non-empty text around them, in order. `found` gets the text of each token,
+  // with the white space that it takes along.
   void Split(std::string_view text, After after, Ids& ids,
-             const std::function<void(std::string_view, After)>& between) const;
+             const std::function<void(std::string_view, After)>& between,
+             const std::function<void(std::string_view)>& found = nullptr) const;
 
  private:
   const AddedToken* Match(std::string_view text, size_t at) const;
 
-  std::array<std::vector<AddedToken>, 256> by_first_byte_;  // The longest first.
+  // Gemma has thousands of tokens that begin alike, but they have few lengths.
+  absl::flat_hash_map<std::string, AddedToken> by_content_;
+  std::array<std::set<size_t, std::greater<>>, 256> lengths_by_first_byte_;
 };
 
 }  // namespace lockstep::tokenizer

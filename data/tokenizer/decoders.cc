@@ -50,6 +50,15 @@ Decoder Strip(const Json& json) {
 
 }  // namespace
 
+Json DescribePieceDecoder(bool prefixed) {
+  const Json::Array stages = {
+      Json::Object{
+          {"type", "Replace"}, {"pattern", Json::Object{{"String", "▁"}}}, {"content", " "}},
+      Json::Object{{"type", "ByteFallback"}}, Json::Object{{"type", "Fuse"}},
+      Json::Object{{"type", "Strip"}, {"content", " "}, {"start", prefixed ? 1 : 0}}};
+  return Json::Object{{"type", "Sequence"}, {"decoders", stages}};
+}
+
 Decoder MakeDecoder(const Json& json) {
   if (json.is_null()) return [](const Words& tokens) { return Words{absl::StrJoin(tokens, " ")}; };
   const std::string type = json.String("type", "");

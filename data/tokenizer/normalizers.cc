@@ -43,7 +43,7 @@ Normalizer Precompiled(const std::string& base64) {
   };
 }
 
-Normalizer Sequence(const Json::Array& parts) {
+Normalizer InTurn(const Json::Array& parts) {
   std::vector<Normalizer> stages;
   for (const Json& part : parts) stages.push_back(MakeNormalizer(part));
   return [stages](std::string_view text, After after) {
@@ -56,9 +56,9 @@ Normalizer Sequence(const Json::Array& parts) {
 }  // namespace
 
 Normalizer MakeNormalizer(const Json& json) {
-  if (json.is_null()) return Sequence({});
+  if (json.is_null()) return InTurn({});
   const std::string type = json.String("type", "");
-  if (type == "Sequence") return Sequence(json["normalizers"].AsArray());
+  if (type == "Sequence") return InTurn(json["normalizers"].AsArray());
   if (type == "BertNormalizer") return Bert(json);
   if (type == "Lowercase") return [](std::string_view text, After) { return Lowercase(text); };
   if (type == "NFC" || type == "NFD" || type == "NFKC" || type == "NFKD") {
@@ -66,7 +66,7 @@ Normalizer MakeNormalizer(const Json& json) {
   }
   if (type == "Precompiled") {
     const std::string map = json.String("precompiled_charsmap", "");
-    if (map.empty()) return Sequence({});
+    if (map.empty()) return InTurn({});
     return Precompiled(map);
   }
   if (type == "Prepend") {

@@ -1,9 +1,4 @@
-// Builds a Pipeline from a model's tokenizer files.
 #include "data/tokenizer/pipeline.h"
-
-#include "data/tokenizer/overrides.h"
-#include "data/tokenizer/plain_files.h"
-#include "data/tokenizer/sentencepiece.h"
 
 namespace lockstep {
 namespace {
@@ -11,16 +6,7 @@ namespace {
 using Pipeline = Tokenizer::Pipeline;
 using Slot = Pipeline::Slot;
 
-Json ParseNamed(const Tokenizer::Files& files, const std::string& name) {
-  if (!files.contains(name)) return Json::Object();
-  return WithContext(name, [&] { return Json(Json::Parse(files.at(name)).AsObject()); });
-}
-
-int32_t IdOf(const Json& json) {
-  Require(json.AsInt() >= 0 && json.AsInt() < tokenizer::Vocabulary::kMaxSize, "the id ",
-          json.AsInt(), " is out of range");
-  return static_cast<int32_t>(json.AsInt());
-}
+using tokenizer::IdOf;
 
 std::vector<Slot> ReadTemplate(const Json& items, const Json& special_tokens, bool is_pair) {
   std::vector<Slot> slots;
@@ -51,8 +37,7 @@ void ReadPostProcessor(const Json& json, Pipeline& pipeline) {
       Require(json[key].AsArray().size() == 2, "\"", key, "\" must be a token and its id");
       return IdOf(json[key].AsArray()[1]);
     };
-    pipeline.pair = pipeline.single = {{id("cls"), 0}, {Slot::kFirst, 0}, {id("sep"), 0}};
-    pipeline.pair.insert(pipeline.pair.end(), {{Slot::kSecond, 1}, {id("sep"), 1}});
+    pipeline.Separate(id("cls"), id("sep"));
   } else {
     Require(type == "ByteLevel", "the post-processor '", type, "' is not supported");
   }
@@ -60,9 +45,7 @@ void ReadPostProcessor(const Json& json, Pipeline& pipeline) {
 
 tokenizer::WordEncoder ReadModel(const Json& model, Pipeline& pipeline) {
   tokenizer::Vocabulary& vocabulary = pipeline.vocabulary;
-  // Older files leave the type out.
-  const std::string type = model.String(
-      "type", model.Has("merges") ? "BPE" : (model.Has("unk_id") ? "Unigram" : "WordPiece"));
+  const std::string type = tokenizer::ModelType(model);
   if (type == "BPE") return tokenizer::MakeBpe(model, vocabulary);
   if (type == "WordPiece") {
     pipeline.subword_prefix = model.String("continuing_subword_prefix", "##");
@@ -72,82 +55,78 @@ tokenizer::WordEncoder ReadModel(const Json& model, Pipeline& pipeline) {
   Fail("the model '", type, "' is not supported");
 }
 
-void AddToken(const Json& json, int32_t id, bool special, Pipeline& pipeline) {
-  const Json options = json.Is<std::string>() ? Json() : json;
-  special = options.Bool("special", special);
-  tokenizer::AddedToken token{ContentOf(json), id, options.Bool("single_word", false),
-                              options.Bool("lstrip", false), options.Bool("rstrip", false)};
-  pipeline.added.Add(token.content, id);
-  if (special) pipeline.special.insert(id);
-  if (!options.Bool("normalized", !special)) return pipeline.raw_tokens.Add(token);
-  token.content = pipeline.normalize(token.content, tokenizer::After::kNothing);
-  pipeline.normalized_tokens.Add(token);
-}
-
-void ReadTokenizerJson(Json json, Pipeline& pipeline) {
-  tokenizer::ApplyOverrides(pipeline.config, json);
-  const auto read = [&](const char* key, const auto& make) {
-    return WithContext(absl::StrCat("\"", key, "\""), [&] { return make(json[key]); });
-  };
-  pipeline.normalize = read("normalizer", tokenizer::MakeNormalizer);
-  const tokenizer::PreTokenizer split = read("pre_tokenizer", tokenizer::MakePreTokenizer);
-  const tokenizer::WordEncoder encode =
-      read("model", [&](const Json& part) { return ReadModel(part, pipeline); });
-  pipeline.encode = [split, encode](std::string_view text, tokenizer::After after,
-                                    tokenizer::Ids& ids) {
-    for (const std::string& word : split({std::string(text)}, after)) encode(word, ids);
-  };
-  pipeline.decode = read("decoder", tokenizer::MakeDecoder);
-  read("post_processor", [&](const Json& part) { ReadPostProcessor(part, pipeline); });
-  read("added_tokens", [&](const Json& tokens) {
-    if (tokens.is_null()) return;
-    for (const Json& token : tokens.AsArray()) AddToken(token, IdOf(token["id"]), false, pipeline);
-  });
-}
-
-// Tokens that only the other files name.
-void ReadConfiguredTokens(Pipeline& pipeline) {
-  const auto add = [&](const Json& token, int32_t id, bool special) {
-    if (!pipeline.added.Find(ContentOf(token))) AddToken(token, id, special, pipeline);
-  };
-  if (const Json& tokens = pipeline.config["added_tokens_decoder"]; !tokens.is_null()) {
-    for (const auto& [id, token] : tokens.AsObject()) add(token, IdOf(Json::Parse(id)), false);
-  }
-  const Json listed = ParseNamed(pipeline.files, "added_tokens.json");
-  for (const auto& [token, id] : listed.AsObject()) add(token, IdOf(id), false);
-  for (const auto& [key, value] : pipeline.config.AsObject()) {
-    const bool is_list = key.ends_with("_special_tokens") && value.Is<Json::Array>();
-    if (!is_list &&
-        !(key.ends_with("_token") && (value.Is<std::string>() || value.Is<Json::Object>())))
-      continue;
-    for (const Json& token : is_list ? value.AsArray() : Json::Array{value}) {
-      const auto next =
-          static_cast<int32_t>(std::max(pipeline.vocabulary.size(), pipeline.added.size()));
-      const int32_t id = pipeline.Find(ContentOf(token)).value_or(next);
-      add(token, id, true);
-      pipeline.special.insert(id);
-    }
-  }
-}
-
 }  // namespace
 
+Json tokenizer::ParseNamed(const Tokenizer::Files& files, const std::string& name) {
+  if (!files.contains(name)) return Json::Object();
+  return WithContext(name, [&] { return Json(Json::Parse(files.at(name)).AsObject()); });
+}
+
+int32_t tokenizer::IdOf(const Json& json) {
+  Require(json.AsInt() >= 0 && json.AsInt() < Vocabulary::kMaxSize, "the id ", json.AsInt(),
+          " is out of range");
+  return static_cast<int32_t>(json.AsInt());
+}
+
+std::string tokenizer::ModelType(const Json& model) {
+  // Older files leave the type out.
+  return model.String(
+      "type", model.Has("merges") ? "BPE" : (model.Has("unk_id") ? "Unigram" : "WordPiece"));
+}
+
 Pipeline::Pipeline(Files from)
-    : files(std::move(from)), config(ParseNamed(files, "tokenizer_config.json")) {
-  const Json special_tokens = ParseNamed(files, "special_tokens_map.json");
-  for (const auto& [key, value] : special_tokens.AsObject()) {
-    if (config[key].is_null()) config.Set(key, value);
-  }
-  if (files.contains("tokenizer.json")) {
-    Json json = ParseNamed(files, "tokenizer.json");
-    WithContext("tokenizer.json", [&] { ReadTokenizerJson(std::move(json), *this); });
-  } else if (const char* name = files.contains("spiece.model") ? "spiece.model" : "tokenizer.model";
-             files.contains(name)) {
-    WithContext(name, [&] { tokenizer::ReadSentencePiece(name, *this); });
-  } else {
-    ReadTokenizerJson(tokenizer::DescribePlainFiles(files, config), *this);
-  }
-  WithContext("tokenizer_config.json", [&] { ReadConfiguredTokens(*this); });
+    : files(std::move(from)), config(tokenizer::ParseNamed(files, "tokenizer_config.json")) {}
+
+void Pipeline::ReadStages(const Json& description) {
+  const auto read = [&](const char* key, const auto& make) {
+    return WithContext(absl::StrCat("\"", key, "\""), [&] { return make(description[key]); });
+  };
+  normalize = read("normalizer", tokenizer::MakeNormalizer);
+  const tokenizer::PreTokenizer split = read("pre_tokenizer", tokenizer::MakePreTokenizer);
+  const tokenizer::WordEncoder encode_word =
+      read("model", [&](const Json& part) { return ReadModel(part, *this); });
+  encode = [split, encode_word](std::string_view text, tokenizer::After after, Ids& ids) {
+    for (const std::string& word : split({std::string(text)}, after)) encode_word(word, ids);
+  };
+  decode = read("decoder", tokenizer::MakeDecoder);
+  read("post_processor", [&](const Json& part) { ReadPostProcessor(part, *this); });
+}
+
+void Pipeline::AddToken(const Json& json, int32_t id, bool is_special, bool matches_special) {
+  const Json options = json.Is<std::string>() ? Json() : json;
+  is_special = options.Bool("special", is_special);
+  tokenizer::AddedToken token{ContentOf(json), id, options.Bool("single_word", false),
+                              options.Bool("lstrip", false), options.Bool("rstrip", false)};
+  added.Add(token.content, id);
+  if (is_special) special.insert(id);
+  if (is_special && !matches_special) return;
+  if (!options.Bool("normalized", !is_special)) return raw_tokens.Add(token);
+  token.content = normalize(token.content, tokenizer::After::kNothing);
+  normalized_tokens.Add(token);
+}
+
+void Pipeline::Separate(int32_t start, int32_t separator) {
+  pair = single = {{start, 0}, {Slot::kFirst, 0}, {separator, 0}};
+  pair.insert(pair.end(), {{Slot::kSecond, 1}, {separator, 1}});
+}
+
+void Pipeline::Wrap(std::optional<int32_t> before, std::optional<int32_t> after,
+                    int32_t second_type) {
+  const auto append = [&](int32_t sequence, int32_t type_id) {
+    if (before) pair.push_back({*before, type_id});
+    pair.push_back({sequence, type_id});
+    if (after) pair.push_back({*after, type_id});
+  };
+  pair.clear();
+  append(Slot::kFirst, 0);
+  single = pair;
+  append(Slot::kSecond, second_type);
+}
+
+void Pipeline::EncodePart(std::string_view part, tokenizer::After after, Ids& ids) const {
+  normalized_tokens.Split(
+      normalize(part, after), after, ids,
+      [&](std::string_view words, tokenizer::After before) { encode(words, before, ids); });
 }
 
 std::optional<int32_t> Pipeline::Find(std::string_view token) const {

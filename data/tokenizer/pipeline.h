@@ -18,12 +18,27 @@ struct Tokenizer::Pipeline {
     int32_t type_id;
   };
 
-  // The stages refer to `vocabulary`, so a Pipeline stays where it is made.
+  // It has no stages yet. They refer to `vocabulary`, so a Pipeline stays where it is made.
   explicit Pipeline(Files from);
   Pipeline(const Pipeline&) = delete;
   Pipeline& operator=(const Pipeline&) = delete;
 
   std::optional<int32_t> Find(std::string_view token) const;
+  int32_t NextId() const { return static_cast<int32_t>(std::max(vocabulary.size(), added.size())); }
+
+  // Appends the ids of a text between two of `raw_tokens`.
+  void EncodePart(std::string_view part, tokenizer::After after, Ids& ids) const;
+
+  // All of a tokenizer.json but its added tokens.
+  void ReadStages(const Json& description);
+
+  // `json` is the token's text, or an object whose "special" wins over `is_special`. Without
+  // `matches_special`, the text of a special token is split like any other.
+  void AddToken(const Json& json, int32_t id, bool is_special, bool matches_special = true);
+
+  // The two usual templates: BERT's, and the same tokens around each sequence.
+  void Separate(int32_t start, int32_t separator);
+  void Wrap(std::optional<int32_t> before, std::optional<int32_t> after, int32_t second_type);
 
   Files files;
   Json config;  // tokenizer_config.json, with special_tokens_map.json.
@@ -41,6 +56,11 @@ struct Tokenizer::Pipeline {
 
   std::vector<Slot> single = {{Slot::kFirst, 0}};
   std::vector<Slot> pair = {{Slot::kFirst, 0}, {Slot::kSecond, 1}};
+
+  bool cuts_left = false;      // A sequence that is too long loses its start.
+  bool tidies_spaces = false;  // Decoded text has no space before punctuation.
+  int64_t max_length = INT64_MAX;
+  std::vector<std::string> notes;
 };
 
 // A special token's text, from a string or an object with "content".
@@ -48,4 +68,15 @@ inline const std::string& ContentOf(const Json& token) {
   return (token.Is<std::string>() ? token : token["content"]).AsString();
 }
 
+namespace tokenizer {
+
+// A file that holds a JSON object. Empty if there is no such file.
+Json ParseNamed(const Tokenizer::Files& files, const std::string& name);
+
+int32_t IdOf(const Json& json);
+
+// Of a tokenizer.json's "model", such as "BPE".
+std::string ModelType(const Json& model);
+
+}  // namespace tokenizer
 }  // namespace lockstep

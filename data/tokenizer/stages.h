@@ -61,6 +61,9 @@ bool AppendByteTokens(std::string_view bytes, const Vocabulary& vocabulary, Ids&
 std::string BytesToAlphabet(std::string_view bytes);
 std::string AlphabetToBytes(std::string_view text);
 
+// The decoder for SentencePiece's tokens. `prefixed` says that a space was put before the text.
+Json DescribePieceDecoder(bool prefixed);
+
 // For a Metaspace stage: "always", "first" or "never".
 std::string PrependScheme(const Json& json);
 

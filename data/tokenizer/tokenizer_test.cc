@@ -18,12 +18,12 @@ Ids IdsOf(const Json& list) {
   return ids;
 }
 
-Tokenizer Named(const std::string& name) {
-  return Tokenizer::Load([&](const std::string& file) {
-           const std::string path = kFolder + name + "/" + file;
-           return IsFile(path) ? std::optional(path) : std::nullopt;
-         })
-      .value();
+Tokenizer Named(const std::string& name, Reading reading = Reading::kLatest) {
+  const auto find = [&](const std::string& file) {
+    const std::string path = kFolder + name + "/" + file;
+    return IsFile(path) ? std::optional(path) : std::nullopt;
+  };
+  return Tokenizer::Load(find, {reading}).value();
 }
 
 void ExpectCases(const Tokenizer& tokenizer, const std::string& name) {
@@ -48,7 +48,12 @@ class Reference : public testing::TestWithParam<std::string> {};
 INSTANTIATE_TEST_SUITE_P(All, Reference, testing::ValuesIn(ListFolder(kFolder)),
                          [](const auto& info) { return info.param; });
 
-TEST_P(Reference, GivesTheSameIds) { ExpectCases(Named(GetParam()), GetParam()); }
+TEST_P(Reference, GivesTheSameIds) {
+  ExpectCases(Named(GetParam(), Reading::kFirst), GetParam());
+  // T5's class splits at more kinds of white space than the SentencePiece library does.
+  // tests/folder_keys_test.cc compares that with Transformers.
+  if (GetParam() != "spiece_t5") ExpectCases(Named(GetParam()), GetParam());
+}
 
 TEST(PlainFiles, GiveWhatTokenizerJsonGives) {
   const Json wordpiece = Json::ParseFile(kFolder + "wordpiece/tokenizer.json");
@@ -66,8 +71,8 @@ TEST(PlainFiles, GiveWhatTokenizerJsonGives) {
 }
 
 TEST(Tokenizer, PartsOfATextGiveTheIdsOfTheWhole) {
-  for (const char* name :
-       {"gpt2", "llama2", "llama2_legacy", "llama3", "spiece_llama", "unigram", "wordpiece"}) {
+  for (const char* name : {"gpt2", "llama2", "llama2_legacy", "llama3", "spiece_ernie",
+                           "spiece_llama", "unigram", "wordpiece"}) {
     const Tokenizer tokenizer = Named(name);
     Ids parts = tokenizer.Encode("the model\n");
     for (const char* part : {"trains in", " lockstep"})

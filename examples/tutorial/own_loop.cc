@@ -46,8 +46,8 @@ void Train(const std::string& way, const std::string& folder) {
   const int64_t each = kMicroBatches / ranks.size();
 
   const Autoencoder model(nn::Root(/*seed=*/3));
+  nn::Parallelize(model);
   ls::Tensors weights = model.Parameters();
-  const ls::DataParallel parallel(weights);
   nn::AdamW optimizer(weights, {.learning_rate = 0.01});
   const auto backward = [&](const ls::TensorMap& batch) {
     ls::Backward(ls::Sum(ls::SquaredError(model(batch.at("x")), batch.at("x"))) /

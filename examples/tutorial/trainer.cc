@@ -62,7 +62,7 @@ ls::TrainerSpec lockstep::MakeTrainerSpec() {
   };
   // Only for --tensor_parallel_degree: the axis along which each weight is cut.
   spec.sharding = [](const ModelConfig&) {
-    return nn::ShardingPlan{{"up.weight", 0}, {"up.bias", 0}, {"down.weight", 1}};
+    return nn::TensorPlan{{"up.weight", 0}, {"up.bias", 0}, {"down.weight", 1}};
   };
   return spec;
 }

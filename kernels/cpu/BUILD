@@ -4,20 +4,27 @@ load(":targets.bzl", "HIGHWAY_DEFINES")
 lockstep_library(
     name = "cpu",
     srcs = glob(
-        ["*.cc"],
+        ["**/*.cc"],
         exclude = ["*_test.cc"],
     ) + [
         "install.h",
         "loops.h",
-        "patch.h",
+        "products/flush_subnormals.h",
     ],
-    hdrs = ["isa.h"],
+    hdrs = [
+        "isa.h",
+        "products/amx_unit.h",
+        "products/patch.h",
+        "products/unit.h",
+        "quantize.h",
+    ],
     local_defines = HIGHWAY_DEFINES,
     # Highway has each source include itself, once for each target.
+    merge_sources = False,
     textual_hdrs = glob(
         [
-            "*-inl.h",
-            "*.cc",
+            "**/*-inl.h",
+            "**/*.cc",
         ],
         exclude = ["*_test.cc"],
     ),
@@ -31,7 +38,7 @@ lockstep_library(
 
 lockstep_test(
     name = "kernels_test",
-    srcs = ["isa_test.cc"],
+    srcs = glob(["*_test.cc"]) + ["products/unit_models.h"],
     deps = [
         ":cpu",
         "//kernels:test_suite",

@@ -6,7 +6,7 @@
 #define LOCKSTEP_DROPOUT_INL_H_
 #endif
 
-#include "core/random.h"
+#include "core/math/random.h"
 #include "kernels/cpu/simd-inl.h"
 
 HWY_BEFORE_NAMESPACE();

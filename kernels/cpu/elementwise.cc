@@ -2,6 +2,7 @@
 #include <cmath>
 #include <functional>
 
+#include "core/math/portable_math.h"
 #include "kernels/cpu/install.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -26,8 +27,8 @@ void Map(const Array& x, const Array& y, const F& f) {
   });
 }
 
-// For functions that no hot path uses: the C library's, in fp64, a lane at a time.
-V EachLane(V a, V b, double (*f)(double, double)) {
+// For functions that no hot path uses: in fp64, a lane at a time.
+V EachLane(V a, V b, double (*f)(float, float)) {
   float as[kLanes];
   float bs[kLanes];
   hn::StoreU(a, kD, as);
@@ -61,11 +62,11 @@ void UnaryKernel(Unary kind, const Array& in, const Array& out) {
       return map([](V x) HWY_ATTR { return hn::Sqrt(x); });
     case Unary::kSin:
       return map([](V x) HWY_ATTR {
-        return EachLane(x, x, [](double a, double) { return std::sin(a); });
+        return EachLane(x, x, [](float a, float) { return portable::Sin(a); });
       });
     case Unary::kCos:
       return map([](V x) HWY_ATTR {
-        return EachLane(x, x, [](double a, double) { return std::cos(a); });
+        return EachLane(x, x, [](float a, float) { return portable::Cos(a); });
       });
     case Unary::kTanh:
       return map([](V x) HWY_ATTR { return KeepNan(x, hn::Tanh(kD, x)); });
@@ -158,7 +159,9 @@ void BinaryKernel(Binary kind, const Array& a, const Array& b, const Array& out)
     case Binary::kDivide:
       return zip([](V x, V y) HWY_ATTR { return x / y; });
     case Binary::kPower:
-      return zip([](V x, V y) HWY_ATTR { return EachLane(x, y, std::pow); });
+      return zip([](V x, V y) HWY_ATTR {
+        return EachLane(x, y, [](float a, float b) { return portable::Pow(a, b); });
+      });
     case Binary::kReluGrad:
       return zip([](V dy, V x) HWY_ATTR { return hn::IfThenZeroElse(x <= Splat(0), dy); });
     case Binary::kGeluGrad:

@@ -32,9 +32,9 @@ HWY_INLINE void ForHalfBlocks(int64_t n, const Body& body) {
 
 // An i64 sum is rounded once, to nearest. So is an f32 sum of two terms on the grid, which is why
 // the two give the same bits.
-HWY_INLINE const float* ReadSum(const GradientSum& gradient, int64_t offset, int64_t n,
+HWY_INLINE const float* ReadSum(const SummedGradient& gradient, int64_t offset, int64_t n,
                                 float* scratch) {
-  if (gradient.status.as<int64_t>()[GradientSum::kCount] == 0) {
+  if (gradient.status.as<int64_t>()[SummedGradient::kCount] == 0) {
     std::fill_n(scratch, n, 0.0F);
     return scratch;
   }
@@ -83,11 +83,11 @@ HWY_INLINE bool AddUnits(const float* in, int64_t n, bool first, int64_t* sum) {
 // One gradient on its way into a sum. Threads add its parts in any order.
 class Addition {
  public:
-  Addition(const Contribution& how, const GradientSum& into)
+  Addition(const Contribution& how, const SummedGradient& into)
       : how_(how),
         sum_(into.sum),
         status_(into.status.as<int64_t>()),
-        first_(how.alone || status_[GradientSum::kCount]++ == 0) {}
+        first_(how.alone || status_[SummedGradient::kCount]++ == 0) {}
 
   // If so, the sum is undefined, and even the gradient's zeros must be added.
   bool first() const { return first_; }
@@ -100,7 +100,7 @@ class Addition {
  private:
   HWY_INLINE void AddRun(const float* in, int64_t n, int64_t offset) const {
     float unscaled[kRun];
-    if (how_.loss_scale) {
+    if (how_.loss_scale && *how_.loss_scale != 1) {
       const V factor = Splat(1 / *how_.loss_scale);
       ForBlocks(n, [&](auto block) HWY_ATTR { block.Store(block.Load(in) * factor, unscaled); });
       in = unscaled;
@@ -113,7 +113,8 @@ class Addition {
     }
     if (ok) return;
     const bool overflow = how_.loss_scale && !AllBelow(in, n, HUGE_VALF);
-    std::atomic_ref(status_[overflow ? GradientSum::kOverflow : GradientSum::kFault]).store(1);
+    std::atomic_ref(status_[overflow ? SummedGradient::kOverflow : SummedGradient::kFault])
+        .store(1);
   }
 
   const Contribution& how_;

@@ -4,7 +4,7 @@
 #include <mutex>
 
 #include "core/error.h"
-#include "core/exact_sum.h"
+#include "core/math/exact_sum.h"
 #include "kernels/cpu/install.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -17,7 +17,8 @@ HWY_BEFORE_NAMESPACE();
 namespace lockstep::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
-void AccumulateGradient(const Array& gradient, const Contribution& how, const GradientSum& into) {
+void AccumulateGradient(const Array& gradient, const Contribution& how,
+                        const SummedGradient& into) {
   const Addition addition(how, into);
   ParallelRuns(gradient.size(), [&](int64_t offset, int64_t n) HWY_ATTR {
     float scratch[kRun];
@@ -25,39 +26,45 @@ void AccumulateGradient(const Array& gradient, const Contribution& how, const Gr
   });
 }
 
-void BeginTerm(const GradientSum& sum) {
-  if (sum.status.as<int64_t>()[GradientSum::kCount]++ == 0)
+void BeginTerm(const SummedGradient& sum) {
+  if (sum.status.as<int64_t>()[SummedGradient::kCount]++ == 0)
     std::memset(sum.sum.data, 0, sum.sum.size() * SizeOf(sum.sum.dtype));
 }
 
-void CheckFault(const GradientSum& gradient) {
+void CheckFault(const SummedGradient& gradient) {
   const int64_t* status = gradient.status.as<int64_t>();
-  Require(status[GradientSum::kOverflow] == 0, kOverflowMessage);
-  Require(status[GradientSum::kFault] == 0, kFaultMessage);
+  Require(status[SummedGradient::kOverflow] == 0, kOverflowMessage);
+  Require(status[SummedGradient::kFault] == 0, kFaultMessage);
 }
 
-void ReadGradient(const GradientSum& gradient, const Array& y) {
+void ReadGradient(const SummedGradient& gradient, const Array& y) {
   CheckFault(gradient);
   ParallelRuns(y.size(), [&](int64_t offset, int64_t n) HWY_ATTR {
     Write(ReadSum(gradient, offset, n, y.as<float>() + offset), n, y, offset);
   });
 }
 
-double SumOfSquares(const float* in, int64_t n) {
+// Element i joins slot i % 16, whatever the vector width.
+HWY_FLATTEN double SumOfSquares(const float* in, int64_t n) {
+  constexpr int kSlots = 16;
+  constexpr int kVectors = kSlots / kHalfLanes;
   const hn::Rebind<double, HalfD> d;
-  auto low = hn::Zero(d);
-  auto high = low;
-  ForBlocks(n, [&](auto block) HWY_ATTR {
-    const V x = block.Load(in);
-    const auto lower = hn::PromoteLowerTo(d, x);
-    const auto upper = hn::PromoteUpperTo(d, x);
-    low += lower * lower;
-    high += upper * upper;
-  });
-  return hn::ReduceSum(d, low + high);
+  hn::Vec<decltype(d)> slots[kVectors];
+  Unrolled<kVectors>([&](int i) HWY_ATTR { slots[i] = hn::Zero(d); });
+  const auto add = [&](const float* group) HWY_ATTR {
+    Unrolled<kVectors>([&](int i) HWY_ATTR {
+      const auto x = hn::PromoteTo(d, hn::LoadU(HalfD(), group + i * kHalfLanes));
+      slots[i] += x * x;
+    });
+  };
+  for (; n >= kSlots; n -= kSlots, in += kSlots) add(in);
+  float tail[kSlots] = {};
+  std::copy_n(in, n, tail);
+  add(tail);
+  return FoldSlots<Plus>(slots);
 }
 
-void AddSquares(const GradientSum& gradient, const bool* skip, const Array& total) {
+void AddSquares(const SummedGradient& gradient, const bool* skip, const Array& total) {
   if (skip && *skip) return;
   CheckFault(gradient);
   const int64_t size = gradient.sum.size();

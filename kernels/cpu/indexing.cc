@@ -117,7 +117,7 @@ void EmbeddingGrad(const Array& dy, const Array& ids, const Array& dtable) {
 }
 
 void AccumulateRows(const Array& dy, const Array& ids, const Contribution& how,
-                    const GradientSum& into) {
+                    const SummedGradient& into) {
   const int64_t n = dy.columns();
   const Addition addition(how, into);
   if (n == 0) return;

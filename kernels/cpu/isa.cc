@@ -6,27 +6,59 @@
 #include "hwy/highway.h"
 #include "hwy/targets.h"
 #include "kernels/cpu/install.h"
+#include "kernels/cpu/products/amx_unit.h"
 
 namespace lockstep::kernels::cpu {
 namespace {
 
-std::string IsaName(int64_t target) {
-  return target == HWY_AVX3 ? "avx512" : absl::AsciiStrToLower(hwy::TargetName(target));
+// A Highway target for all kernels, and perhaps a special unit for bf16 products.
+struct Isa {
+  std::string name;
+  int64_t target;
+  bool dot_products = false;
+  std::optional<Unit> amx;
+};
+
+std::vector<Isa> Avx512Isas() {
+  std::vector<Isa> isas = {{"avx512", HWY_AVX3}};
+#ifdef __x86_64__
+  __builtin_cpu_init();
+  // On AMD's cores the dot products are twice as fast as FMAs, and on Intel's half as fast.
+  if (__builtin_cpu_supports("avx512bf16"))
+    isas.insert(__builtin_cpu_is("amd") ? isas.begin() : isas.end(),
+                {"avx512_bf16", HWY_AVX3, true});
+#endif
+  if (const auto amx = AmxUnit()) isas.insert(isas.begin(), {"amx", HWY_AVX3, false, amx});
+  return isas;
 }
 
-const std::vector<int64_t>& Targets() {
-  static const auto* const targets = new std::vector(hwy::SupportedAndGeneratedTargets());
-  return *targets;
+std::vector<Isa> FindIsas() {
+  std::vector<Isa> isas;
+  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
+    if (target == HWY_AVX3) {
+      isas = Avx512Isas();  // It is the first.
+    } else {
+      isas.push_back({absl::AsciiStrToLower(hwy::TargetName(target)), target});
+    }
+  }
+  return isas;
+}
+
+const std::vector<Isa>& Isas() {
+  static const auto* const isas = new std::vector(FindIsas());
+  return *isas;
 }
 
 struct Choice {
-  int64_t target;
+  const Isa* isa;
+  Units units;
   Backend backend;
 };
 
-Choice Choose(int64_t target) {
-  hwy::GetChosenTarget().Update(target);
-  Choice choice{target, {}};
+Choice Choose(const Isa& isa) {
+  hwy::GetChosenTarget().Update(isa.target);
+  Choice choice{&isa, VectorUnits(isa.dot_products), {}};
+  if (isa.amx) choice.units.bf16 = *isa.amx;
   for (const auto install : {InstallAttention, InstallDropout, InstallElementwise, InstallGemm,
                              InstallGradientSum, InstallIndexing, InstallMovement, InstallNorm,
                              InstallReduce, InstallSoftmax, InstallUpdate}) {
@@ -36,7 +68,7 @@ Choice Choose(int64_t target) {
 }
 
 Choice& Current() {
-  static Choice choice = Choose(Targets().front());
+  static Choice choice = Choose(Isas().front());
   return choice;
 }
 
@@ -44,14 +76,14 @@ Choice& Current() {
 
 std::vector<std::string> SupportedIsas() {
   std::vector<std::string> names;
-  for (const int64_t target : Targets()) names.push_back(IsaName(target));
+  for (const Isa& isa : Isas()) names.push_back(isa.name);
   return names;
 }
 
 absl::Status SetIsa(std::string_view name) {
-  for (const int64_t target : Targets()) {
-    if (IsaName(target) == name) {
-      Current() = Choose(target);
+  for (const Isa& isa : Isas()) {
+    if (isa.name == name) {
+      Current() = Choose(isa);
       return absl::OkStatus();
     }
   }
@@ -60,7 +92,9 @@ absl::Status SetIsa(std::string_view name) {
                                                  absl::StrJoin(SupportedIsas(), ", ")));
 }
 
-std::string CurrentIsa() { return IsaName(Current().target); }
+std::string CurrentIsa() { return Current().isa->name; }
+
+Units& CurrentUnits() { return Current().units; }
 
 const Backend& CurrentBackend() { return Current().backend; }
 

@@ -1,6 +1,6 @@
-// Which instruction set the CPU kernels use. The default is the best that the machine has.
+// Which instruction set the CPU kernels use. The default is the fastest that the machine has.
 //
-// Vector width and fused multiply-add change rounding, so equal bits need an equal choice.
+// All that have fused multiply-adds give the same bits.
 #pragma once
 
 #include <string>
@@ -12,7 +12,10 @@
 
 namespace lockstep::kernels::cpu {
 
-// Best first, such as {"avx512", "avx2", "sse2"}.
+// It has no fused multiply-add, and so rounds differently from the rest.
+inline constexpr char kIsaWithoutFma[] = "sse2";
+
+// Fastest first, of amx, avx512_bf16, avx512, avx2 and sse2.
 std::vector<std::string> SupportedIsas();
 
 // Not safe while a kernel runs.

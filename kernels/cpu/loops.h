@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "core/buffer.h"
+#include "core/memory/buffer.h"
 #include "core/threads.h"
 #include "kernels/backend.h"
 

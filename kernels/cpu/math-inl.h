@@ -63,12 +63,17 @@ HWY_INLINE V GeluGate(V x) {
   return Sigmoid(x * hn::MulAdd(x * x, Splat(kGeluCubic), Splat(kGeluLinear)));
 }
 
+struct Larger {
+  template <typename Vector>
+  HWY_INLINE Vector operator()(Vector a, Vector b) const {
+    return hn::Max(a, b);
+  }
+};
+
 // What to subtract from a row before BoundedExp: its maximum, or zero if all is -infinity.
 HWY_INLINE float SoftmaxShift(const float* row, int64_t n) {
   const float top =
-      hn::ReduceMax(kD, FoldBlocks(
-                            n, -INFINITY, [&](auto block) HWY_ATTR { return block.Load(row); },
-                            [](V a, V b) HWY_ATTR { return hn::Max(a, b); }));
+      FoldBlocks<Larger>(n, -INFINITY, [&](auto block) HWY_ATTR { return block.Load(row); });
   return top == -INFINITY ? 0 : top;
 }
 

@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "core/error.h"
-#include "core/offload.h"
+#include "core/memory/offload.h"
 #include "kernels/cpu/install.h"
 #include "kernels/cpu/loops.h"
 

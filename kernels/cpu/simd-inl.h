@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
+#include <utility>
 
 #include "hwy/highway.h"
 #include "kernels/backend.h"
@@ -59,31 +60,70 @@ HWY_INLINE void ForBlocks(int64_t n, const Body& body) {
   if (at < n) body(Block<false>{at, static_cast<size_t>(n - at)});
 }
 
-// Folds term(block) over a row in four independent chains, which hides the latency of `fold`.
-template <typename Term, typename Fold>
-HWY_INLINE V FoldBlocks(int64_t n, float identity, const Term& term, const Fold& fold) {
-  V a = Splat(identity);
-  V b = a;
-  V c = a;
-  V d = a;
-  int64_t at = 0;
-  for (; at + 4 * kLanes <= n; at += 4 * kLanes) {
-    a = fold(a, term(Block<true>{at, kLanes}));
-    b = fold(b, term(Block<true>{at + kLanes, kLanes}));
-    c = fold(c, term(Block<true>{at + 2 * kLanes, kLanes}));
-    d = fold(d, term(Block<true>{at + 3 * kLanes, kLanes}));
+// Calls body(0) to body(kCount - 1). With constant indices, an array of vectors stays in registers.
+template <int kCount, typename Body>
+HWY_INLINE HWY_FLATTEN void Unrolled(const Body& body) {
+  [&]<int... kIndex>(std::integer_sequence<int, kIndex...>)
+      HWY_ATTR { (body(kIndex), ...); }(std::make_integer_sequence<int, kCount>());
+}
+
+// Folds the upper half of the slots into the lower, until one is left.
+template <typename Fold, typename Vector, size_t kCount>
+HWY_INLINE auto FoldSlots(const Vector (&slots)[kCount]) {
+  using Tag = hn::DFromV<Vector>;
+  if constexpr (kCount > 1) {
+    Vector half[kCount / 2];
+    Unrolled<kCount / 2>([&](int i)
+                             HWY_ATTR { half[i] = Fold()(slots[i], slots[i + kCount / 2]); });
+    return FoldSlots<Fold>(half);
+  } else if constexpr (hn::MaxLanes(Tag()) > 1) {
+    const hn::Half<Tag> d;
+    const hn::Vec<hn::Half<Tag>> half[] = {
+        Fold()(hn::LowerHalf(d, slots[0]), hn::UpperHalf(d, slots[0]))};
+    return FoldSlots<Fold>(half);
+  } else {
+    return hn::GetLane(slots[0]);
   }
-  for (; at + kLanes <= n; at += kLanes) a = fold(a, term(Block<true>{at, kLanes}));
+}
+
+struct Plus {
+  template <typename Vector>
+  HWY_INLINE Vector operator()(Vector a, Vector b) const {
+    return a + b;
+  }
+};
+
+// Folds term(block) over a row, in an order that is the same at every vector width: element i joins
+// slot i % kSlots. So padding that equals the identity changes no bit either. The slots are two
+// chains of 16 lanes, which hides the latency of `Fold`.
+template <typename Fold, typename Term>
+HWY_INLINE HWY_FLATTEN float FoldBlocks(int64_t n, float identity, const Term& term) {
+  constexpr int kSlots = 32;
+  constexpr int kVectors = kSlots / kLanes;
+  V slots[kVectors];
+  Unrolled<kVectors>([&](int i) HWY_ATTR { slots[i] = Splat(identity); });
+  int64_t at = 0;
+  for (; at + kSlots <= n; at += kSlots) {
+    Unrolled<kVectors>([&](int i) HWY_ATTR {
+      slots[i] = Fold()(slots[i], term(Block<true>{at + i * kLanes, kLanes}));
+    });
+  }
+  // From here the vectors take turns at the front. FoldSlots pairs the same slots after any turn.
+  const auto push = [&](V next) HWY_ATTR {
+    next = Fold()(slots[0], next);
+    Unrolled<kVectors>([&](int i) HWY_ATTR { slots[i] = i + 1 < kVectors ? slots[i + 1] : next; });
+  };
+  for (; at + kLanes <= n; at += kLanes) push(term(Block<true>{at, kLanes}));
   if (at < n) {
     const Block<false> tail{at, static_cast<size_t>(n - at)};
-    b = fold(b, tail.Or(term(tail), identity));
+    push(tail.Or(term(tail), identity));
   }
-  return fold(fold(a, b), fold(c, d));
+  return FoldSlots<Fold>(slots);
 }
 
 template <typename Term>
 HWY_INLINE float SumBlocks(int64_t n, const Term& term) {
-  return hn::ReduceSum(kD, FoldBlocks(n, 0, term, [](V a, V b) HWY_ATTR { return a + b; }));
+  return FoldBlocks<Plus>(n, 0, term);
 }
 
 // Without F16C, Highway's f16 conversions lose infinity and NaN, so the compiler's stand in.
@@ -134,6 +174,11 @@ inline void Write(const float* from, int64_t n, const Array& array, int64_t offs
     });
   } else {
     auto* to = array.as<hwy::bfloat16_t>() + offset;
+    const hn::Repartition<hwy::bfloat16_t, D> both;
+    for (; n >= 2 * kLanes; n -= 2 * kLanes, from += 2 * kLanes, to += 2 * kLanes) {
+      hn::StoreU(hn::OrderedDemote2To(both, hn::LoadU(kD, from), hn::LoadU(kD, from + kLanes)),
+                 both, to);
+    }
     ForBlocks(n, [&](auto block) HWY_ATTR {
       block.Store(hn::DemoteTo(hn::Rebind<hwy::bfloat16_t, D>(), block.Load(from)), to);
     });

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "core/error.h"
+#include "core/math/portable_math.h"
 #include "kernels/cpu/install.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -28,7 +29,7 @@ LogSum LogSumOf(const float* row, int64_t n) {
       return BoundedExp(block.Load(row + at) - Splat(shift));
     });
   }
-  return {shift, sum == 0 ? 0 : static_cast<float>(std::log(sum))};
+  return {shift, sum == 0 ? 0 : static_cast<float>(portable::Log(sum))};
 }
 
 void Softmax(const Array& x, bool log, const Array& y) {

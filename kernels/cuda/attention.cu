@@ -24,7 +24,8 @@ struct Problem {
         keys(static_cast<int>(in.key.extents[1])),
         heads(static_cast<int>(in.query.extents[2])),
         key_heads(static_cast<int>(in.key.extents[2])),
-        width(static_cast<int>(in.query.extents[3])) {}
+        width(static_cast<int>(in.query.extents[3])),
+        window(in.window < keys ? static_cast<int>(in.window) : 0) {}
 
   template <typename T>
   __device__ Matrix<T> LikeQuery(void* array, int64_t sample, int head) const {
@@ -52,13 +53,21 @@ struct Problem {
     return causal && end < queries ? end + keys - queries : keys;
   }
 
+  // No key before this one is visible to a query from `i` on.
+  __device__ int FirstKey(int i) const {
+    const int first = i + 1 + keys - queries - window;
+    return window != 0 && first > 0 ? first : 0;
+  }
+
   // True if all of a rectangle of scores are plain products.
   __device__ bool IsPlain(int i, int rows, int j, int columns) const {
-    return !key_mask && !bias && i + rows <= queries && j + columns <= KeysBefore(i + 1);
+    return !key_mask && !bias && i + rows <= queries && j + columns <= KeysBefore(i + 1) &&
+           j >= FirstKey(i + rows - 1);
   }
 
   __device__ float Score(float product, int64_t sample, int head, int i, int j) const {
-    if (i >= queries || j >= KeysBefore(i + 1) || (key_mask && key_mask[sample * keys + j] == 0))
+    if (i >= queries || j >= KeysBefore(i + 1) || j < FirstKey(i) ||
+        (key_mask && key_mask[sample * keys + j] == 0))
       return -INFINITY;
     return bias ? product * scale + bias.Get(head * BiasLength() + j - i + queries - 1)
                 : product * scale;
@@ -73,7 +82,7 @@ struct Problem {
   float scale;
   bool causal;
   int64_t samples;
-  int queries, keys, heads, key_heads, width;
+  int queries, keys, heads, key_heads, width, window;
 
   void* y = nullptr;
   float* stats = nullptr;
@@ -139,7 +148,9 @@ __global__ void __launch_bounds__(kTileThreads) ForwardKernel(const __grid_const
   float shift[2] = {};
   float sum[2] = {};
   Fragments<kWidth> y;
-  for (int j = 0; j < p.KeysBefore(b.first + kTileRows); j += kStep) {
+  // Steps begin at multiples of kStep, so the sums of a row are the same in any block.
+  for (int j = p.FirstKey(b.first) / kStep * kStep; j < p.KeysBefore(b.first + kTileRows);
+       j += kStep) {
     Fragments<kStep> s;
     for (int at = 0; at < p.width; at += kWidth) {
       __syncthreads();
@@ -243,7 +254,8 @@ __global__ void __launch_bounds__(kTileThreads, 2)
         RowState::Of(p, sample_key, b.sample, b.head, b.first + FragmentRow(0)),
         RowState::Of(p, sample_key, b.sample, b.head, b.first + FragmentRow(2))};
     Fragments<kWidth> dq;
-    for (int j = 0; j < p.KeysBefore(b.first + kTileRows); j += kStep) {
+    for (int j = p.FirstKey(b.first) / kStep * kStep; j < p.KeysBefore(b.first + kTileRows);
+         j += kStep) {
       Fragments<kStep> s;
       Fragments<kStep> ds;
       for (int at = 0; at < p.width; at += kWidth) {
@@ -292,7 +304,7 @@ __global__ void __launch_bounds__(kTileThreads, 2)
   Fragments<kWidth> dk;
   Fragments<kWidth> dv;
   for (int head = key_head * group; head < (key_head + 1) * group; ++head) {
-    for (int i = 0; i < p.queries; i += kStep) {
+    for (int i = 0; i < p.queries && p.FirstKey(i) < first + kTileRows; i += kStep) {
       if (p.KeysBefore(i + kStep) <= first) continue;
       Fragments<kStep> s;
       Fragments<kStep> ds;

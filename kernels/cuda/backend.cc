@@ -22,8 +22,8 @@ void Store(const Array& piece, int64_t start, const Array& offloaded) {
 Backend MakeBackend() {
   Backend backend{.fetch = Fetch, .store = Store};
   for (const auto install :
-       {InstallAttention, InstallElementwise, InstallGradientSum, InstallIndexing, InstallMatMul,
-        InstallReduce, InstallRows, InstallUpdate}) {
+       {InstallAttention, InstallDecode, InstallElementwise, InstallGradientSum, InstallIndexing,
+        InstallMatMul, InstallReduce, InstallRows, InstallUpdate}) {
     install(backend);
   }
   return backend;

@@ -1,7 +1,7 @@
 // The dropout mask of backend.h, which is the CPU's bit for bit.
 #pragma once
 
-#include "core/random.h"
+#include "core/math/random.h"
 #include "kernels/cuda/launch.cuh"
 
 namespace lockstep::kernels::cuda {

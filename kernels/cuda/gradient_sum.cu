@@ -1,5 +1,5 @@
 // Order-free gradient sums and their norm.
-#include "core/exact_sum.h"
+#include "core/math/exact_sum.h"
 #include "kernels/cuda/gradient_sum.cuh"
 
 namespace lockstep::kernels::cuda {
@@ -7,37 +7,38 @@ namespace {
 
 // In a launch of its own, since all threads of its neighbours read the count.
 void CountTerm(const Sum& sum) {
-  ForEach(1, [=] __device__(int64_t) { ++sum.status[GradientSum::kCount]; });
+  ForEach(1, [=] __device__(int64_t) { ++sum.status[SummedGradient::kCount]; });
 }
 
-void AccumulateGradient(const Array& gradient, const Contribution& how, const GradientSum& into) {
+void AccumulateGradient(const Array& gradient, const Contribution& how,
+                        const SummedGradient& into) {
   const Data terms(gradient);
   const Sum sum(into);
   ForPacks(1, gradient.size(), [=] __device__(int64_t, int64_t at, int n) {
-    sum.Add(terms.Load(at, n), at, n, how, how.alone || sum.status[GradientSum::kCount] == 0);
+    sum.Add(terms.Load(at, n), at, n, how, how.alone || sum.status[SummedGradient::kCount] == 0);
   });
   if (!how.alone) CountTerm(sum);
 }
 
-void BeginTerm(const GradientSum& of) {
+void BeginTerm(const SummedGradient& of) {
   const Sum sum(of);
   ForPacks(1, of.sum.size() * sum.values.bytes / 4, [=] __device__(int64_t, int64_t at, int n) {
-    if (sum.status[GradientSum::kCount] == 0) StoreVector({}, n, sum.values.as<uint32_t>() + at);
+    if (sum.status[SummedGradient::kCount] == 0) StoreVector({}, n, sum.values.as<uint32_t>() + at);
   });
   CountTerm(sum);
 }
 
 struct Soundness {
   __device__ void Check(const Sum& sum) const {
-    if (sum.status[GradientSum::kOverflow] != 0) Report(overflow);
-    if (sum.status[GradientSum::kFault] != 0) Report(fault);
+    if (sum.status[SummedGradient::kOverflow] != 0) Report(overflow);
+    if (sum.status[SummedGradient::kFault] != 0) Report(fault);
   }
 
   FaultSite overflow = SiteFor(kOverflowMessage);
   FaultSite fault = SiteFor(kFaultMessage);
 };
 
-void ReadGradient(const GradientSum& gradient, const Array& out) {
+void ReadGradient(const SummedGradient& gradient, const Array& out) {
   const Sum sum(gradient);
   const Data y(out);
   const Soundness soundness;
@@ -85,7 +86,7 @@ __global__ void __launch_bounds__(kThreads) AddSquaresKernel(const __grid_consta
     atomicAdd(args.total + threadIdx.x, bins[threadIdx.x]);
 }
 
-void AddSquares(const GradientSum& gradient, const bool* skip, const Array& total) {
+void AddSquares(const SummedGradient& gradient, const bool* skip, const Array& total) {
   const int64_t size = gradient.sum.size();
   // Even an empty shard has its status checked.
   const unsigned blocks =

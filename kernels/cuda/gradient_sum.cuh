@@ -11,10 +11,10 @@ inline constexpr float kGridUnits = static_cast<float>(int64_t{1} << kGridBits);
 
 struct Sum {
   Sum() = default;
-  explicit Sum(const GradientSum& of) : values(of.sum), status(of.status.as<int64_t>()) {}
+  explicit Sum(const SummedGradient& of) : values(of.sum), status(of.status.as<int64_t>()) {}
 
   __device__ Pack Load(int64_t at, int n) const {
-    if (status[GradientSum::kCount] == 0) return {};
+    if (status[SummedGradient::kCount] == 0) return {};
     if (values.dtype == DType::kF32) return values.Load(at, n);
     const Vector<int64_t> units = LoadVector(values.as<int64_t>() + at, n);
     return MakePack([&](int i) { return static_cast<float>(units.values[i]) * (1 / kGridUnits); });
@@ -27,8 +27,8 @@ struct Sum {
     for (int i = 0; i < kPack; ++i) {
       terms[i] *= factor;
       if (i >= n || fabsf(terms[i]) < how.limit) continue;
-      status[how.loss_scale && !std::isfinite(terms[i]) ? GradientSum::kOverflow
-                                                        : GradientSum::kFault] = 1;
+      status[how.loss_scale && !std::isfinite(terms[i]) ? SummedGradient::kOverflow
+                                                        : SummedGradient::kFault] = 1;
       terms[i] = 0;
     }
     if (values.dtype == DType::kF32) {
@@ -47,7 +47,8 @@ struct Sum {
       const auto term = static_cast<uint64_t>(llrintf(terms[i] * kGridUnits));
       const uint64_t total = units.values[i] + term;
       // It takes more contributions than the limit was set for.
-      if (((total ^ units.values[i]) & (total ^ term)) >> 63 != 0) status[GradientSum::kFault] = 1;
+      if (((total ^ units.values[i]) & (total ^ term)) >> 63 != 0)
+        status[SummedGradient::kFault] = 1;
       units.values[i] = total;
     }
     StoreVector(units, n, values.as<uint64_t>() + at);

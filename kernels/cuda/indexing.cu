@@ -129,7 +129,7 @@ void EmbeddingGrad(const Array& dy, const Array& ids, const Array& out) {
 }
 
 void AccumulateRows(const Array& dy, const Array& ids, const Contribution& how,
-                    const GradientSum& into) {
+                    const SummedGradient& into) {
   BackendFor(Device::kCuda).begin_term(into);
   if (dy.columns() == 0) return;
   const Sum sum(into);

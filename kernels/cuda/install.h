@@ -1,12 +1,13 @@
 // Each source fills in its part of the table of kernels.
 #pragma once
 
-#include "core/buffer.h"
+#include "core/memory/buffer.h"
 #include "kernels/backend.h"
 
 namespace lockstep::kernels::cuda {
 
 void InstallAttention(Backend& backend);
+void InstallDecode(Backend& backend);
 void InstallElementwise(Backend& backend);
 void InstallGradientSum(Backend& backend);
 void InstallIndexing(Backend& backend);

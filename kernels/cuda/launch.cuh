@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "core/buffer.h"
+#include "core/memory/buffer.h"
 #include "kernels/cuda/install.h"
 #include "kernels/cuda/platform.cuh"
 #include "kernels/cuda/runtime.h"

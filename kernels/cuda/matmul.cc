@@ -16,7 +16,7 @@
 namespace lockstep::kernels::cuda {
 namespace {
 
-constexpr uint32_t kAlignment = 16;  // What the fast kernels need of addresses and of rows.
+constexpr uint32_t kOperandAlignment = 16;  // What the fast kernels need of addresses and of rows.
 constexpr uint64_t kWorkspace = 32 << 20;
 constexpr size_t kCachedPlans = 4096;
 
@@ -77,7 +77,7 @@ struct Plan {
       Set(cublasLtMatmulDescSetAttribute, product, CUBLASLT_MATMUL_DESC_EPILOGUE,
           uint32_t{CUBLASLT_EPILOGUE_BIAS});
       // The heuristic looks at this address, so it gets one of the least alignment.
-      SetBias(library.workspace.data() + kAlignment);
+      SetBias(library.workspace.data() + kOperandAlignment);
     }
     const auto wishes = Create(cublasLtMatmulPreferenceCreate, cublasLtMatmulPreferenceDestroy);
     Set(cublasLtMatmulPreferenceSetAttribute, wishes, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
@@ -88,7 +88,7 @@ struct Plan {
     for (const auto operand :
          {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
           CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES}) {
-      Set(cublasLtMatmulPreferenceSetAttribute, wishes, operand, kAlignment);
+      Set(cublasLtMatmulPreferenceSetAttribute, wishes, operand, kOperandAlignment);
     }
     int found = 0;
     CheckBlas(cublasLtMatmulAlgoGetHeuristic(library.handle.get(), product.get(), first.get(),
@@ -137,12 +137,12 @@ void Multiply(const MatMulSizes& s, const Array& a, const Array& b, const Array&
 }
 
 // An array as cuBLASLt wants it: itself if it can be, and otherwise a copy.
-class Operand {
+class PaddedMatrix {
  public:
-  Operand(const Array& array, const Extents& shape, DType dtype, const Extents& padded)
+  PaddedMatrix(const Array& array, const Extents& shape, DType dtype, const Extents& padded)
       : own_{array.data, array.dtype, shape} {
     if (array && (shape != padded || dtype != array.dtype ||
-                  reinterpret_cast<uintptr_t>(array.data) % kAlignment != 0))
+                  reinterpret_cast<uintptr_t>(array.data) % kOperandAlignment != 0))
       copy_.emplace(dtype, padded);
   }
 
@@ -165,7 +165,7 @@ class Operand {
 // An odd length, such as GPT-2's vocabulary, would bar the fast kernels, so zeros fill up each that
 // is some operand's row.
 MatMulSizes Padded(MatMulSizes s, DType dtype) {
-  const int64_t unit = kAlignment / SizeOf(dtype);
+  const int64_t unit = kOperandAlignment / SizeOf(dtype);
   s.n = RoundUp(s.n, unit);
   if (s.transpose_a) s.m = RoundUp(s.m, unit);
   if (!s.transpose_a || s.transpose_b || s.k == 0) s.k = RoundUp(std::max<int64_t>(1, s.k), unit);
@@ -190,16 +190,18 @@ void MatMul(const MatMulSizes& s, const Array& a, const Array& b, const Array& b
     return transposed ? Extents{s.batch, columns, rows} : Extents{s.batch, rows, columns};
   };
   const DType dtype = c.dtype == a.dtype ? c.dtype : DType::kF32;
-  const Operand left(a, shape(s.m, s.k, s.transpose_a), a.dtype, shape(p.m, p.k, s.transpose_a));
-  const Operand right(b, shape(s.k, s.n, s.transpose_b), a.dtype, shape(p.k, p.n, s.transpose_b));
-  const Operand addend(bias, {1, s.n}, dtype, {1, p.n});
-  const Operand result(c, shape(s.m, s.n), dtype, shape(p.m, p.n));
+  const PaddedMatrix left(a, shape(s.m, s.k, s.transpose_a), a.dtype,
+                          shape(p.m, p.k, s.transpose_a));
+  const PaddedMatrix right(b, shape(s.k, s.n, s.transpose_b), a.dtype,
+                           shape(p.k, p.n, s.transpose_b));
+  const PaddedMatrix addend(bias, {1, s.n}, dtype, {1, p.n});
+  const PaddedMatrix result(c, shape(s.m, s.n), dtype, shape(p.m, p.n));
   Multiply(p, left.Filled(), right.Filled(), addend.Filled(), result.array());
   result.WriteBack();
 }
 
 void AccumulateProduct(const MatMulSizes& s, const Array& a, const Array& b,
-                       const Contribution& how, const GradientSum& into) {
+                       const Contribution& how, const SummedGradient& into) {
   const Scratch product(DType::kF32, {s.m, s.n});
   MatMul(s, a, b, {}, product);
   BackendFor(Device::kCuda).accumulate_gradient(product, how, into);

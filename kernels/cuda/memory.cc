@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "core/buffer.h"
 #include "core/error.h"
+#include "core/memory/buffer.h"
 #include "kernels/cuda/runtime.h"
 
 namespace lockstep::kernels::cuda {
@@ -66,8 +66,9 @@ void DeviceMemory::FailOutOfMemory(int64_t bytes) const {
   size_t free = 0;
   size_t total = 0;
   Check(cudaMemGetInfo(&free, &total), "cudaMemGetInfo");
-  Fail("out of GPU memory: cannot allocate ", Mebibytes(bytes), " MiB; tensors hold ",
-       Mebibytes(used_), " MiB of the GPU's ", total >> 20, ", and ", free >> 20,
+  Fail(ErrorKind::kResourceExhausted, "out of GPU memory: cannot allocate ", Mebibytes(bytes),
+       " MiB; tensors hold ", Mebibytes(used_), " MiB of the GPU's ", total >> 20, ", and ",
+       free >> 20,
        " are free; lower --per_device_train_batch_size and raise --gradient_accumulation_steps, or "
        "use --recompute, --bf16, --optimize_offload or --sharding");
 }

@@ -9,7 +9,7 @@
 #include <map>
 
 #include "absl/functional/function_ref.h"
-#include "core/free_list.h"
+#include "core/memory/free_list.h"
 
 namespace lockstep::kernels::cuda {
 

@@ -11,8 +11,8 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
-#include "core/buffer.h"
 #include "core/error.h"
+#include "core/memory/buffer.h"
 #include "core/scoped.h"
 #include "kernels/backend.h"
 #include "kernels/cuda/memory.h"
@@ -27,17 +27,17 @@ thread_local int current_stream = kComputeStream;
 void (*put_off)() = nullptr;
 void (*watchdog)(double) = nullptr;
 
-class Event final : public DeviceEvent {
+class CudaEvent final : public DeviceEvent {
  public:
-  explicit Event(cudaStream_t stream) {
+  explicit CudaEvent(cudaStream_t stream) {
     Check(cudaEventCreateWithFlags(&event_, cudaEventDisableTiming), "cudaEventCreateWithFlags");
     Check(cudaEventRecord(event_, stream), "cudaEventRecord");
   }
-  Event(const Event&) = delete;
-  Event& operator=(const Event&) = delete;
+  CudaEvent(const CudaEvent&) = delete;
+  CudaEvent& operator=(const CudaEvent&) = delete;
 
   // Streams that wait for it still do. This fails only if the GPU has, which the next call tells.
-  ~Event() override { cudaEventDestroy(event_); }
+  ~CudaEvent() override { cudaEventDestroy(event_); }
 
   void Join() override {
     const std::scoped_lock lock(GpuMutex());
@@ -86,10 +86,11 @@ const bool kSetForRanks = std::getenv("PMIX_RANK") &&
 int ChooseOrdinal() {
   int count = 0;
   const cudaError_t status = cudaGetDeviceCount(&count);
-  Require(status != cudaErrorInsufficientDriver,
+  Require(status != cudaErrorInsufficientDriver, ErrorKind::kFailedPrecondition,
           "there is no NVIDIA driver, or it is too old for CUDA ", CUDART_VERSION / 1000,
           "; check nvidia-smi, or use the CPU");
-  Require(status == cudaSuccess && count > 0, "no GPU was found (", cudaGetErrorString(status),
+  Require(status == cudaSuccess && count > 0, ErrorKind::kFailedPrecondition, "no GPU was found (",
+          cudaGetErrorString(status),
           "); check nvidia-smi and CUDA_VISIBLE_DEVICES, or use the CPU");
   return LocalRank() % count;
 }
@@ -136,8 +137,8 @@ class CudaDevice final : public Accelerator {
     void* block = nullptr;
     const cudaError_t status =
         cudaHostAlloc(&block, std::max<int64_t>(bytes, 1), cudaHostAllocMapped);
-    Require(status != cudaErrorMemoryAllocation, "out of host memory: cannot pin ",
-            CeilDiv(bytes, 1 << 20),
+    Require(status != cudaErrorMemoryAllocation, ErrorKind::kResourceExhausted,
+            "out of host memory: cannot pin ", CeilDiv(bytes, 1 << 20),
             " MiB more; shard the offloaded state over more hosts with --sharding");
     Check(status, "cudaHostAlloc");
     return static_cast<std::byte*>(std::memset(block, 0, bytes));
@@ -146,7 +147,7 @@ class CudaDevice final : public Accelerator {
   // For destructors. The block of a GPU that has failed is left to the process's end.
   void FreePinned(std::byte* block) override try {
     const std::scoped_lock lock(GpuMutex());
-    Event(Current()).Wait();
+    CudaEvent(Current()).Wait();
     Check(cudaFreeHost(block), "cudaFreeHost");
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
   }
@@ -193,7 +194,7 @@ class CudaDevice final : public Accelerator {
   void Synchronize() override {
     const std::scoped_lock lock(GpuMutex());
     CopyWithin(fault_, sizeof(Fault), seen_fault_);
-    Event(Current()).Wait();
+    CudaEvent(Current()).Wait();
     if (seen_fault_->site == 0) return;
     Check(cudaMemsetAsync(fault_, 0, sizeof(Fault), Current()), "cudaMemsetAsync");
     Fail(absl::StrReplaceAll(
@@ -216,7 +217,7 @@ class CudaDevice final : public Accelerator {
 
   struct Chunk {
     std::byte* bytes;
-    std::unique_ptr<Event> last_use;
+    std::unique_ptr<CudaEvent> last_use;
   };
 
   cudaStream_t Stream(int index) {
@@ -234,18 +235,18 @@ class CudaDevice final : public Accelerator {
     return stream;
   }
 
-  std::unique_ptr<Event> RunOn(int stream, absl::FunctionRef<void()> body) {
+  std::unique_ptr<CudaEvent> RunOn(int stream, absl::FunctionRef<void()> body) {
     const std::scoped_lock lock(GpuMutex());
-    Event start(Current());
+    CudaEvent start(Current());
     const ScopedValue aside(current_stream, stream);
     start.Join();
     body();
-    return std::make_unique<Event>(Current());
+    return std::make_unique<CudaEvent>(Current());
   }
 
   void Drain() {
     Current();
-    for (const auto& [index, stream] : streams_) Event(stream).Wait();
+    for (const auto& [index, stream] : streams_) CudaEvent(stream).Wait();
   }
 
   const int ordinal_ = ChooseOrdinal();
@@ -268,7 +269,8 @@ CudaDevice& TheDevice() {
 }  // namespace
 
 void Check(cudaError_t status, std::string_view call) {
-  if (status != cudaSuccess) Fail("CUDA failed in ", call, ": ", cudaGetErrorString(status));
+  if (status != cudaSuccess)
+    Fail(ErrorKind::kInternal, "CUDA failed in ", call, ": ", cudaGetErrorString(status));
 }
 
 Accelerator& Gpu() { return TheDevice(); }

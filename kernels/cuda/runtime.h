@@ -1,4 +1,4 @@
-// The process's GPU, as its kernels and NCCL see it. core/accelerator.h is the rest of it.
+// The process's GPU, as its kernels and NCCL see it. core/memory/accelerator.h is the rest of it.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -7,7 +7,7 @@
 #include <mutex>
 #include <string_view>
 
-#include "core/accelerator.h"
+#include "core/memory/accelerator.h"
 
 namespace lockstep::kernels::cuda {
 

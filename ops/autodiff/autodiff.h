@@ -8,6 +8,7 @@ namespace lockstep {
 // How the gradients that reach a weight add up.
 enum class GradientSum : uint8_t {
   // Each is rounded to a multiple of 2^-40 and added exactly, so their order does not matter.
+  // Each must be below 2^23 / (micro-batches * uses of the weight), or the step throws.
   kExact,
   // In fp32, which saves 4 bytes an element when there are several micro-batches.
   kFast,

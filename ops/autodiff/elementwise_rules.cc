@@ -1,6 +1,6 @@
 // Gradients of elementwise ops.
 #include "ops/autodiff/rule.h"
-#include "ops/elementwise_defs.h"
+#include "ops/math/elementwise_defs.h"
 
 namespace lockstep {
 namespace {
@@ -48,7 +48,7 @@ Tensors DivideGradients(const Backprop& b) {
 const std::vector<uint32_t> kInput = {Inputs(0)};
 const std::vector<uint32_t> kOutput = {Outputs(0)};
 
-const bool kDefined = DefineGradients({
+const bool kElementwiseRules = DefineGradients({
     {"abs", kInput, [](const Backprop& b) -> Tensors { return {b.dy() * Sign(b.input(0))}; }},
     {"sign", {}, [](const Backprop& b) -> Tensors { return {b.dy() * 0}; }},
     {"exp", kOutput, [](const Backprop& b) -> Tensors { return {b.dy() * b.output()}; }},

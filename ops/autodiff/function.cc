@@ -1,13 +1,21 @@
 #include "ops/autodiff/function.h"
 
 #include "ops/autodiff/rule.h"
-#include "ops/runtime.h"
+#include "ops/core/runtime.h"
+#include "ops/core/storage.h"
 #include "ops/scopes.h"
 
 namespace lockstep {
 namespace {
 
-void CheckGradients(const Node& node, const Tensors& gradients) {
+std::vector<Placements> PlacementsOf(const Tensors& tensors) {
+  std::vector<Placements> all;
+  for (const Tensor& x : tensors) all.push_back(x.defined() ? x.impl().placements : Placements());
+  return all;
+}
+
+void CheckGradients(const Node& node, const Tensors& gradients,
+                    const std::vector<Placements>& inputs) {
   Require(gradients.size() == node.inputs.size(), "the backward of '", node.name, "' returned ",
           gradients.size(), " gradients for ", node.inputs.size(), " inputs");
   for (size_t i = 0; i < gradients.size(); ++i) {
@@ -15,6 +23,7 @@ void CheckGradients(const Node& node, const Tensors& gradients) {
     Require(gradients[i].shape() == node.input_types[i].shape && IsFloat(gradients[i].dtype()),
             "the backward of '", node.name, "' returned ", gradients[i].type(), " for input ", i,
             ", which is ", node.input_types[i]);
+    CheckGradientPlacement("the backward of '" + node.name + "'", gradients[i], inputs[i]);
   }
 }
 
@@ -36,16 +45,23 @@ Tensors Function::operator()(const Tensors& inputs) const {
   if (!records) return outputs;
   const std::shared_ptr<Node> node = Connect(name, inputs, outputs);
   for (const Tensor& tensor : context.saved) node->saved.emplace_back(tensor);
-  node->rule = [backward = backward, needs = context.needs_gradient, autocast = Context().autocast](
-                   const Node& self, const Tensors& gradients, AddDirectly add) {
+  node->rule = [backward = backward, needs = context.needs_gradient, autocast = Context().autocast,
+                of_inputs = PlacementsOf(inputs), of_saved = PlacementsOf(context.saved),
+                of_outputs = PlacementsOf(outputs)](const Node& self, const Tensors& gradients,
+                                                    AddDirectly add) {
     FunctionContext restored{{}, needs};
-    for (const SavedTensor& saved : self.saved) restored.saved.push_back(saved.Get());
+    for (size_t i = 0; i < of_saved.size(); ++i) {
+      const Tensor& saved = self.saved[i].Get();
+      restored.saved.push_back(saved.defined() ? WithPlacements(saved, of_saved[i]) : saved);
+    }
     Tensors filled;
     for (int i = 0; i < gradients.size(); ++i)
-      filled.push_back(Backprop{self, {}, gradients, add}.dy(i));
+      filled.push_back(WithPlacements(Backprop{self, {}, gradients, add}.dy(i), of_outputs[i]));
     const ScopedValue casts(Context().autocast, autocast);
+    // Unlike a gradient rule, it is written for whole values, so its ops add their collectives.
+    const LocalScope follow_placements(false);
     Tensors results = backward(restored, filled);
-    CheckGradients(self, results);
+    CheckGradients(self, results, of_inputs);
     return results;
   };
   return outputs;

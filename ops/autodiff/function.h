@@ -16,7 +16,9 @@ struct FunctionContext {
 };
 
 // Both halves are written in ops, and run with gradients off. So a weight that is to be trained
-// must be one of the inputs. `backward` runs under the autocast that `forward` had.
+// must be one of the inputs. `backward` runs under the autocast that `forward` had. Under tensor
+// parallelism, a gradient is sharded as its value is, and both halves are written as for one
+// process.
 struct Function {
   std::string name;
 

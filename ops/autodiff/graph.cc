@@ -3,17 +3,15 @@
 #include <algorithm>
 #include <atomic>
 
-#include "core/chain.h"
+#include "core/memory/chain.h"
 #include "ops/autodiff/rule.h"
-#include "ops/runtime.h"
-#include "ops/storage.h"
+#include "ops/core/runtime.h"
+#include "ops/state/parameter.h"
 
 namespace lockstep {
 namespace {
 
-int64_t VersionOf(const Tensor& tensor) {
-  return tensor.defined() && tensor.impl().storage ? tensor.impl().storage->writes() : 0;
-}
+int64_t VersionOf(const Tensor& tensor) { return tensor.defined() ? WriteCount(tensor) : 0; }
 
 bool RequiresGrad(const Tensor& tensor) { return tensor.defined() && tensor.requires_grad(); }
 
@@ -53,6 +51,9 @@ Edge EdgeOf(const Tensor& tensor) {
     impl.node = std::make_shared<Node>();
     impl.node->name = tensor.name().empty() ? "unnamed" : tensor.name();
     impl.node->output_types = {impl.type};
+    // Any other leaf, such as a detached weight, has a gradient of its own.
+    impl.node->parameter =
+        impl.is_parameter ? impl.storage->parameter : std::make_shared<Parameter>();
   }
   return {impl.node, impl.output};
 }

@@ -7,26 +7,17 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "ops/op.h"
+#include "ops/core/op.h"
 
 namespace lockstep {
 
 struct Node;
-class Reducer;
+struct Parameter;
 
 // One output of a node. An edge with no node takes no gradient.
 struct Edge {
   std::shared_ptr<Node> node;
   int output = 0;
-};
-
-// Where one leaf's gradients add up. See kernels::GradientSum.
-struct Accumulator {
-  Tensor sum;
-  Tensor status;
-  int64_t terms = 0;        // Contributions since it was cleared.
-  bool reduced = false;     // It holds all ranks' contributions.
-  std::vector<int> stages;  // That sent them, in a pipeline.
 };
 
 // A value that backward needs, with no link to the graph.
@@ -45,10 +36,15 @@ class SavedTensor {
   mutable std::function<Tensor()> deferred_;
 };
 
-// An op that adds a gradient to a weight's sum, with what it makes that gradient of. The op takes
-// the sum, its status, the first operand, the loss scale and then any other operands.
+// A leaf's gradient, or what it is made of, so that it can join a sum without ever existing whole.
 struct Addend {
-  const OpDef& op;
+  enum Form : uint8_t {
+    kWhole,    // The one operand.
+    kProduct,  // The first operand's transpose times the second. Last axes are the columns.
+    kRows,     // The first operand's rows, at the rows of a table that the second's ids name.
+  };
+
+  Form form;
   Tensors operands;
 };
 
@@ -81,8 +77,8 @@ struct Node {
   bool forwards_to_leaf = false;
 
   std::vector<std::pair<int, Hook>> hooks;  // With the output that each is on.
-  Accumulator accumulator;                  // Of a leaf, in eager mode.
-  std::shared_ptr<Reducer> reducer;         // Of a leaf that a DataParallel has taken.
+  std::shared_ptr<Parameter> parameter;     // Of a leaf: what its gradient is for.
+  bool outdated = false;  // Of a leaf: its weight has since been cut among the tensor ranks.
 };
 
 Edge EdgeOf(const Tensor& tensor);

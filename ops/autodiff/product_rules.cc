@@ -1,8 +1,7 @@
 // Gradients of matrix products and attention.
-#include "ops/attention.h"
-#include "ops/autodiff/accumulate_ops.h"
 #include "ops/autodiff/rule.h"
-#include "ops/infer.h"
+#include "ops/core/infer.h"
+#include "ops/math/attention.h"
 
 namespace lockstep {
 namespace {
@@ -11,6 +10,8 @@ const OpDef& kAttentionGrad = DefineOp({
     .name = "attention_grad",
     .inputs = 9,
     .optional = kOptionalAttentionInputs,
+    .defaults = DropoutDefaults(),
+    .draws_dropout = true,
     .infer =
         [](const Operands& in, const Attrs& attrs) {
           CheckAttention(in, attrs);
@@ -52,8 +53,19 @@ Tensors LinearGradients(const Backprop& b) {
   if (b.needs(1)) {
     const Tensor first = out_in ? b.dy() : b.input(0);
     const Tensor second = out_in ? b.input(0) : b.dy();
-    if (!b.add_directly(1, {AccumulateProductOp(), {first, second}}))
+    if (!b.add_directly(1, {Addend::kProduct, {first, second}}))
       gradients[1] = Product(AsMatrix(first), true, AsMatrix(second), false);
+  }
+  if (b.needs(2)) gradients[2] = SumTo(b.dy(), b.input_type(2).shape);
+  return gradients;
+}
+
+Tensors EncodedLinearGradients(const Backprop& b) {
+  Tensors gradients(3);
+  if (b.needs(0)) {
+    Attrs turned = b.attrs;
+    turned.Set("out_in", !b.attrs.Flag("out_in"));
+    gradients[0] = Apply(FindOp("encoded_linear"), {b.dy(), b.input(1)}, turned);
   }
   if (b.needs(2)) gradients[2] = SumTo(b.dy(), b.input_type(2).shape);
   return gradients;
@@ -82,8 +94,9 @@ Tensors AttentionGradients(const Backprop& b) {
   return gradients;
 }
 
-const bool kDefined = DefineGradients({
+const bool kProductRules = DefineGradients({
     {"linear", {Inputs(1), Inputs(0), 0}, LinearGradients},
+    {"encoded_linear", {Inputs(1), 0}, EncodedLinearGradients},
     {"matmul", {Inputs(1), Inputs(0)}, MatMulGradients},
     {"attention", {Inputs(0, 1, 2, 3, 4, 5) | Outputs(0, 1)}, AttentionGradients},
 });

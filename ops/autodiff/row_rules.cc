@@ -1,6 +1,6 @@
 // Gradients of norms, softmax, dropout and cross-entropy.
 #include "ops/autodiff/rule.h"
-#include "ops/infer.h"
+#include "ops/core/infer.h"
 
 namespace lockstep {
 namespace {
@@ -79,7 +79,7 @@ Tensors SoftmaxGradients(const Backprop& b) {
   return {y * (dy - Sum(dy * y, {-1}, true))};
 }
 
-const bool kDefined = DefineGradients({
+const bool kRowRules = DefineGradients({
     {"norm", {Inputs(0, 1) | Outputs(1), Inputs(0) | Outputs(1), 0}, NormGradients},
     {"softmax", {Outputs(0)}, SoftmaxGradients},
     {"dropout",

@@ -3,7 +3,7 @@
 #include <map>
 
 #include "glog/logging.h"
-#include "ops/infer.h"
+#include "ops/core/infer.h"
 
 namespace lockstep {
 namespace {

@@ -1,4 +1,5 @@
 // Gradient rules. A rule calls only ops, so it computes in one mode and emits in the other.
+// Under tensor parallelism it sees only this rank's parts, and needs no collective.
 #pragma once
 
 #include <string_view>

@@ -1,7 +1,6 @@
 // Gradients of the ops that rearrange, pick or reduce elements.
-#include "ops/autodiff/accumulate_ops.h"
 #include "ops/autodiff/rule.h"
-#include "ops/infer.h"
+#include "ops/core/infer.h"
 
 namespace lockstep {
 namespace {
@@ -79,11 +78,11 @@ Tensors PickGradients(const OpDef& op, const Backprop& b, int axis) {
 }
 
 Tensors EmbeddingGradients(const Backprop& b) {
-  if (b.add_directly(0, {AccumulateRowsOp(), {b.dy(), b.input(1)}})) return {};
+  if (b.add_directly(0, {Addend::kRows, {b.dy(), b.input(1)}})) return {};
   return PickGradients(kEmbeddingGrad, b, 0);
 }
 
-const bool kDefined = DefineGradients({
+const bool kShapeRules = DefineGradients({
     // The walk gives a gradient its input's shape.
     {"reshape", {}, [](const Backprop& b) -> Tensors { return {b.dy()}; }, /*forwards=*/true},
     {"permute", {}, PermuteGradients},

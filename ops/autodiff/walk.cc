@@ -2,18 +2,16 @@
 //
 // Nodes go from the newest to the oldest, and the gradients that reach a value add up as they
 // arrive. So the order of every sum follows from the order of the forward pass alone.
-#include <algorithm>
+#include "ops/autodiff/walk.h"
+
 #include <map>
-#include <optional>
 #include <set>
 
 #include "core/scoped.h"
-#include "ops/autodiff/accumulator.h"
 #include "ops/autodiff/autodiff.h"
-#include "ops/autodiff/graph.h"
-#include "ops/autodiff/reduction.h"
+#include "ops/core/runtime.h"
+#include "ops/core/storage.h"
 #include "ops/ops.h"
-#include "ops/runtime.h"
 #include "ops/scopes.h"
 
 namespace lockstep {
@@ -50,26 +48,27 @@ Tensor RunHooks(const Node& node, int output, Tensor gradient) {
 
 class Walk {
  public:
-  // Adds to the leaves if `sum` is set. Keeps the gradients of the `wanted` nodes.
-  Walk(std::optional<GradientSum> sum, NodeMap<Tensors> wanted, Tensor loss_scale = {})
-      : sum_(sum), loss_scale_(std::move(loss_scale)), wanted_(std::move(wanted)) {}
+  // Sends the leaves' gradients to `sink`, unless that is null. Keeps those of the `wanted` nodes.
+  Walk(GradientSink* sink, NodeMap<Tensors> wanted) : sink_(sink), wanted_(std::move(wanted)) {}
 
-  NodeMap<Tensors> Run(const Tensor& loss) {
+  NodeMap<Tensors> Run(const Tensor& loss, const Tensor& factor = {}) {
     Require(NumElements(loss.shape()) == 1, "a loss must have one element, not ", loss.type(),
             "; Sum it or take its Mean");
     Require(loss.requires_grad(),
             "the loss depends on no tensor that requires a gradient; every weight is frozen, or it "
             "was computed in a NoGradScope");
+    RequireReplicated("the loss", loss);
     const NoGradScope no_grad;
+    const LocalScope local;  // The forward pass put the collectives on the tape.
     const ScopedValue role(Context().role, Role::kBackward);
     const ScopedValue no_casts(Context().autocast, nullptr);  // The forward pass chose the dtypes.
     CountUses(EdgeOf(loss));
-    Send(EdgeOf(loss), loss_scale_.defined() ? loss_scale_ : Ones(loss.shape(), loss.dtype()));
+    Send(EdgeOf(loss), factor.defined() ? factor : Ones(loss.shape(), loss.dtype()));
     while (!pending_.empty()) {
       auto next = pending_.extract(pending_.begin());
       Visit(next.key(), std::move(next.mapped()));
     }
-    for (const auto& reducer : reducers_) reducer->EndWalk();
+    if (sink_) sink_->End();
     return std::move(wanted_);
   }
 
@@ -89,6 +88,8 @@ class Walk {
       const std::shared_ptr<Node> node = Destination(*edges.back()).node;
       edges.pop_back();
       if (node->is_leaf()) {
+        Require(!node->outdated, "the forward pass used '", node->name,
+                "' before it was cut among the tensor ranks; call Parallelize first");
         ++uses_[node];
       } else if (seen.insert(node.get()).second) {
         Require(node->rule != nullptr, "an earlier backward pass freed the graph at '", node->name,
@@ -98,22 +99,14 @@ class Walk {
         }
       }
     }
-    if (!sum_) return;
-    std::map<const Node*, int64_t> counts;
-    for (const auto& [leaf, uses] : uses_) {
-      PrepareAccumulator(leaf, uses, *sum_);
-      if (!leaf->reducer || CurrentRuntime().tracing()) continue;
-      counts[leaf.get()] = uses;
-      if (std::ranges::count(reducers_, leaf->reducer) == 0) reducers_.push_back(leaf->reducer);
-    }
-    for (const auto& reducer : reducers_) reducer->BeginWalk(counts, *sum_);
+    if (sink_) sink_->Begin({uses_.begin(), uses_.end()});
   }
 
   void Send(const Edge& edge, Tensor gradient) {
     const auto [node, output] = Destination(edge);
     if (node->is_leaf()) {
       gradient = RunHooks(*node, 0, gradient);
-      if (sum_) Accumulate(node, {AccumulateOp(), {gradient}}, uses_[node], *sum_, loss_scale_);
+      if (sink_) sink_->Add(node, {Addend::kWhole, {gradient}});
       if (!wanted_.contains(node)) return;
     }
     Tensors& sums = pending_.try_emplace(node, node->output_types.size()).first->second;
@@ -121,14 +114,11 @@ class Walk {
     sums[output] = sums[output].defined() ? sums[output] + gradient : gradient;
   }
 
-  // From sharding stage 2 on, a rank sends each gradient to the owners of the sum.
+  // False if the gradient is needed as a tensor, as it is by a hook.
   bool Add(const Edge& edge, const Addend& addend) {
     const std::shared_ptr<Node> node = Destination(edge).node;
-    if (!sum_ || !node->is_leaf() || !node->hooks.empty() || wanted_.contains(node) ||
-        (node->reducer && node->reducer->stage() >= 2))
-      return false;
-    Accumulate(node, addend, uses_[node], *sum_, loss_scale_);
-    return true;
+    return sink_ && node->is_leaf() && node->hooks.empty() && !wanted_.contains(node) &&
+           sink_->Add(node, addend);
   }
 
   void Visit(const std::shared_ptr<Node>& node, Tensors gradients) {
@@ -151,20 +141,16 @@ class Walk {
     }
   }
 
-  const std::optional<GradientSum> sum_;
-  const Tensor loss_scale_;
+  GradientSink* const sink_;
   NodeMap<Tensors> wanted_;
   NodeMap<int64_t> uses_;
-  std::vector<std::shared_ptr<Reducer>> reducers_;
   NodeMap<Tensors> pending_;  // The running sum for each output.
 };
 
 }  // namespace
 
-void Backward(const Tensor& loss, GradientSum sum) { Walk(sum, {}).Run(loss); }
-
-void ScaledBackward(const Tensor& loss, const Tensor& loss_scale, GradientSum sum) {
-  Walk(sum, {}, loss_scale).Run(loss);
+void WalkBackward(const Tensor& loss, const Tensor& factor, GradientSink& sink) {
+  Walk(&sink, {}).Run(loss, factor);
 }
 
 Tensors Gradients(const Tensor& loss, const Tensors& inputs) {
@@ -174,13 +160,14 @@ Tensors Gradients(const Tensor& loss, const Tensors& inputs) {
             " does not require a gradient; call set_requires_grad before the forward pass");
     wanted[EdgeOf(input).node] = {};
   }
-  wanted = Walk(std::nullopt, std::move(wanted)).Run(loss);
+  wanted = Walk(nullptr, std::move(wanted)).Run(loss);
   Tensors gradients;
   for (const Tensor& input : inputs) {
     const auto [node, output] = EdgeOf(input);
     const Tensors& found = wanted[node];
     const bool reached = !found.empty() && found[output].defined();
-    gradients.push_back(reached ? found[output] : Zeros(input.shape(), input.dtype()));
+    gradients.push_back(WithPlacements(
+        reached ? found[output] : Zeros(input.shape(), input.dtype()), input.impl().placements));
   }
   return gradients;
 }

@@ -12,7 +12,8 @@ lockstep_library(
     ),
     visibility = ["//static:__pkg__"],
     deps = [
-        "//ops/autodiff",
+        "//ops/sums",
+        "//parallel",
         "//static:executor",
         "//static:program",
     ],
@@ -26,6 +27,7 @@ lockstep_test(
         "//amp",
         "//core:testing",
         "//distributed:testing",
+        "//nn:update_ops",
         "//static",
         "//static:serialize",
     ],

@@ -1,12 +1,11 @@
-#include "static/passes/cast.h"
-
-#include "ops/autodiff/update.h"
-#include "ops/weight_copy.h"
+#include "ops/state/update_inputs.h"
+#include "ops/state/weight_copy.h"
+#include "static/passes/passes.h"
 
 namespace lockstep::ir {
 namespace {
 
-std::vector<bool> WrittenOutsideUpdates(const Program& program) {
+std::vector<bool> WrittenOutsideUpdates(const StaticProgram& program) {
   const std::vector<ValueId> roots = program.Roots();
   std::vector<bool> written(roots.size());
   for (const Instruction& instruction : program.instructions) {
@@ -20,7 +19,7 @@ std::vector<bool> WrittenOutsideUpdates(const Program& program) {
 
 }  // namespace
 
-void KeepWeightCopies(Program& program) {
+void KeepWeightCopies(StaticProgram& program) {
   const std::vector<bool> written = WrittenOutsideUpdates(program);
   std::map<ValueId, ValueId> copies;   // By weight.
   std::map<ValueId, ValueId> removed;  // The copy, by the result of a cast.
@@ -30,13 +29,13 @@ void KeepWeightCopies(Program& program) {
     const TensorType type = program.values[instruction.outputs[0]].type;
     if (program.values[weight].source != Source::kState || written[weight]) continue;
     if (!copies.contains(weight)) {
-      const int stage = program.values[weight].sharding_stage;
+      const int zero_stage = program.values[weight].zero_stage;
       copies[weight] = program.Add({.type = type,
                                     .source = Source::kState,
                                     .name = CopyName(program.values[weight].name, type.dtype),
                                     .kind = StateKind::kCopy,
-                                    .split = stage == 3,
-                                    .sharding_stage = stage});
+                                    .split = zero_stage == 3,
+                                    .zero_stage = zero_stage});
     }
     if (program.values[copies[weight]].type == type)
       removed[instruction.outputs[0]] = copies[weight];

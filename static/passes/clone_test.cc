@@ -1,14 +1,14 @@
 // After every pass, a program that has been saved and loaded runs on the same state to the same
 // bytes.
 #include "amp/autocast.h"
+#include "nn/optim/update.h"
 #include "ops/autodiff/autodiff.h"
-#include "ops/autodiff/update.h"
 #include "ops/ops.h"
 #include "ops/recompute.h"
 #include "ops/scopes.h"
 #include "ops/step.h"
 #include "static/compile.h"
-#include "static/executor.h"
+#include "static/exec/executor.h"
 #include "static/passes/testing.h"
 
 namespace lockstep::ir {
@@ -19,9 +19,9 @@ TEST(Passes, EachLeavesAProgramWhoseSavedCopyRuns) {
   const Tensor weight = NewState("w", StateKind::kParameter, type);
   const Tensor velocity = NewState("v", StateKind::kOptimizer, type);
   weight.set_requires_grad(true);
-  StorageOf(weight).offload_space = StorageOf(velocity).offload_space =
+  MutableParameterOf(weight).offload_space = MutableParameterOf(velocity).offload_space =
       MakeOffloadSpace(Device::kCpu, ScratchPath("offload"));
-  StorageOf(velocity).Offload();
+  Offload(velocity);
   const auto train = [&](const TensorMap&) {
     const amp::AutocastScope autocast({.keep_weight_copies = true});
     const auto block = [&](const Tensors& x) {

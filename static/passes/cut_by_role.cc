@@ -5,7 +5,7 @@
 namespace lockstep::ir {
 namespace {
 
-void HoistForward(Program& program) {
+void HoistForward(StaticProgram& program) {
   const std::vector<ValueId> roots = program.Roots();
   std::vector<bool> late(roots.size());  // Computed or written after the first part.
   std::vector<Instruction> first;
@@ -32,7 +32,7 @@ void HoistForward(Program& program) {
 
 }  // namespace
 
-std::vector<Part> CutByRole(Program& program) {
+std::vector<Part> CutByRole(StaticProgram& program) {
   HoistForward(program);
   std::vector<Part> parts;
   std::set<ValueId> own;

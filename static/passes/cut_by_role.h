@@ -3,7 +3,7 @@
 
 #include <set>
 
-#include "static/program.h"
+#include "static/ir/program.h"
 
 namespace lockstep::ir {
 
@@ -17,6 +17,6 @@ struct Part {
 
 // Moves each forward instruction that needs nothing from the other roles to the first part, such as
 // a metric that was computed after Backward. A training step then has one part for each role.
-std::vector<Part> CutByRole(Program& program);
+std::vector<Part> CutByRole(StaticProgram& program);
 
 }  // namespace lockstep::ir

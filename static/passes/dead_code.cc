@@ -1,11 +1,11 @@
-#include "static/passes/dead_code.h"
-
 #include <algorithm>
 #include <ranges>
 
+#include "static/passes/passes.h"
+
 namespace lockstep::ir {
 
-void RemoveDeadCode(Program& program) {
+void RemoveDeadCode(StaticProgram& program) {
   std::vector<bool> needed(program.values.size());
   for (const auto& [name, id] : program.outputs) needed[id] = true;
   const auto is_dead = [&](const Instruction& instruction) {

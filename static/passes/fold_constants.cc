@@ -1,11 +1,9 @@
-#include "static/passes/fold_constants.h"
 
-#include "core/accelerator.h"
-#include "core/random.h"
+#include "core/math/random.h"
+#include "core/memory/accelerator.h"
 #include "core/text.h"
-#include "static/executor.h"
-#include "static/passes/dead_code.h"
-#include "static/passes/unused_values.h"
+#include "static/exec/executor.h"
+#include "static/passes/passes.h"
 
 namespace lockstep::ir {
 namespace {
@@ -26,7 +24,7 @@ struct AttrText {
   std::string operator()(const Shape& value) const { return ToString(value); }
 };
 
-std::vector<std::optional<Constant>> FindConstants(const Program& program) {
+std::vector<std::optional<Constant>> FindConstants(const StaticProgram& program) {
   std::vector<std::optional<Constant>> constants(program.values.size());
   for (size_t id = 0; id < constants.size(); ++id) {
     const Value& value = program.values[id];
@@ -54,13 +52,13 @@ std::vector<std::optional<Constant>> FindConstants(const Program& program) {
 }
 
 struct Snapshot {
-  Program program;
+  StaticProgram program;
   TensorMap state;
 };
 
 Storage::Fill ComputeLater(std::shared_ptr<const Snapshot> before, ValueId id) {
   return [before = std::move(before), id](void* data) {
-    Program part = before->program;
+    StaticProgram part = before->program;
     part.outputs = {{"value", id}};
     RemoveDeadCode(part);
     DropUnusedInputs(part);
@@ -71,7 +69,7 @@ Storage::Fill ComputeLater(std::shared_ptr<const Snapshot> before, ValueId id) {
 
 }  // namespace
 
-void FoldConstants(Program& program, TensorMap& state) {
+void FoldConstants(StaticProgram& program, TensorMap& state) {
   constexpr double kSmall = 1 << 16;
   const std::vector<std::optional<Constant>> constants = FindConstants(program);
   const auto before = std::make_shared<Snapshot>(program, state);

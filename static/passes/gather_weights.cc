@@ -1,9 +1,8 @@
-#include "static/passes/gather_weights.h"
-
 #include <algorithm>
 
-#include "ops/collectives.h"
-#include "ops/split_weights.h"
+#include "ops/state/collectives.h"
+#include "ops/state/split_weights.h"
+#include "static/passes/passes.h"
 #include "static/passes/rewriter.h"
 
 namespace lockstep::ir {
@@ -18,7 +17,7 @@ struct Visit {
   Tensors gathered;
 };
 
-std::vector<Visit> FindVisits(const Program& program) {
+std::vector<Visit> FindVisits(const StaticProgram& program) {
   std::vector<Visit> visits;
   const bool pipelined = distributed::Group(distributed::Axis::kPipeline).size() > 1;
   int fences = 0;
@@ -43,7 +42,7 @@ std::vector<Visit> FindVisits(const Program& program) {
 
 }  // namespace
 
-void GatherSplitWeights(Program& program) {
+void GatherSplitWeights(StaticProgram& program) {
   std::vector<Visit> visits = FindVisits(program);
   Rewriter rewriter(program);
   const auto start = [&](Visit& visit) {

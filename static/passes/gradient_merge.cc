@@ -1,11 +1,10 @@
-#include "static/passes/gradient_merge.h"
-
-#include "ops/autodiff/accumulator.h"
+#include "ops/sums/accumulator.h"
 #include "static/passes/cut_by_role.h"
+#include "static/passes/passes.h"
 
 namespace lockstep::ir {
 
-void MergeGradients(int64_t micro_batches, Program& program) {
+void MergeGradients(int64_t micro_batches, StaticProgram& program) {
   Require(micro_batches >= 1, "a step needs at least one micro-batch, not ", micro_batches);
   program.micro_batches = micro_batches;
   for (const Part& part : CutByRole(program)) {

@@ -1,9 +1,7 @@
 // The passes for inference, text in and text out.
 #include "ops/ops.h"
-#include "static/passes/fold_constants.h"
-#include "static/passes/pack_weights.h"
+#include "static/passes/passes.h"
 #include "static/passes/testing.h"
-#include "static/passes/unused_values.h"
 
 namespace lockstep::ir {
 namespace {
@@ -12,7 +10,7 @@ using testing::HasSubstr;
 
 TEST(FoldConstants, ReplacesWhatFollowsFromStateAloneByItsValue) {
   TensorMap state = {{"w", Tensor::FromFloats({2}, {4, 9})}};
-  const auto fold = [&](Program& program) {
+  const auto fold = [&](StaticProgram& program) {
     FoldConstants(program, state);
     DropUnusedValues(program);
   };

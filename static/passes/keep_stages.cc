@@ -1,19 +1,18 @@
-#include "static/passes/keep_stages.h"
-
 #include <algorithm>
 #include <climits>
 #include <ranges>
 
-#include "ops/infer.h"
-#include "static/messages.h"
+#include "ops/core/infer.h"
 #include "static/passes/cut_by_role.h"
+#include "static/passes/passes.h"
+#include "static/pipeline/messages.h"
 
 namespace lockstep::ir {
 namespace {
 
 // Puts each stage's instructions together, and in the backward role, last those that nothing waits
 // for.
-void OrderByStage(bool defers, Program& program) {
+void OrderByStage(bool defers, StaticProgram& program) {
   const std::vector<Part> parts = CutByRole(program);
   Require(std::ranges::adjacent_find(parts, std::greater_equal(), &Part::role) == parts.end(),
           "a pipeline takes one forward pass, one Backward and one Step, in that order");
@@ -39,7 +38,7 @@ void OrderByStage(bool defers, Program& program) {
 
 class Cutter {
  public:
-  Cutter(const PipelinePlace& place, Program& program)
+  Cutter(const PipelinePlace& place, StaticProgram& program)
       : place_(place), program_(program), originals_(std::exchange(program.instructions, {})) {}
 
   void Run() {
@@ -111,7 +110,7 @@ class Cutter {
   }
 
   const PipelinePlace& place_;
-  Program& program_;
+  StaticProgram& program_;
   const std::vector<Instruction> originals_;
   std::map<ValueId, const Instruction*> producers_;
   std::map<std::pair<ValueId, int>, int64_t> ids_;  // By value and receiving rank.
@@ -119,7 +118,7 @@ class Cutter {
 
 }  // namespace
 
-void KeepStages(const PipelinePlace& place, Program& program) {
+void KeepStages(const PipelinePlace& place, StaticProgram& program) {
   OrderByStage(place.defers_weight_gradients, program);
   Cutter(place, program).Run();
 }

@@ -1,12 +1,11 @@
-#include "static/passes/offload.h"
-
-#include "ops/autodiff/update.h"
-#include "ops/pieces.h"
+#include "ops/state/pieces.h"
+#include "ops/state/update_inputs.h"
+#include "static/passes/passes.h"
 #include "static/passes/rewriter.h"
 
 namespace lockstep::ir {
 
-void StreamOffloadedState(Program& program) {
+void StreamOffloadedState(StaticProgram& program) {
   const std::vector<ValueId> roots = program.Roots();
   Rewriter rewriter(program);
   for (const Instruction& instruction : rewriter.originals()) {

@@ -1,15 +1,14 @@
-#include "static/passes/pack_weights.h"
-
 #include "ops/ops.h"
+#include "static/passes/passes.h"
 #include "static/passes/rewriter.h"
 
 namespace lockstep::ir {
 
-void PackWeights(Program& program) {
+void PackWeights(StaticProgram& program) {
   constexpr int64_t kPanel = kernels::MatMulSizes::kPanel;
   Rewriter rewriter(program);
   for (Instruction instruction : rewriter.originals()) {
-    if (instruction.op->name == "linear" &&
+    if (instruction.op->packed_form != nullptr &&
         program.values[instruction.inputs[1]].source == Source::kState) {
       Tensor weight = rewriter.TensorOf(instruction.inputs[1]);
       const int axis = instruction.attrs.Flag("out_in") ? 0 : 1;
@@ -23,7 +22,7 @@ void PackWeights(Program& program) {
         if (out % kPanel != 0) weight = Concat({weight, Zeros(padding)}, axis);
         weight = axis == 0 ? Permute(Reshape(weight, {panels, kPanel, in}), {0, 2, 1})
                            : Permute(Reshape(weight, {in, panels, kPanel}), {1, 0, 2});
-        instruction.op = &FindOp("packed_linear");
+        instruction.op = instruction.op->packed_form;
         instruction.inputs[1] = Rewriter::IdOf(weight);
         instruction.attrs = {{"features", out}};
       }

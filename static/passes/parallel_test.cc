@@ -1,9 +1,7 @@
 // The passes for data parallelism and sharding, text in and text out, on the second of two ranks.
 #include "distributed/mesh.h"
 #include "distributed/testing.h"
-#include "static/passes/data_parallel.h"
-#include "static/passes/gather_weights.h"
-#include "static/passes/shard_updates.h"
+#include "static/passes/passes.h"
 #include "static/passes/testing.h"
 
 namespace lockstep::ir {

@@ -1,17 +1,14 @@
 // The passes for one process, text in and text out.
-#include "static/passes/cast.h"
+#include "static/passes/passes.h"
+
 #include "static/passes/cut_by_role.h"
-#include "static/passes/dead_code.h"
-#include "static/passes/gradient_merge.h"
-#include "static/passes/offload.h"
-#include "static/passes/recompute.h"
 #include "static/passes/testing.h"
 
 namespace lockstep::ir {
 namespace {
 
 TEST(PassManager, NamesThePassThatBrokeARule) {
-  EXPECT_FAILS(After([](Program& program) { program.instructions.clear(); }, R"(
+  EXPECT_FAILS(After([](StaticProgram& program) { program.instructions.clear(); }, R"(
 input %x: f32[2]
 %0: f32[2] = exp(%x)
 output y = %0)"),
@@ -120,7 +117,7 @@ assign(!@s, %3) forward
 
 TEST(CutByRole, GathersTheForwardPartAndSaysWhatEachPartTakes) {
   std::vector<Part> parts;
-  EXPECT_EQ(After([&](Program& program) { parts = CutByRole(program); }, R"(
+  EXPECT_EQ(After([&](StaticProgram& program) { parts = CutByRole(program); }, R"(
 parameter @w: f32[2]
 %0: f32[2] = exp(@w) forward
 %1: f32[2] = cos(%0) backward

@@ -1,6 +1,5 @@
 // The pass that leaves a rank its stages, and the verifier's rules for stages.
-#include "static/passes/keep_stages.h"
-#include "static/passes/recompute.h"
+#include "static/passes/passes.h"
 #include "static/passes/testing.h"
 
 namespace lockstep::ir {
@@ -21,7 +20,7 @@ output loss = %3)";
 
 std::string OnRank(int rank, bool defers) {
   return After(
-      [&](Program& program) {
+      [&](StaticProgram& program) {
         RecomputeRegions(program);
         KeepStages({rank, 3, 3, defers}, program);
       },
@@ -66,7 +65,7 @@ TEST(Stages, EachBrokenRuleIsNamed) {
       {"%2: f32[2] = sin(%1) forward", "cannot read from a later stage"}};
   for (const auto& [line, message] : cases) {
     EXPECT_FAILS(
-        After([](Program&) {},
+        After([](StaticProgram&) {},
               absl::StrCat(
                   "input %x: f32[2]\n%0: f32[2] = exp(%x)\n%1: f32[2] = sin(%0) forward stage 1\n",
                   line)),

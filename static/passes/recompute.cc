@@ -1,7 +1,7 @@
-#include "static/passes/recompute.h"
-
 #include <algorithm>
 #include <set>
+
+#include "static/passes/passes.h"
 
 namespace lockstep::ir {
 namespace {
@@ -16,7 +16,7 @@ size_t SharedDepth(const Instruction& a, const Instruction& b) {
 // not make an inner one's values stay. Depth zero is the original.
 class Cloner {
  public:
-  explicit Cloner(Program& program)
+  explicit Cloner(StaticProgram& program)
       : program_(program),
         originals_(std::move(program.instructions)),
         producers_(program.values.size()),
@@ -98,7 +98,7 @@ class Cloner {
     }
   }
 
-  Program& program_;
+  StaticProgram& program_;
   const std::vector<Instruction> originals_;
   std::vector<const Instruction*> producers_;  // Null unless it can be repeated.
   std::vector<size_t> depths_;                 // How many regions hold a value and all its uses.
@@ -107,7 +107,7 @@ class Cloner {
 
 }  // namespace
 
-void RecomputeRegions(Program& program) {
+void RecomputeRegions(StaticProgram& program) {
   const std::vector<ValueId> roots = program.Roots();
   Cloner(program).Run(roots);
 }

@@ -4,7 +4,7 @@
 
 namespace lockstep::ir {
 
-Rewriter::Rewriter(Program& program)
+Rewriter::Rewriter(StaticProgram& program)
     : program_(program),
       originals_(std::exchange(program.instructions, {})),
       context_(Context(), {.runtime = this}) {
@@ -19,7 +19,7 @@ Tensor Rewriter::HeldPart(ValueId id) {
   shard.name += kShardSuffix;
   shard.type.shape = {distributed::OwnShard(NumElements(shard.type.shape).value()).count};
   shard.split = false;
-  shard.sharding_stage = kNotParallel;
+  shard.zero_stage = kNotParallel;
   const auto [entry, is_new] = state_.try_emplace(shard.name);
   if (is_new) entry->second = program_.Add(shard);
   return TensorOf(entry->second);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/scoped.h"
-#include "static/program.h"
+#include "static/ir/program.h"
 
 namespace lockstep::ir {
 
@@ -10,7 +10,7 @@ namespace lockstep::ir {
 // appended to that program.
 class Rewriter final : private Runtime {
  public:
-  explicit Rewriter(Program& program);
+  explicit Rewriter(StaticProgram& program);
 
   const std::vector<Instruction>& originals() const { return originals_; }
 
@@ -40,7 +40,7 @@ class Rewriter final : private Runtime {
 
   [[noreturn]] static void Refuse() { Fail("a pass can only apply plain ops"); }
 
-  Program& program_;
+  StaticProgram& program_;
   const std::vector<Instruction> originals_;
   Instruction model_;
   std::map<std::string, ValueId> state_;

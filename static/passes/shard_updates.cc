@@ -1,16 +1,15 @@
-#include "static/passes/shard_updates.h"
-
 #include <algorithm>
 #include <bit>
 
-#include "ops/autodiff/reduction.h"
-#include "ops/autodiff/update.h"
-#include "ops/collectives.h"
+#include "ops/state/collectives.h"
+#include "ops/state/update_inputs.h"
+#include "parallel/zero/shards.h"
+#include "static/passes/passes.h"
 #include "static/passes/rewriter.h"
 
 namespace lockstep::ir {
 
-void ShardUpdates(Program& program) {
+void ShardUpdates(StaticProgram& program) {
   Rewriter rewriter(program);
   Tensors written;
   const auto share = [&] {
@@ -25,7 +24,7 @@ void ShardUpdates(Program& program) {
     rewriter.Follow(instruction);
     // The first elementwise input is the gradient sum.
     if (op.elementwise != 0 &&
-        program.values[instruction.inputs[std::countr_zero(op.elementwise)]].sharding_stage >= 1) {
+        program.values[instruction.inputs[std::countr_zero(op.elementwise)]].zero_stage >= 1) {
       Tensors inputs;
       uint32_t split = 0;
       for (size_t i = 0; i < instruction.inputs.size(); ++i) {

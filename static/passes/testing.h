@@ -2,16 +2,16 @@
 #pragma once
 
 #include "core/testing.h"
+#include "static/ir/serialize.h"
+#include "static/ir/text.h"
 #include "static/pass_manager.h"
-#include "static/serialize.h"
-#include "static/text.h"
 
 namespace lockstep::ir {
 
 // The result has been verified, saved and loaded.
-inline std::string After(const std::function<void(Program&)>& pass, std::string_view text) {
-  Program program = OrThrow(Parse(text));
-  OrThrow(RunPasses({{"parsed", [](Program&) {}}, {"tested", pass}}, nullptr, program));
+inline std::string After(const std::function<void(StaticProgram&)>& pass, std::string_view text) {
+  StaticProgram program = OrThrow(Parse(text));
+  OrThrow(RunPasses({{"parsed", [](StaticProgram&) {}}, {"tested", pass}}, nullptr, program));
   return "\n" + Print(OrThrow(Deserialize(Serialize(program))));
 }
 

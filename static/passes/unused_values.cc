@@ -1,9 +1,9 @@
-#include "static/passes/unused_values.h"
+#include "static/passes/passes.h"
 
 namespace lockstep::ir {
 namespace {
 
-void Drop(bool keeps_inputs, Program& program) {
+void Drop(bool keeps_inputs, StaticProgram& program) {
   const auto for_each_id = [&](const auto& visit) {
     for (Instruction& instruction : program.instructions) {
       std::ranges::for_each(instruction.inputs, visit);
@@ -29,7 +29,7 @@ void Drop(bool keeps_inputs, Program& program) {
 
 }  // namespace
 
-void DropUnusedValues(Program& program) { Drop(true, program); }
-void DropUnusedInputs(Program& program) { Drop(false, program); }
+void DropUnusedValues(StaticProgram& program) { Drop(true, program); }
+void DropUnusedInputs(StaticProgram& program) { Drop(false, program); }
 
 }  // namespace lockstep::ir

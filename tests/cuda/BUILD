@@ -28,6 +28,7 @@ harness_kernels(
     name = "pretend_gpus",
     sources = [
         "attention",
+        "decode",
         "elementwise",
         "gradient_sum",
         "indexing",

@@ -1,6 +1,6 @@
 // What the real build gives where there is no GPU.
 #include "absl/strings/match.h"
-#include "tests/run.h"
+#include "tests/support/run.h"
 
 namespace lockstep {
 namespace {

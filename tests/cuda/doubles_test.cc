@@ -1,12 +1,12 @@
 // What only the doubles can show: the calls that a step makes, and failures on demand.
-#include "core/accelerator.h"
-#include "core/buffer.h"
-#include "distributed/nccl_communicator.h"
+#include "core/memory/accelerator.h"
+#include "core/memory/buffer.h"
 #include "distributed/testing.h"
-#include "ops/storage.h"
+#include "distributed/transport/nccl_communicator.h"
+#include "ops/core/storage.h"
 #include "tests/cuda/doubles/device.h"
 #include "tests/cuda/testing.h"
-#include "tests/modes.h"
+#include "tests/support/modes.h"
 
 namespace lockstep {
 namespace {

@@ -23,6 +23,7 @@ def harness_kernels(name, sources, **kwargs):
         name = name,
         testonly = True,
         srcs = [source + "_on_host.cc" for source in sources],
+        merge_sources = False,
         textual_hdrs = ["//kernels/cuda:%s.cu" % source for source in sources],
         copts = SANITIZE + [
             "-O1",

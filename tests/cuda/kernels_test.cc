@@ -6,6 +6,7 @@
 #include <map>
 
 #include "kernels/cuda/runtime.h"
+#include "kernels/encoding.h"
 #include "kernels/testing.h"
 #include "tests/cuda/testing.h"
 
@@ -36,12 +37,13 @@ class Staging {
                                 x.dtype, x.extents);
   }
 
+  Encoded operator()(const Encoded& x) { return {Of(x.data), x.coding}; }
   DropoutMask operator()(const DropoutMask& x) { return {x.rate, Of(x.step_key), x.site, x.first}; }
   AttentionOutputs operator()(const AttentionOutputs& x) { return {Of(x.y), Of(x.stats)}; }
   AttentionGradients operator()(const AttentionGradients& x) {
     return {Of(x.query), Of(x.key), Of(x.value), Of(x.relative_bias)};
   }
-  GradientSum operator()(const GradientSum& x) { return {Of(x.sum), Of(x.status)}; }
+  SummedGradient operator()(const SummedGradient& x) { return {Of(x.sum), Of(x.status)}; }
   Contribution operator()(const Contribution& x) {
     return {x.limit, x.exact, Of(x.loss_scale), x.alone};
   }
@@ -50,8 +52,8 @@ class Staging {
   }
 
   AttentionInputs operator()(const AttentionInputs& x) {
-    return {Of(x.query),         Of(x.key), Of(x.value), Of(x.key_mask),
-            Of(x.relative_bias), x.scale,   x.causal,    (*this)(x.dropout)};
+    return {Of(x.query), Of(x.key), Of(x.value),        Of(x.key_mask), Of(x.relative_bias),
+            x.scale,     x.causal,  (*this)(x.dropout), x.window};
   }
 
   UpdateInputs operator()(const UpdateInputs& x) {
@@ -128,12 +130,12 @@ const Backend& Tested() {
   static const Backend backend =
       StagedBackend<&B::unary, &B::binary, &B::where, &B::cast, &B::fill, &B::iota, &B::copy,
                     &B::reduce, &B::arg_max, &B::gather, &B::gather_grad, &B::embedding,
-                    &B::embedding_grad, &B::matmul, &B::norm, &B::norm_input_grad,
-                    &B::norm_weight_grad, &B::softmax, &B::cross_entropy, &B::cross_entropy_grad,
-                    &B::dropout, &B::attention, &B::attention_grad, &B::accumulate_gradient,
-                    &B::accumulate_product, &B::accumulate_rows, &B::begin_term, &B::read_gradient,
-                    &B::add_squares, &B::root_of_sum, &B::adamw, &B::sgd, &B::fetch, &B::store,
-                    &B::check>();
+                    &B::embedding_grad, &B::matmul, &B::decode, &B::encoded_matmul, &B::norm,
+                    &B::norm_input_grad, &B::norm_weight_grad, &B::softmax, &B::cross_entropy,
+                    &B::cross_entropy_grad, &B::dropout, &B::attention, &B::attention_grad,
+                    &B::accumulate_gradient, &B::accumulate_product, &B::accumulate_rows,
+                    &B::begin_term, &B::read_gradient, &B::add_squares, &B::root_of_sum, &B::adamw,
+                    &B::sgd, &B::fetch, &B::store, &B::check>();
   return backend;
 }
 

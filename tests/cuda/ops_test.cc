@@ -1,10 +1,10 @@
 // The library on a GPU: every op against the CPU, and what a user sees when something is wrong.
 #include <numeric>
 
-#include "core/buffer.h"
+#include "core/memory/buffer.h"
 #include "tests/cuda/testing.h"
-#include "tests/modes.h"
-#include "tests/op_cases.h"
+#include "tests/support/modes.h"
+#include "tests/support/op_cases.h"
 
 namespace lockstep {
 namespace {
@@ -13,7 +13,7 @@ class OpOnGpu : public OnGpu, public testing::WithParamInterface<Case> {};
 INSTANTIATE_TEST_SUITE_P(All, OpOnGpu, testing::ValuesIn(Cases()),
                          [](const auto& info) { return info.param.name; });
 
-// tests/ops_test.cc fails while an op has no case.
+// tests/library/ops_test.cc fails while an op has no case.
 TEST_P(OpOnGpu, AgreesWithTheCpuInEachDTypeAndInBothModes) {
   for (const auto& [dtype, epsilon] :
        {std::pair{DType::kF32, 0x1p-21}, {DType::kF16, 0x1p-10}, {DType::kBF16, 0x1p-7}}) {

@@ -1,13 +1,14 @@
 // Whole runs with --device=cuda: near the CPU's, and with the same bits in every mode and layout.
 #include <cstdlib>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
-#include "core/accelerator.h"
-#include "distributed/nccl_communicator.h"
+#include "core/memory/accelerator.h"
 #include "distributed/testing.h"
+#include "distributed/transport/nccl_communicator.h"
 #include "lockstep.h"
 #include "tests/cuda/testing.h"
-#include "tests/recipes.h"
+#include "tests/support/recipes.h"
 
 namespace lockstep {
 namespace {
@@ -46,8 +47,8 @@ void ExpectNearlyEqual(const std::string& actual, const std::string& expected, d
     for (size_t i = 0; i < values.size(); ++i)
       EXPECT_NEAR(Logged(actual, key)[i] / values[i], 1, tolerance) << key;
   }
-  const models::WeightFiles ours(actual + "/model.safetensors");
-  const models::WeightFiles theirs(expected + "/model.safetensors");
+  const models::WeightFiles ours(WeightsIn(actual));
+  const models::WeightFiles theirs(WeightsIn(expected));
   for (const std::string& name : theirs.Names()) {
     const std::vector<float> a = StoredValues(ours, name);
     const std::vector<float> b = StoredValues(theirs, name);
@@ -64,6 +65,8 @@ INSTANTIATE_TEST_SUITE_P(
     All, Model,
     testing::Values(Trial{"gpt2", "gpt2", "", 2e-5}, Trial{"t5", "t5", "", 2e-5},
                     Trial{"llama", "llama", "", 2e-5}, Trial{"ernie", "ernie", "", 2e-5},
+                    Trial{"llama_lora", "llama",
+                          "--use_peft --lora_r=3 --lora_target_modules=all-linear", 2e-5},
                     Trial{"gpt2_bf16", "gpt2", "--bf16", 0x1p-5},
                     Trial{"t5_bf16", "t5_v1_1", "--bf16 --fp16_opt_level=O2", 0x1p-5},
                     Trial{"bert_fp16", "bert", "--fp16 --scale_loss=256", 0x1p-8}),
@@ -78,12 +81,22 @@ TEST_P(Model, TrainsAsOnTheCpuWithinRounding) {
 
 TEST_P(Model, HasTheSameBitsEagerlyAndWithTheMemorySavers) {
   const Trial& run = GetParam();
-  const std::string savers =
-      run.flags + " --recompute --optimize_offload" + (run.flags.empty() ? "" : " --optimize_cast");
+  const std::string savers = run.flags + " --recompute --optimize_offload" +
+                             (absl::StrContains(run.flags, "16") ? " --optimize_cast" : "");
   const std::string expected = Train(run.recipe, run.flags + " --mode=eager");
   EXPECT_TRUE(Train(run.recipe, run.flags) == expected);
   EXPECT_TRUE(Train(run.recipe, savers + (run.recipe == "gpt2" ? " --mode=eager" : "")) ==
               expected);
+}
+
+TEST_F(OnGpu, TheGridOfTheSumsFollowsLargeGradientsAsOnTheCpu) {
+  const std::string flags = absl::StrCat("--task=regression --shuffle=false --train_file=",
+                                         RowsWithScores({1e9, 3e9, 1, 2}), kPlainSteps);
+  const std::string expected = Train("bert", flags, "gpu");
+  EXPECT_TRUE(Train("bert", flags + " --mode=eager") == expected);
+  Train("bert", flags + " --device=cpu", "cpu");
+  ExpectNearlyEqual(ScratchPath("gpu"), ScratchPath("cpu"), 2e-5);
+  EXPECT_THAT(Logged(ScratchPath("gpu"), "grid_exponent"), testing::ElementsAre(16));
 }
 
 TEST_F(OnGpu, ResumesToTheSameBitsAndOnTheCpuOnlyIfAsked) {
@@ -107,7 +120,15 @@ TEST_F(OnGpu, EvaluatesAndGeneratesAsOnTheCpu) {
   };
   const std::string rows =
       Scratch("few.jsonl", "{\"input_ids\": [5, 6, 7]}\n{\"input_ids\": [9]}\n");
-  EXPECT_EQ(run("predict --test_file=" + rows, "cuda"), run("predict --test_file=" + rows, "cpu"));
+  const auto predict = [&](const char* device) {
+    return JsonLines(Scratch(device, run("predict --test_file=" + rows, device)));
+  };
+  const Json::Array on_gpu = predict("cuda");
+  const Json::Array on_cpu = predict("cpu");
+  for (size_t row = 0; row < 2; ++row) {
+    EXPECT_EQ(on_gpu.at(row)["output_ids"].AsArray(), on_cpu.at(row)["output_ids"].AsArray());
+    EXPECT_NEAR(on_gpu[row].Double("score", 0), on_cpu[row].Double("score", 0), 1e-4);
+  }
   const auto loss = [&](const char* device) {
     return Json::Parse(run("eval --validation_file=" + rows, device))["eval_loss"].AsDouble();
   };

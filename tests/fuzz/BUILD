@@ -12,8 +12,10 @@ lockstep_library(
     ],
     deps = [
         "//data",
+        "//data/chat",
         "//data/tokenizer",
-        "//ops/autodiff",
+        "//models",
+        "//nn",
         "//static:serialize",
         "//trainer:checkpoint",
     ],

@@ -1,8 +1,8 @@
 // A short run of the fuzz targets that needs no libFuzzer.
 #include "core/testing.h"
 #include "io/file.h"
-#include "tests/dice.h"
 #include "tests/fuzz/targets.h"
+#include "tests/support/dice.h"
 
 namespace lockstep::fuzz {
 namespace {

@@ -9,7 +9,7 @@ set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/../.."
 seconds=${1:-300}
 targets=("${@:2}")
-((${#targets[@]})) || targets=(safetensors checkpoint program_file program_text tokenizer rows)
+((${#targets[@]})) || targets=(safetensors checkpoint program_file program_text tokenizer rows chat_template adapter_config)
 gcc=$(third_party/conda/install.sh third_party/conda/build.yml)
 clang=$(third_party/conda/install.sh third_party/conda/fuzz.yml)
 work=$(dirname "$gcc")/fuzz

@@ -1,15 +1,18 @@
 #include "tests/fuzz/targets.h"
 
 #include "core/status.h"
-#include "data/rows.h"
+#include "data/chat/chat_template.h"
+#include "data/files/data_file.h"
+#include "data/files/numbers.h"
 #include "data/tokenizer/tokenizer.h"
 #include "io/safetensors.h"
 #include "io/sha256.h"
-#include "ops/storage.h"
-#include "static/serialize.h"
-#include "static/text.h"
-#include "static/verifier.h"
-#include "trainer/checkpoint.h"
+#include "models/hf/adapter_config.h"
+#include "ops/state/parameter.h"
+#include "static/ir/serialize.h"
+#include "static/ir/text.h"
+#include "static/ir/verifier.h"
+#include "trainer/checkpoint/checkpoint.h"
 
 namespace lockstep::fuzz {
 namespace {
@@ -85,7 +88,7 @@ Target ProgramFile() {
 
 Target ProgramText() {
   Target target{"program_text", [](std::string_view bytes) {
-                  const ir::Program program = OrThrow(ir::Parse(bytes));
+                  const ir::StaticProgram program = OrThrow(ir::Parse(bytes));
                   OrThrow(ir::Verify(program));
                   ir::Print(program);
                 }};
@@ -128,6 +131,18 @@ Target Tokenizers() {
   return target;
 }
 
+Target AdapterConfigs() {
+  Target target{"adapter_config", [](std::string_view bytes) {
+                  const models::AdapterConfig config(Json::Parse(bytes));
+                  for (const char* path : {"", "lm_head", "model.layers.1.self_attn.k_proj"})
+                    config.OptionsFor(path, /*is_inner_linear=*/true);
+                }};
+  const std::string root = "tests/reference/data/adapters";
+  for (const std::string& folder : ListFolder(root))
+    target.seeds.push_back(ReadFile(absl::StrCat(root, "/", folder, "/adapter_config.json")));
+  return target;
+}
+
 // A digit that chooses the extension, and the contents.
 Target Rows(const std::string& scratch) {
   const auto parse = [=](std::string_view bytes) {
@@ -135,8 +150,9 @@ Target Rows(const std::string& scratch) {
                                       "rows.txt"};
     if (bytes.empty()) return;
     const char* name = kNames[static_cast<uint8_t>(bytes[0] - '0') % std::size(kNames)];
-    ReadRows(Put(scratch, name, bytes.substr(1)), {.columns = {"text"}},
-             [](const Row& row) { row.Text("text"); });
+    DataFile(Put(scratch, name, bytes.substr(1)))
+        .ReadRows({.columns = {"text"}},
+                  [](const Row& row) { ParseNumber(row.Text("text"), ','); });
   };
   return {"rows",
           parse,
@@ -148,12 +164,31 @@ Target Rows(const std::string& scratch) {
                        7)}};
 }
 
+Target ChatTemplates() {
+  const Json references = Json::ParseFile("tests/reference/data/chat.json");
+  const Conversation conversation{
+      references["conversations"].AsArray()[0], {}, references["variables"]};
+  Target target{
+      "chat_template", [=, tokenizer = Tokenizer::Bytes()](std::string_view bytes) {
+        ChatTemplate::Of(tokenizer.WithChatTemplate(std::string(bytes)))->Encode(conversation);
+      }};
+  // The snippets try the language. A loop after each writes the turns.
+  for (const Json& snippet : references["snippets"].AsArray()) {
+    if (snippet["text"].is_null()) continue;
+    target.seeds.push_back(snippet["template"].AsString() +
+                           " {% for m in messages %}{{ m.role }}: {{ m.content }}{% endfor %}");
+  }
+  for (const auto& [name, source] : references["templates"].AsObject())
+    target.seeds.push_back(source.AsString());
+  return target;
+}
+
 }  // namespace
 
 std::vector<Target> Targets(const std::string& scratch) {
   MakeFolders(scratch);
-  return {Safetensors(scratch), Checkpoints(scratch), ProgramFile(),
-          ProgramText(),        Tokenizers(),         Rows(scratch)};
+  return {Safetensors(scratch), Checkpoints(scratch), ProgramFile(),   ProgramText(),
+          Tokenizers(),         Rows(scratch),        ChatTemplates(), AdapterConfigs()};
 }
 
 }  // namespace lockstep::fuzz

@@ -1,12 +1,12 @@
 // Each transfer on real MPI, whole and in pieces.
 #include <numeric>
 
-#include "core/buffer.h"
+#include "core/memory/buffer.h"
 #include "core/testing.h"
 #include "distributed/host.h"
-#include "distributed/mpi_communicator.h"
 #include "distributed/mpi_world.h"
 #include "distributed/stream.h"
+#include "distributed/transport/mpi_communicator.h"
 
 namespace lockstep::distributed {
 namespace {

@@ -3,7 +3,7 @@
 
 #include "distributed/communicator.h"
 #include "distributed/mpi_world.h"
-#include "tests/recipes.h"
+#include "tests/support/recipes.h"
 
 namespace lockstep {
 

@@ -2,7 +2,9 @@
 #include <cmath>
 
 #include "distributed/communicator.h"
-#include "tests/modes.h"
+#include "ops/state/parameter.h"
+#include "tests/ranks/layouts.h"
+#include "tests/support/modes.h"
 
 namespace lockstep {
 namespace {
@@ -14,9 +16,6 @@ using distributed::MpiWorld;
 
 constexpr int64_t kEach = 2;  // Micro-batches on a rank.
 
-int Ranks() { return MpiWorld()->size(); }
-int Rank() { return MpiWorld()->rank(); }
-
 struct Loop {
   int64_t width = 40;
   bool compiled = false;
@@ -24,6 +23,7 @@ struct Loop {
   bool wrapped = true;
   bool manual = false;  // With no sync, and then FusedAllReduceGradients.
   bool fp16 = false;
+  bool frozen = false;  // Freezes a matrix and a vector, and uses O2 with sharded masters.
 
   // Multiplies a global micro-batch's loss, at a step.
   std::function<double(int64_t step, int64_t micro_batch)> factor = [](int64_t, int64_t) {
@@ -36,13 +36,18 @@ std::string Train(const Loop& loop) {
   const Group data(Axis::kData);
   const int64_t micro_batches = kEach * Ranks() / data.size();
   const TestBlock model(nn::Root(loop.wrapped ? 1 + data.rank() : 1), loop.width);
+  for (const Tensor& weight : model.Parameters()) {
+    if (loop.frozen && (weight.name() == "up.weight" || weight.name() == "norm.bias"))
+      weight.set_requires_grad(false);
+  }
   nn::AdamW optimizer(model.Parameters(), {.max_grad_norm = 0.5});
   const DataParallel parallel(loop.wrapped ? model.Parameters() : Tensors(),
-                              {.sharding_stage = loop.stage});
+                              {loop.stage, loop.frozen && loop.stage > 0});
   const amp::LossScaler scaler({.initial_scale = 8});
   bool last = true;
   TensorFunction step = [&](const TensorMap& inputs) {
-    const amp::AutocastScope autocast({.dtype = loop.fp16 ? DType::kF16 : DType::kF32});
+    const amp::AutocastScope autocast({.dtype = loop.fp16 ? DType::kF16 : DType::kF32,
+                                       .level = loop.frozen ? amp::Level::kO2 : amp::Level::kO1});
     const auto block = [&](const Tensors& x) { return Tensors{model(x[0])}; };
     const Tensor loss =
         Mean(Sin(Cast(Recompute(block, Recompute(block, {inputs.at("x")}))[0], DType::kF32))) *
@@ -90,6 +95,39 @@ TEST_P(Parallel, EachStageGivesOneProcesssBytesOnWeightsOfSeveralBuckets) {
   for (int stage = 0; stage <= 3; ++stage) {
     ExpectAsOneProcess({.width = 801, .compiled = GetParam(), .stage = stage});
     if (Ranks() == 4) ExpectAsOneProcess({.compiled = GetParam(), .stage = stage}, 2);
+  }
+}
+
+TEST_P(Parallel, FrozenWeightsGiveOneProcesssBytesAtEachStage) {
+  for (int stage = 0; stage <= 3; ++stage) {
+    for (const bool fp16 : {false, true})
+      ExpectAsOneProcess({.compiled = GetParam(), .stage = stage, .fp16 = fp16, .frozen = true});
+  }
+}
+
+TEST_P(Parallel, EachStageLeavesARankOnlyItsShards) {
+  const Mesh mesh(MpiWorld());
+  const int64_t size = int64_t{1024} * Ranks();
+  for (int stage = 0; stage <= 3; ++stage) {
+    const nn::Embedding table(nn::Root(1), size, 1);
+    nn::Parallelize(table, {.data = {.sharding_stage = stage}});
+    nn::AdamW optimizer(table.Parameters());
+    const TensorFunction step = [&](const TensorMap&) {
+      Backward(Sum(table(Arange(3))));
+      optimizer.Step();
+      return TensorMap();
+    };
+    const auto held = [](const Tensor& x) { return NumElements(HeldPart(x).shape()).value(); };
+    if (GetParam()) {
+      EXPECT_THAT(OrThrow(Compile(step, {})).ToText(),
+                  testing::ContainsRegex(stage >= 2 ? "@weight.gradient.shard: ...\\[1024\\]"
+                                                    : "!@weight.gradient,"));
+    } else {
+      step({});
+      EXPECT_EQ(held(ParameterOf(table.weight()).gradient.sum), stage >= 2 ? 1024 : size);
+    }
+    EXPECT_EQ(held(optimizer.State().back()), stage >= 1 ? 1024 : size);
+    EXPECT_EQ(held(table.weight()), stage == 3 ? 1024 : size);
   }
 }
 

@@ -5,7 +5,7 @@
 
 #include "core/threads.h"
 #include "distributed/communicator.h"
-#include "distributed/launch.h"
+#include "distributed/launch/launch.h"
 #include "distributed/mpi_world.h"
 #include "io/file.h"
 

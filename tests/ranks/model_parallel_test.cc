@@ -10,6 +10,7 @@ using testing::ElementsAre;
 // The recipes, with heads that 2 and 4 ranks divide, and sizes that they do not.
 std::vector<Recipe> Recipes() {
   std::vector<Recipe> recipes(std::begin(kRecipes), std::end(kRecipes));
+  recipes.insert(recipes.begin(), kLlamaLikeRecipes[0]);
   for (Recipe& recipe : recipes) {
     absl::StrReplaceAll(
         {{"\"num_heads\": 3", "\"num_heads\": 4"},
@@ -29,13 +30,22 @@ std::string Base() {
          RaggedRows();
 }
 
-class ModelParallel : public testing::TestWithParam<Recipe> {};
+class ModelParallel : public testing::TestWithParam<Recipe> {
+ protected:
+  // The recipes take turns at a list of choices, and each count of ranks starts one further. So
+  // every launch tries every choice, and over 2, 3 and 4 ranks, every recipe meets each of three.
+  template <typename Choices>
+  static std::string InTurn(const Choices& choices, int shift = 0) {
+    const auto place = std::ranges::find(kRecipes, GetParam().name, &Recipe::name) - kRecipes;
+    return choices[(place + Ranks() + shift) % std::size(choices)];
+  }
+};
 INSTANTIATE_TEST_SUITE_P(All, ModelParallel, testing::ValuesIn(Recipes()),
                          [](const auto& info) { return info.param.name; });
 
 TEST_P(ModelParallel, EachScheduleGivesOneEagerProcesssBytes) {
   const std::string base = absl::StrCat(
-      Base(), kPrecisions[(Ranks() + GetParam().name.size()) % 3],
+      Base(), InTurn(kPrecisions),
       GetParam().name == "t5" ? " --predict_with_generate --max_target_length=62" : "");
   const std::string expected = TrainAlone(GetParam(), base + " --mode=eager");
   for (const char* schedule : {"FThenB", "1F1B", "VPP", "ZBH1"}) {
@@ -47,9 +57,9 @@ TEST_P(ModelParallel, EachScheduleGivesOneEagerProcesssBytes) {
   }
   // Two stages with data parallelism and each sharding stage, where tied weights meet shards.
   for (int stage = 1; stage <= 3 && Ranks() == 4; ++stage) {
-    const std::string flags = absl::StrCat(
-        " --pipeline_parallel_degree=2 --sharding=stage", stage, " --pipeline_schedule=",
-        std::array{"1F1B", "VPP", "ZBH1"}[(stage + GetParam().name.size()) % 3]);
+    const std::string flags =
+        absl::StrCat(" --pipeline_parallel_degree=2 --sharding=stage", stage,
+                     " --pipeline_schedule=", InTurn(std::array{"1F1B", "VPP", "ZBH1"}, stage));
     EXPECT_TRUE(TrainOnAllRanks(GetParam(), base + flags) == expected) << flags;
   }
 }
@@ -85,7 +95,7 @@ TEST_P(ModelParallel, TensorRanksMatchOneProcessAndTheModesEachOther) {
 // On 8 ranks, the first layouts are tensor 2 by pipeline 4, and the last are 2 by 2 by 2.
 TEST_P(ModelParallel, CombinedLayoutsOfOneTensorDegreeGiveTheSameBytes) {
   const std::string base =
-      Base() + (GetParam().name.size() % 2 == 0 ? " --bf16" : " --fp16 --fp16_opt_level=O2") +
+      Base() + InTurn(std::array{" --bf16", " --fp16 --fp16_opt_level=O2"}, Ranks() / 4) +
       absl::StrCat(" --tensor_parallel_degree=", Ranks() % 2 == 0 ? 2 : 1);
   const int rest = Ranks() % 2 == 0 ? Ranks() / 2 : Ranks();
   const std::string expected = TrainOnAllRanks(

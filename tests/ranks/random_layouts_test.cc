@@ -1,12 +1,30 @@
 // Draws a model, sizes, a precision and a layout, and compares the bytes with one eager process's.
+#include <cmath>
+
 #include "absl/strings/match.h"
 #include "core/threads.h"
 #include "distributed/host.h"
-#include "tests/dice.h"
+#include "kernels/cpu/isa.h"
 #include "tests/ranks/layouts.h"
+#include "tests/support/chat.h"
+#include "tests/support/dice.h"
 
 namespace lockstep {
 namespace {
+
+// The keys that make a Llama one of the families that grew from it, or leave it as it is.
+Json::Object RandomKinOfLlama(Dice& dice) {
+  const std::string type =
+      dice.Word({"llama", "qwen2", "qwen3", "mistral", "gemma3_text", "ernie4_5"});
+  Json::Object keys = {{"model_type", type}, {"head_dim", 2 * dice.From(1, 6)}};
+  if (type == "ernie4_5") keys.emplace_back("use_bias", dice.OneIn(2));
+  if (type == "llama" || type == "ernie4_5") return keys;
+  keys.insert(keys.end(), {{"sliding_window", dice.From(1, 40)},
+                           {"use_sliding_window", true},
+                           {"max_window_layers", dice.From(0, 2)},
+                           {"sliding_window_pattern", dice.From(1, 3)}});
+  return keys;
+}
 
 Recipe RandomRecipe(Dice& dice) {
   const int64_t heads = dice.Among<int64_t>({1, 2, 3, 4, 4, 6, 12});
@@ -17,7 +35,7 @@ Recipe RandomRecipe(Dice& dice) {
   const auto set = [&](const Json::Object& members) {
     for (const auto& [key, value] : members) config.Set(key, value);
   };
-  const std::string type = dice.Word({"gpt2", "llama", "bert", "ernie", "t5"});
+  const std::string type = dice.Word({"gpt2", "llama", "llama", "bert", "ernie", "t5"});
   set({{"model_type", type}, {"tie_word_embeddings", dice.OneIn(2)}});
   if (type == "gpt2") {
     set({{"n_embd", heads * head_width},
@@ -45,6 +63,7 @@ Recipe RandomRecipe(Dice& dice) {
     set({{"num_key_value_heads", dice.DivisorOf(heads)},
          {"attention_dropout", 0.1},
          {"attention_bias", dice.OneIn(2)}});
+    set(RandomKinOfLlama(dice));
     return {type, config.ToString(), "--task=causal_lm"};
   }
   set({{"max_position_embeddings", 64}});
@@ -68,6 +87,32 @@ std::string RandomRun(Dice& dice, int64_t ranks) {
   return flags;
 }
 
+// Labels that are past the range of the finest grid in the first step, and swing after it. Under
+// fp16 they stay near that range, as larger ones would overflow at every loss scale.
+std::string WildLabels(Dice& dice, bool fp16) {
+  std::vector<double> labels;
+  for (int row = 0; row < 200; ++row) {
+    const bool outlier = row == 0 || dice.OneIn(int64_t{8} * Ranks());
+    labels.push_back(fp16 ? 5e6 : std::pow(10, outlier ? dice.From(9, 15) : dice.From(0, 4)));
+  }
+  return absl::StrCat(" --max_steps=4 --shuffle=false --train_file=", RowsWithScores(labels),
+                      fp16 ? " --scale_loss=0.001953125" : "");
+}
+
+std::string RandomAdapter(Dice& dice) {
+  std::string flags = absl::StrCat(" --use_peft --lora_dropout=0.2 --lora_r=", dice.From(1, 9));
+  flags += dice.Word({"", " --lora_target_modules=all-linear"});
+  flags += dice.Word({"", "", " --load_in_4bit", " --load_in_8bit"});
+  return flags + dice.Word({"", " --use_rslora"});
+}
+
+// Ranks take turns at the instruction sets, as if they were on machines of different makes.
+std::string OwnIsa(int64_t trial) {
+  std::vector<std::string> isas = kernels::cpu::SupportedIsas();
+  if (isas.size() > 1) std::erase(isas, kernels::cpu::kIsaWithoutFma);
+  return " --isa=" + isas[(trial + Rank()) % isas.size()];
+}
+
 // A trial replaces the files that the one before may still be reading.
 void AwaitAllRanks() {
   const distributed::Mesh mesh(distributed::MpiWorld());
@@ -79,15 +124,32 @@ bool IsListedRefusal(std::string_view message) {
   return absl::StrContains(message, "does not divide the model's");
 }
 
-TEST(RandomLayouts, GiveOneEagerProcesssBytesOrAListedRefusal) {
-  const int64_t trials = Setting("TRIALS", 6);
+enum class Draw : uint8_t { kAnyTask, kWildLabels, kAdapters, kPreferences };
+
+void TryLayouts(int64_t trials, Draw draw) {
+  const bool wild_labels = draw == Draw::kWildLabels;
   int64_t refused = 0;
   for (int64_t trial = 0; trial < trials; ++trial) {
     AwaitAllRanks();
-    Dice dice(FoldKey(Ranks(), trial));
-    const Recipe recipe = RandomRecipe(dice);
+    Dice dice(FoldKey(Ranks(), draw >= Draw::kAdapters ? -1 - trial : trial));
+    Recipe recipe = RandomRecipe(dice);
+    while (wild_labels && recipe.flags != "--task=regression") recipe = RandomRecipe(dice);
+    while (draw == Draw::kPreferences && !absl::StrContains(recipe.flags, "--task=causal_lm"))
+      recipe = RandomRecipe(dice);
     const int64_t tensor = dice.OneIn(3) ? dice.DivisorOf(Ranks()) : 1;
     std::string run = RandomRun(dice, Ranks() / tensor);
+    if (absl::StrContains(recipe.flags, "--task=causal_lm") && trial % 2 == 0) {
+      absl::StrAppend(&run, " --max_seq_length=40 --tokenizer_name=", ChatTokenizer(),
+                      " --train_file=", RaggedChats());
+    }
+    if (draw == Draw::kAdapters) run += RandomAdapter(dice);
+    if (draw == Draw::kPreferences) {
+      absl::StrAppend(&run, " --task=dpo --max_seq_length=24 --tokenizer_name=", ChatTokenizer(),
+                      " --max_eval_samples=3 --validation_file=", RaggedPairs(),
+                      " --train_file=", RaggedPairs());
+      if (trial % 2 == 1) run += RandomAdapter(dice) + " --lora_dropout=0";
+    }
+    if (wild_labels) run += WildLabels(dice, absl::StrContains(run, "--fp16 "));
     const std::string layout =
         RandomLayout(dice, Ranks() / tensor,
                      absl::StrContains(run, "--bf16") || absl::StrContains(run, "--fp16"));
@@ -96,11 +158,14 @@ TEST(RandomLayouts, GiveOneEagerProcesssBytesOrAListedRefusal) {
     // Another tensor degree rounds differently, so there the reference is eager and divided.
     absl::StrAppend(&run, " --tensor_parallel_degree=", tensor);
     const absl::StatusOr<std::string> actual =
-        CatchErrors([&] { return TrainOnAllRanks(recipe, run + layout); });
+        CatchErrors([&] { return TrainOnAllRanks(recipe, run + layout + OwnIsa(trial)); });
     if (!actual.ok()) {
       ASSERT_TRUE(IsListedRefusal(actual.status().message())) << actual.status();
       ++refused;
       continue;
+    }
+    if (wild_labels && Rank() == 0) {
+      EXPECT_TRUE(absl::StrContains(*actual, "grid_exponent"));
     }
     run += " --mode=eager --threads=1";
     EXPECT_TRUE(*actual == (tensor > 1 ? TrainOnAllRanks(recipe, run) : TrainAlone(recipe, run)));
@@ -108,6 +173,22 @@ TEST(RandomLayouts, GiveOneEagerProcesssBytesOrAListedRefusal) {
   SetThreadCount(1);
   EXPECT_LT(refused, trials / 2 + 1);
   if (Rank() == 0) std::cout << trials << " layouts, of which " << refused << " were refused\n";
+}
+
+TEST(RandomLayouts, GiveOneEagerProcesssBytesOrAListedRefusal) {
+  TryLayouts(Setting("TRIALS", 6), Draw::kAnyTask);
+}
+
+TEST(RandomLayouts, GiveOneEagerProcesssAdapter) {
+  TryLayouts(Setting("TRIALS", 4), Draw::kAdapters);
+}
+
+TEST(RandomLayouts, GiveOneEagerProcesssBytesUnderDpo) {
+  TryLayouts(Setting("TRIALS", 2), Draw::kPreferences);
+}
+
+TEST(RandomLayouts, AgreeOnTheGridOfTheSums) {
+  TryLayouts(Setting("TRIALS", 3), Draw::kWildLabels);
 }
 
 }  // namespace

@@ -4,8 +4,8 @@
 
 #include "distributed/communicator.h"
 #include "distributed/host.h"
-#include "ops/storage.h"
-#include "tests/modes.h"
+#include "ops/state/parameter.h"
+#include "tests/support/modes.h"
 
 namespace lockstep {
 namespace {
@@ -24,8 +24,9 @@ class Model : public nn::Module {
     return Mean(CrossEntropy(Linear(second_(first_(table_(ids))), table_.weight()), 10 - ids));
   }
 
-  static nn::ShardingPlan Plan() {
-    return {{"table.weight", 0}, {"up.weight", 0}, {"up.bias", 0}, {"down.weight", 1}};
+  nn::ParallelPlan Plan() const {
+    return {.pipeline = {[this](const TensorMap&) { return TensorMap{{"loss", Loss()}}; }},
+            .tensor = {{"table.weight", 0}, {"up.weight", 0}, {"up.bias", 0}, {"down.weight", 1}}};
   }
 
  private:
@@ -52,12 +53,9 @@ TEST(Replicas, CombinedRanksThatStartApartAgreeOnWeightsAndCopiesAtEachStep) {
                                .timeout_seconds = 60});
   const Model model(MpiWorld()->rank());
   const Tensors weights = model.Parameters();
-  const bool pipelined =
-      !AssignStages(weights, [&](const TensorMap&) { return TensorMap{{"loss", model.Loss()}}; },
-                    {}, {.starts = {"h.1"}})
-           .empty();
-  nn::DivideWeights(weights, Model::Plan());
-  const DataParallel parallel(weights);
+  nn::ParallelPlan plan = model.Plan();
+  plan.pipeline.stages.starts = {"h.1"};
+  const bool pipelined = !nn::Parallelize(model, plan).empty();
   nn::AdamW optimizer(weights, {.offload_dir = ScratchPath("offload")});
   const CompiledFunction step = OrThrow(Compile(
       [&](const TensorMap&) {
@@ -68,17 +66,17 @@ TEST(Replicas, CombinedRanksThatStartApartAgreeOnWeightsAndCopiesAtEachStep) {
       {}, {.micro_batches = 2}));
   for (StepCounter steps(1); steps.done() < 3;) {
     for (const Tensor& weight : weights) {
-      const Storage& storage = StorageOf(weight);
+      const Parameter& parameter = ParameterOf(weight);
       const bool held = !pipelined || !weight.name().starts_with(
                                           Group(Axis::kPipeline).rank() == 0 ? "h.1" : "h.0");
       if (!held) {
         EXPECT_FAILS(weight.bytes(), "on another pipeline stage");
       }
       for (const Axis axis : {Axis::kData, Axis::kPipeline, Axis::kTensor}) {
-        if (axis == Axis::kTensor && storage.placement.division) continue;
+        if (axis == Axis::kTensor && parameter.placement.division) continue;
         ExpectReplicasAgree(weight, held, axis);
-        if (steps.done() > 0 && storage.copy.defined())
-          ExpectReplicasAgree(storage.copy, held, axis);
+        if (steps.done() > 0 && parameter.copy.defined())
+          ExpectReplicasAgree(parameter.copy, held, axis);
       }
     }
     const StepScope scope(steps, 2);
@@ -90,6 +88,60 @@ TEST(Replicas, CombinedRanksThatStartApartAgreeOnWeightsAndCopiesAtEachStep) {
   EXPECT_THAT(text, testing::HasSubstr("@table.weight.gradient: i64[" + rows + ",7]"));
   EXPECT_THAT(
       text, Not(testing::ContainsRegex("[( ]@table.weight.gradient[,)][^\n]* (forward|backward)")));
+}
+
+// Trains all weights but those whose names begin with one of `frozen`. Returns them on rank 0.
+std::vector<float> TrainTheRest(const std::vector<std::string>& frozen, PipelineSchedule schedule) {
+  const Model model(1);
+  for (const Tensor& weight : model.Parameters()) {
+    for (const std::string& prefix : frozen) {
+      if (weight.name().starts_with(prefix)) weight.set_requires_grad(false);
+    }
+  }
+  nn::Parallelize(model, model.Plan());
+  nn::Sgd optimizer(model.Parameters(), {.learning_rate = 0.1, .max_grad_norm = 0.5});
+  const CompiledFunction step = OrThrow(Compile(
+      [&](const TensorMap&) {
+        Backward(model.Loss());
+        return TensorMap{{"norm", optimizer.Step().grad_norm}};
+      },
+      {}, {.micro_batches = 3, .schedule = schedule}));
+  for (StepCounter steps(1); steps.done() < 2;) {
+    const StepScope scope(steps, 3);
+    step.RunStep({{}, {}, {}});
+  }
+  std::vector<float> values;
+  for (const auto& [name, whole] : GatherModel(model.Parameters()))
+    std::ranges::copy(whole.ToFloats(), std::back_inserter(values));
+  return values;
+}
+
+// The cases freeze a weight that two stages share, and all of the first or of the last stage.
+TEST(Replicas, FrozenWeightsGiveOneProcesssResultInAPipelineAndOnTensorRanks) {
+  const int ranks = MpiWorld()->size();
+  for (const std::vector<std::string>& frozen :
+       {std::vector<std::string>{"table"}, {"table", "h.0"}, {"table", "h.1"}, {"h."}}) {
+    std::vector<float> expected = TrainTheRest(frozen, PipelineSchedule::k1F1B);
+    if (MpiWorld()->rank() != 0) expected.clear();
+    for (const PipelineSchedule schedule : {PipelineSchedule::k1F1B, PipelineSchedule::kZbh1}) {
+      const Mesh mesh(MpiWorld(), {.pipeline_degree = ranks, .timeout_seconds = 60});
+      EXPECT_EQ(TrainTheRest(frozen, schedule), expected) << frozen.back();
+    }
+    const Mesh mesh(MpiWorld(), {.tensor_degree = ranks, .timeout_seconds = 60});
+    EXPECT_THAT(TrainTheRest(frozen, PipelineSchedule::k1F1B),
+                testing::Pointwise(testing::FloatNear(1e-5), expected))
+        << frozen.back();
+  }
+}
+
+TEST(Replicas, APlanThatDoesNotFitIsRefused) {
+  const Mesh mesh(MpiWorld(), {.pipeline_degree = MpiWorld()->size()});
+  const Model model(1);
+  EXPECT_FAILS(nn::Parallelize(model), "the plan needs pipeline.forward");
+  EXPECT_FAILS(nn::Parallelize(model, {.data = {.sharding_stage = 1}, .trains = false}),
+               "the plan does not train");
+  nn::Parallelize(model, model.Plan());
+  EXPECT_FAILS(nn::Parallelize(model, model.Plan()), "call Parallelize once");
 }
 
 IN_BOTH_MODES(Divided);
@@ -125,7 +177,7 @@ TEST(DividedFeatures, AnOpThatNeedsAllOfThemIsRefused) {
   const nn::Linear layer(nn::Root(1), 2, 9, {.bias = false});
   nn::DivideWeights(layer.Parameters(), {{"weight", 0}});
   EXPECT_FAILS(Softmax(Relu(layer(Ones({2})))), "only some of these features");
-  EXPECT_FAILS(Sum(layer(Ones({2}))), "only some of these features");
+  EXPECT_FAILS(Max(layer(Ones({2}))), "only some of these features");
 }
 
 }  // namespace

@@ -4,7 +4,7 @@
 #include "eager/data_parallel.h"
 #include "ops/ops.h"
 #include "tests/ranks/layouts.h"
-#include "trainer/inference.h"
+#include "trainer/loop/inference.h"
 
 namespace lockstep {
 namespace {
@@ -44,17 +44,43 @@ TEST_P(AcrossRanks, EachStageInEachModeGivesOneProcesssBytes) {
   }
 }
 
+// The order of fast sums follows the layout, so they agree only within rounding. SGD passes any
+// error in a gradient on to the next step's loss.
+TEST(FastSums, EachLayoutMatchesOneProcessWithinRounding) {
+  const Recipe tied = {
+      "gpt2",
+      R"({"model_type": "gpt2", "vocab_size": 301, "n_positions": 64, "n_embd": 24, "n_head": 12, "n_layer": 2})",
+      "--task=causal_lm --gradient_sum=fast --optim=sgd --learning_rate=0.5 --max_steps=2 "
+      "--per_device_train_batch_size=1 --global_batch_size=12"};
+  TrainAlone(tied, "");
+  std::vector<std::string> layouts = {absl::StrCat("--pipeline_parallel_degree=", Ranks()),
+                                      absl::StrCat("--tensor_parallel_degree=", Ranks())};
+  // The modes take turns, and change places with the count of ranks.
+  for (const char* sharding : {"", "--sharding=stage1", "--sharding=stage2", "--sharding=stage3"})
+    layouts.push_back(
+        absl::StrCat(sharding, (layouts.size() + Ranks()) % 2 == 0 ? " --mode=eager" : ""));
+  for (const std::string& layout : layouts) {
+    TrainOnAllRanks(tied, layout);
+    if (Rank() != 0) continue;
+    for (const char* key : {"loss", "grad_norm"}) {
+      EXPECT_THAT(Logged(ScratchPath("out"), key),
+                  testing::Pointwise(testing::DoubleNear(2e-5), Logged(ScratchPath("alone"), key)))
+          << key << " with " << layout;
+    }
+  }
+}
+
 // Counts up from 1 to its input, and then ends.
-class Counter final : public models::Model {
+class Counter final : public models::Network {
  public:
   Counter()
-      : Model(nn::Root(1)), table_(AddParameter("table", {64, 64}, [](uint64_t, int64_t i) {
+      : Network(nn::Root(1)), table_(AddParameter("table", {64, 64}, [](uint64_t, int64_t i) {
           return i % 65 == 0 ? 1.0F : 0.0F;
         })) {}
 
   TensorMap Forward(const TensorMap& inputs) const override { return inputs; }
 
-  Tensor NextLogits(const TensorMap& inputs, models::KvCache& /*cache*/) const override {
+  Tensor NextLogits(const TensorMap& inputs, KvCache& /*cache*/) const override {
     const Tensor& latest = inputs.at("decoder_input_ids");
     return Embedding(table_,
                      Reshape(Where(Less(latest, inputs.at("input_ids")), latest + 1, 63), {-1}));
@@ -71,7 +97,7 @@ TEST(Generation, AtStage3OneRankMayEndLongBeforeAnother) {
       Json::Object{{"decoder_start_token_id", 0}, {"eos_token_id", 63}}};
   const DataParallel parallel(loaded.model->Parameters(), {.sharding_stage = 3});
   for (const char* mode : {"eager", "static"}) {
-    const trainer::Options options{.mode = mode, .sharding_stage = 3};
+    const trainer::Options options{.execution = {.mode = mode}, .layout = {.sharding_stage = 3}};
     const int length = MpiWorld()->rank() == 1 ? 5 : 1;
     Feed source;
     source.AddPadded("input_ids", {{length}}, 1, 0, "fresh");

@@ -12,3 +12,10 @@ lockstep_binary(
     srcs = ["probe.cc"],
     deps = ["//trainer"],
 )
+
+# For compare_chat_templates.py.
+lockstep_binary(
+    name = "chat_probe",
+    srcs = ["chat_probe.cc"],
+    deps = ["//data/chat"],
+)

@@ -36,13 +36,14 @@ def count_token_differences(name, tokenizer, files):
             different += probe(["file", name, path])[0] != tokenizer.encode(
                 text, add_special_tokens=False
             )
-    for texts, (ids, types, _) in zip(cases, probe(["tokens", name], cases), strict=True):
+    for texts, (ids, types, decoded) in zip(cases, probe(["tokens", name], cases), strict=True):
         expected = tokenizer(*texts, return_token_type_ids=True)
-        if [ids, types] != [expected["input_ids"], expected["token_type_ids"]]:
+        text = tokenizer.decode(expected["input_ids"], skip_special_tokens=True)
+        if [ids, types, decoded] != [expected["input_ids"], expected["token_type_ids"], text]:
             different += 1
             if different <= 3:
                 print(f"  {texts!a}\n    {ids}\n    {expected['input_ids']}")
-    print(f"{name}: token ids differ on {different} of {len(cases)} texts")
+    print(f"{name}: token ids or decoded text differ on {different} of {len(cases)} texts")
     return different
 
 

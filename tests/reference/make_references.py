@@ -1,13 +1,19 @@
 #!/usr/bin/env python3
 """Rewrites data/ with PyTorch and Transformers, which the tests themselves do not need.
 
-pip install torch transformers sentencepiece protobuf && tests/reference/make_references.py
+pip install torch transformers peft bitsandbytes sentencepiece protobuf
+tests/reference/make_references.py
 """
 
 import shutil
 from pathlib import Path
 
+import adapter_references
+import chat_references
+import dpo_references
+import key_references
 import model_references
+import quantized_references
 import tokenizer_references
 
 
@@ -18,6 +24,11 @@ def main():
     letters = tokenizer_references.letters()
     letters.save(str(data / "letters.json"), pretty=False)
     model_references.write(data / "models", letters)
+    adapter_references.write(data / "adapters", data / "models")
+    dpo_references.write(data / "dpo", data / "models/llama")
+    key_references.write(data)
+    chat_references.write(data)
+    quantized_references.write(data / "quantized.safetensors")
 
 
 if __name__ == "__main__":

@@ -72,6 +72,21 @@ def llama(rope, **changes):
     return Case(hf.LlamaForCausalLM, config, "causal_lm")
 
 
+def like_llama(model, **changes):
+    """Rows and generated texts are longer than any of the windows."""
+    sizes = {
+        "hidden_size": 8,
+        "intermediate_size": 6,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+        "num_hidden_layers": 2,
+        "max_position_embeddings": 32,
+        "rope_parameters": {"rope_type": "default", "rope_theta": 50.0},
+    }
+    tokens = {"vocab_size": VOCABULARY, "eos_token_id": 1, "bos_token_id": 7}
+    return Case(model, model.config_class(**tokens | sizes | changes), "causal_lm")
+
+
 EXTENDED = {"factor": 2.0, "original_max_position_embeddings": 16}
 
 CASES = {
@@ -106,6 +121,30 @@ CASES = {
     "llama_3": llama(
         {"rope_type": "llama3", "low_freq_factor": 0.5, "high_freq_factor": 2.0, **EXTENDED}
     ),
+    "qwen2": like_llama(
+        hf.Qwen2ForCausalLM,
+        hidden_size=16,
+        use_sliding_window=True,
+        sliding_window=5,
+        max_window_layers=1,
+        tie_word_embeddings=True,
+    ),
+    "qwen3": like_llama(hf.Qwen3ForCausalLM, hidden_size=10, head_dim=4),
+    "mistral": like_llama(hf.MistralForCausalLM, head_dim=4, sliding_window=4),
+    "gemma3_text": like_llama(
+        hf.Gemma3ForCausalLM,
+        num_key_value_heads=1,
+        head_dim=6,
+        query_pre_attn_scalar=9,
+        sliding_window=4,
+        sliding_window_pattern=2,
+        final_logit_softcapping=3.0,
+        rope_parameters={
+            "full_attention": {"rope_type": "linear", "factor": 2.0, "rope_theta": 50.0},
+            "sliding_attention": {"rope_type": "default", "rope_theta": 7.0},
+        },
+    ),
+    "ernie4_5": like_llama(hf.Ernie4_5ForCausalLM, head_dim=6, use_bias=True),
     "gpt2": Case(hf.GPT2LMHeadModel, gpt2_config(), "causal_lm"),
     "gpt2_untied_sgd": Case(
         hf.GPT2LMHeadModel,
@@ -225,6 +264,12 @@ def write_case(folder, case, letters):
     expected["eval_loss"] = model(**collate(rows)).loss.item()
     if case.task in ("causal_lm", "seq2seq"):
         expected["generated"] = generated_text(model, letters)
+    if case.task == "causal_lm":
+        ids = max((row["input_ids"] for row in rows), key=len)
+        logits = model(torch.tensor([ids])).logits.detach()
+        save_file(
+            {"ids": torch.tensor([ids]).float(), "logits": logits}, folder / "logits.safetensors"
+        )
     expected.update(train(model, rows, flags))
     (folder / "expected.json").write_text(json.dumps(expected) + "\n")
     save_file(

@@ -9,6 +9,7 @@
 
 #include "core/status.h"
 #include "ops/ops.h"
+#include "trainer/config/options.h"
 #include "trainer/tasks/token_rows.h"
 
 namespace lockstep {
@@ -35,10 +36,11 @@ void PrintTokens(const Tokenizer& tokenizer) {
 void PrintFile(const Tokenizer& tokenizer, const std::string& path) {
   const trainer::Options options;
   Json all;
-  trainer::TokenizeFile({options, {tokenizer.size()}, {}, tokenizer, 0}, path,
-                        [&](const Tokenizer::Ids& ids) {
-                          for (const int32_t id : ids) all.Append(id);
-                        });
+  trainer::TokenizeFile(
+      {options.data, options.generation, *options.spec, {tokenizer.size()}, {}, tokenizer},
+      DataFile(path, {}), [&](const Tokenizer::Ids& ids) {
+        for (const int32_t id : ids) all.Append(id);
+      });
   std::cout << all.ToString() << '\n';
 }
 

@@ -54,6 +54,19 @@ def llama3():
     return byte_level(pre_tokenizers.Sequence(stages), ignore_merges=True)
 
 
+def tekken():
+    """As Mistral's later models have it: words are cut where the case changes."""
+    upper, lower = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+    lead = r"[^\r\n\p{L}\p{N}]?"
+    rest = r"\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+    words = f"{lead}{upper}*{lower}+|{lead}{upper}+{lower}*|{rest}"
+    stages = [
+        pre_tokenizers.Split(tk.Regex(words), "isolated"),
+        pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
+    ]
+    return byte_level(pre_tokenizers.Sequence(stages), ignore_merges=True)
+
+
 def llama2(legacy):
     tokenizer = tk.Tokenizer(models.BPE(unk_token="<unk>", fuse_unk=True, byte_fallback=True))
     tokenizer.pre_tokenizer = pre_tokenizers.Metaspace()
@@ -138,16 +151,20 @@ def unigram():
 
 def write_sentencepiece(folder):
     """Folders with only a SentencePiece model, against that library."""
-    llama = sentencepiece_model(
-        vocab_size=340,
-        model_type="bpe",
-        byte_fallback=True,
-        normalization_rule_name="identity",
-        remove_extra_whitespaces=False,
-    )
+    options = {
+        "vocab_size": 340,
+        "model_type": "bpe",
+        "byte_fallback": True,
+        "normalization_rule_name": "identity",
+        "remove_extra_whitespaces": False,
+    }
+    llama = sentencepiece_model(**options)
+    # As ERNIE 4.5's: no space goes before a text, and some pieces are never split.
+    ernie = sentencepiece_model(**options, add_dummy_prefix=False, user_defined_symbols="2,CAF")
     for name, file, model, before, after in [
         ("spiece_t5", "spiece.model", t5_model().SerializeToString(), [], [1]),
         ("spiece_llama", "tokenizer.model", llama, [1], []),
+        ("spiece_ernie", "tokenizer.model", ernie, [1], []),
     ]:
         (folder / name).mkdir(parents=True)
         (folder / name / file).write_bytes(model)
@@ -169,6 +186,7 @@ TOKENIZERS = {
     "gpt2": gpt2,
     "digits": digits,
     "llama3": llama3,
+    "tekken": tekken,
     "llama2": lambda: llama2(legacy=False),
     "llama2_legacy": lambda: llama2(legacy=True),
     "wordpiece": wordpiece,

@@ -21,7 +21,7 @@ done
 cmp out{1,2}/model.safetensors
 
 mkdir private
-echo '#include "ops/storage.h"' >private/header.cc
+echo '#include "ops/core/storage.h"' >private/header.cc
 cat >private/BUILD <<'END'
 cc_library(name = "header", srcs = ["header.cc"], copts = ["-std=c++20"], deps = ["@lockstep//:trainer"])
 cc_library(name = "target", deps = ["@lockstep//ops"])

@@ -1,14 +1,21 @@
-// Predicting each next token. A text file is one document, and so is each row of any other file.
-// A document is cut into blocks, and no block spans two.
+// Predicting each next token. A text file is one document, and so is each row of text. A document
+// is cut into blocks, and no block spans two. A row with an answer is one example.
 #include <algorithm>
 
+#include "generation/generator.h"
+#include "io/progress.h"
 #include "ops/ops.h"
-#include "runtime/generator.h"
+#include "trainer/spec.h"
+#include "trainer/tasks/answers/answer_rows.h"
 #include "trainer/tasks/tasks.h"
 #include "trainer/tasks/token_rows.h"
 
 namespace lockstep::trainer {
 namespace {
+
+// The Example::value of a prompt that asks for an answer, as plain text or in a chat.
+constexpr float kQuestion = 0;
+constexpr float kTurn = 1;
 
 class CausalLm final : public Task {
  public:
@@ -16,39 +23,48 @@ class CausalLm final : public Task {
 
   models::Head head() const override { return models::Head::kCausalLm; }
 
-  int64_t Read(const std::string& path, Split split, const ExampleSink& add) const override {
-    if (split == Split::kTest) return ReadPrompts(path, add);
+  int64_t Read(DataFile& file, Split split, const ExampleSink& add) const override {
+    if (split == Split::kTest) return ReadPrompts(file, add);
     // A block of one token has nothing to predict.
     BlockCutter blocks(context().max_length, [&](Ids ids) {
       if (ids.size() > 1) add({.ids = std::move(ids)});
     });
-    if (IsTextFile(path)) {
-      const auto [before, after] = Markers();
+    if (file.IsRunningText()) {
+      const auto [before, after] = MarkersOf(context());
       blocks.Add(before);
-      TokenizeFile(context(), path, std::bind_front(&BlockCutter::Add, &blocks));
+      TokenizeFile(context(), file, std::bind_front(&BlockCutter::Add, &blocks));
       blocks.Add(after);
       blocks.Finish();
       return 0;
     }
-    ReadRows(path, {{options().text_column}}, [&](const Row& row) {
-      if (const auto example = ReadTokenizedRow(context(), row, true)) {
-        return AddInBlocks(*example, context().max_length, add);
+    int64_t truncated = 0;
+    RowKinds kinds(context(), file, split);
+    file.ReadRows(kinds.Format(), [&](const Row& row) {
+      if (const RowKind kind = kinds.Of(row); kind == RowKind::kTokenized) {
+        AddInBlocks(*ReadTokenizedRow(context(), row, true), context().max_length, add);
+      } else if (kind == RowKind::kText) {
+        blocks.Add(EncodeRow(row, /*ends=*/flags().reading >= Reading::kStrict));
+        blocks.Finish();
+      } else {
+        truncated += AddAnswerRow(context(), kind, row, file, add);
       }
-      blocks.Add(EncodeRow(row));
-      blocks.Finish();
     });
-    return 0;
+    return truncated;
+  }
+
+  Json Show(const Example& example, uint64_t key) const override {
+    return Task::Show(
+        {.ids = example.ids, .labels = example.labels.empty() ? example.ids : example.labels}, key);
   }
 
   Batch Collate(const std::vector<Example>& examples,
                 std::span<const uint64_t> /*keys*/) const override {
     Batch batch;
     std::vector<Ids> ids;
-    std::vector<Ids> labels;  // Shifted: position i has the label of token i + 1.
+    std::vector<Ids> labels;
     for (const Example& example : examples) {
-      const Ids& targets = example.labels.empty() ? example.ids : example.labels;
       ids.push_back(example.ids);
-      labels.emplace_back(targets.begin() + (targets.empty() ? 0 : 1), targets.end());
+      labels.push_back(NextTokenLabels(example));
       batch.tokens += std::ssize(example.ids);
     }
     batch.feed.AddPadded("input_ids", ids, WidthOf(ids), 0, "seq");
@@ -57,7 +73,7 @@ class CausalLm final : public Task {
     return batch;
   }
 
-  TensorMap Forward(const models::Model& model, const TensorMap& inputs) const override {
+  TensorMap Forward(const models::Network& model, const TensorMap& inputs) const override {
     const TensorMap outputs = model.Forward(inputs);
     const Tensor& labels = inputs.at("labels");
     return TokenOutputs(model, "tokens", Logits(outputs), labels,
@@ -68,45 +84,89 @@ class CausalLm final : public Task {
     return MakeLanguageModelScorer();
   }
 
-  Json::Array Predict(const std::vector<Example>& examples, const Batch& /*batch*/,
-                      Runner& /*forward*/, Generator& generator) const override {
+  Json::Array Predict(const std::vector<Example>& examples, const Batch& /*batch*/, Runner& forward,
+                      Generator& generator) const override {
     Json::Array lines;
     for (const Example& prompt : examples) {
-      const Ids generated = generator.Continue(prompt.ids, {options().max_new_tokens});
+      const Ids generated = Generate(prompt, generator);
       Json& line = lines.emplace_back(TextLine(context(), generated));
-      if (context().tokenizer)
+      if (context().tokenizer && !IsTurn(prompt))
         line.Set("text", TextAfter(*context().tokenizer, prompt.ids, generated));
+      // A spec's own loss is no probability.
+      if (!context().spec.loss)
+        line.Set("score", ScoreOfAnswer(*this, Answered(prompt.ids, generated), forward));
     }
     return lines;
   }
 
  private:
-  // The special tokens that the tokenizer puts before and after a text.
-  std::pair<Ids, Ids> Markers() const {
-    const Ids ids = context().RequireTokenizer().Assemble({-1}, {}).ids;
-    const auto text = std::ranges::find(ids, -1);
-    Require(text != ids.end(), "the tokenizer's template has no place for the text");
-    return {{ids.begin(), text}, {text + 1, ids.end()}};
+  // With labels on the continuation alone. If it is too long for the model, it keeps its end.
+  Example Answered(const Ids& prompt, const Ids& generated) const {
+    Example example{.ids = prompt, .labels = Ids(prompt.size(), kIgnoreLabel)};
+    for (Ids* field : {&example.ids, &example.labels}) {
+      field->insert(field->end(), generated.begin(), generated.end());
+      const int64_t excess = std::max<int64_t>(0, std::ssize(*field) - context().limits.positions);
+      field->erase(field->begin(), field->begin() + excess);
+    }
+    // Nothing predicts the first token.
+    if (!example.labels.empty()) example.labels[0] = kIgnoreLabel;
+    return example;
   }
 
-  Ids EncodeRow(const Row& row) const {
+  // An empty text gets no end token, and so gives no example.
+  Ids EncodeRow(const Row& row, bool ends) const {
     const Tokenizer& tokenizer = context().RequireTokenizer();
-    Ids ids = tokenizer.Assemble(tokenizer.Encode(row.Text(options().text_column)), {}).ids;
+    const Ids text = tokenizer.Encode(row.Text(flags().text_column));
+    Ids ids = tokenizer.Assemble(text, {}).ids;
+    if (ends && !text.empty()) ids = WithEndToken(context(), std::move(ids));
     context().CheckIds(ids);
     return ids;
   }
 
   // A prompt that is too long keeps its end.
-  int64_t ReadPrompts(const std::string& path, const ExampleSink& add) const {
+  int64_t ReadPrompts(DataFile& file, const ExampleSink& add) const {
     int64_t truncated = 0;
-    ReadRows(path, {{options().text_column}}, [&](const Row& row) {
-      const std::optional<Example> tokenized = ReadTokenizedRow(context(), row, true);
-      const Ids ids = tokenized ? tokenized->ids : EncodeRow(row);
-      truncated += std::ssize(ids) > context().max_length;
-      add({.ids = {ids.end() - std::min(std::ssize(ids), context().max_length), ids.end()}});
+    RowKinds kinds(context(), file, Split::kTest);
+    file.ReadRows(kinds.Format(), [&](const Row& row) {
+      Example prompt;
+      if (const RowKind kind = kinds.Of(row); kind == RowKind::kTokenized) {
+        prompt.ids = ReadTokenizedRow(context(), row, true)->ids;
+      } else if (kind == RowKind::kText) {
+        prompt.ids = EncodeRow(row, /*ends=*/false);
+        if (context().HasChatTemplate()) {
+          file.Remark(
+              "a text is continued as it is, without the model's chat template; to have it answer, "
+              "give rows of 'messages', or use `lockstep chat`");
+        }
+      } else {
+        Question question = ReadQuestion(context(), kind, row, file);
+        prompt = {.ids = std::move(question.ids), .value = {question.is_chat ? kTurn : kQuestion}};
+      }
+      // Generation begins an empty prompt with the model's own first token, if it has one.
+      if (prompt.ids.empty() && context().config["bos_token_id"].is_null()) throw EmptyText();
+      const int64_t excess = std::max<int64_t>(0, std::ssize(prompt.ids) - context().max_length);
+      truncated += excess > 0;
+      prompt.ids.erase(prompt.ids.begin(), prompt.ids.begin() + excess);
+      add(prompt);
     });
     return truncated;
   }
+
+  // A text goes on for a while. An answer is meant to end by itself.
+  Ids Generate(const Example& prompt, Generator& generator) const {
+    if (prompt.value.empty())
+      return generator.Continue(prompt.ids, {context().generation.max_new_tokens});
+    const int64_t most = context().max_answer_length;
+    Ids answer = generator.Continue(
+        prompt.ids, {.max_new_tokens = most, .more_ends = AnswerEnds(context(), IsTurn(prompt))});
+    if (std::ssize(answer) == most && !std::exchange(told_of_cut_, true))
+      Note(absl::StrCat("At least one answer was cut off by --max_new_tokens=", most));
+    return answer;
+  }
+
+  static bool IsTurn(const Example& prompt) { return prompt.value == std::vector{kTurn}; }
+
+  mutable bool told_of_cut_ = false;
 };
 
 }  // namespace

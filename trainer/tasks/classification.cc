@@ -1,10 +1,11 @@
 // A class or a score for each sentence or sentence pair. Example::value holds it.
 #include <algorithm>
+#include <cmath>
 
 #include "ops/ops.h"
-#include "trainer/runner.h"
+#include "trainer/loop/runner.h"
 #include "trainer/tasks/encoder_inputs.h"
-#include "trainer/tasks/labels.h"
+#include "trainer/tasks/labels/labels.h"
 #include "trainer/tasks/tasks.h"
 
 namespace lockstep::trainer {
@@ -15,6 +16,14 @@ metrics::Values Predictions(const Labels& labels, const TensorMap& outputs) {
   const std::vector<float> values =
       outputs.at(labels.are_scores() ? "logits" : "predictions").ToFloats();
   return {values.begin(), values.end()};
+}
+
+// The probability of the likeliest class.
+float TopProbability(std::span<const float> logits) {
+  const double top = std::ranges::max(logits);
+  double sum = 0;
+  for (const float logit : logits) sum += std::exp(logit - top);
+  return static_cast<float>(1 / sum);
 }
 
 class LabelScorer final : public Scorer {
@@ -44,28 +53,32 @@ class Classification final : public Task {
   models::Head head() const override { return models::Head::kClassifier; }
 
   void Configure(Json& config) const override {
-    Require(options().command == kTrain ||
-                config.String("problem_type", "") != "multi_label_classification",
-            "a multi-label model is not supported");
+    const std::string problem = config.String("problem_type", "");
+    Require(context().command == kTrain ||
+                (problem != "multi_label_classification" &&
+                 (problem != "regression" || models::Config(config).Labels() == 1)),
+            "\"problem_type\": \"", problem, "\": a multi-label model is not supported");
     labels_.Configure(config);
   }
 
+  std::string NoteOnHead(bool is_new) const override { return labels_.NoteOnHead(is_new); }
+
   Json ReadingKey() const override { return labels_.Key(); }
 
-  int64_t Read(const std::string& path, Split split, const ExampleSink& add) const override {
+  int64_t Read(DataFile& file, Split split, const ExampleSink& add) const override {
     int64_t truncated = 0;
-    ReadRows(path, SentenceFormat(options(), split), [&](const Row& row) {
+    labels_.Read(flags(), file, split, [&](const Row& row, std::optional<float> label) {
       std::optional<Example> example = ReadTokenizedRow(context(), row, false);
       if (example) {
         truncated += Truncate(context(), *example, false);
       } else {
-        const std::string& pair = options().text_pair_column;
-        const std::string text = row.Text(options().text_column);
+        const std::string& pair = flags().text_pair_column;
+        const std::string text = row.Text(flags().text_column);
         example =
             EncodeText(context(), text, pair.empty() ? std::nullopt : std::optional(row.Text(pair)),
                        truncated);
       }
-      if (split != Split::kTest) example->value = {labels_.Read(row, options().label_column)};
+      if (label) example->value = {*label};
       add(*example);
     });
     return truncated;
@@ -86,7 +99,7 @@ class Classification final : public Task {
     return batch;
   }
 
-  TensorMap Forward(const models::Model& model, const TensorMap& inputs) const override {
+  TensorMap Forward(const models::Network& model, const TensorMap& inputs) const override {
     const TensorMap given = model.Forward(inputs);
     const Tensor& logits = Logits(given);
     TensorMap batch = inputs;
@@ -102,7 +115,7 @@ class Classification final : public Task {
   }
 
   std::unique_ptr<Scorer> MakeScorer(Generator& /*generator*/) const override {
-    return std::make_unique<LabelScorer>(labels_, FindGlueTask(options().task_name));
+    return std::make_unique<LabelScorer>(labels_, FindGlueTask(flags().task_name));
   }
 
   Json::Array Predict(const std::vector<Example>& /*examples*/, const Batch& batch, Runner& forward,
@@ -115,8 +128,9 @@ class Classification final : public Task {
       const auto first = logits.begin() + std::ssize(lines) * width;
       const Json label =
           labels_.are_scores() ? Json(value) : Json(labels_.names()[static_cast<size_t>(value)]);
-      lines.emplace_back(
-          Json::Object{{"label", label}, {"logits", Json::Array(first, first + width)}});
+      const double score = labels_.are_scores() ? value : TopProbability({first, first + width});
+      lines.emplace_back(Json::Object{
+          {"label", label}, {"score", score}, {"logits", Json::Array(first, first + width)}});
     }
     return lines;
   }

@@ -16,7 +16,7 @@ Example EncodeText(const TaskContext& context, const std::string& text,
   Encoding encoding = tokenizer.Assemble(
       tokenizer.Encode(text), pair ? std::optional(tokenizer.Encode(*pair)) : std::nullopt,
       context.max_length);
-  Require(!encoding.ids.empty(), "the text is empty");
+  if (encoding.ids.empty()) throw EmptyText();
   context.CheckIds(encoding.ids);
   truncated += encoding.truncated;
   if (context.limits.token_types < 2) encoding.type_ids.clear();

@@ -5,8 +5,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_split.h"
-#include "core/random.h"
-#include "data/line_reader.h"
+#include "core/math/random.h"
 #include "ops/ops.h"
 #include "trainer/tasks/masking.h"
 #include "trainer/tasks/passages.h"
@@ -38,29 +37,29 @@ class ErniePretrain final : public Task {
 
   models::Head head() const override { return models::Head::kPretraining; }
 
-  int64_t Read(const std::string& path, Split /*split*/, const ExampleSink& add) const override {
+  int64_t Read(DataFile& file, Split /*split*/, const ExampleSink& add) const override {
     PassageCutter passages(context(), [&](const Example& passage) {
       MaskToken(context());
       add(passage);
     });
-    if (IsTextFile(path)) {
-      LineReader reader(path);
+    if (file.IsRunningText()) {
+      LineReader reader = file.Lines();
       for (std::string line; reader.Next(line);)
-        WithContext(Location(path, reader.number()), [&] { passages.AddLine(line); });
+        WithContext(Location(file.path(), reader.number()), [&] { passages.AddLine(line); });
       passages.EndDocument();
       return 0;
     }
     int64_t truncated = 0;
-    ReadRows(path, {{options().text_column}}, [&](const Row& row) {
+    file.ReadRows({{flags().text_column}}, [&](const Row& row) {
       std::optional<Example> example = ReadTokenizedRow(context(), row, true);
       if (!example) {
-        for (const std::string_view line : absl::StrSplit(row.Text(options().text_column), '\n'))
+        for (const std::string_view line : absl::StrSplit(row.Text(flags().text_column), '\n'))
           passages.AddLine(line);
         return passages.EndDocument();
       }
       if (example->labels.empty()) MaskToken(context());
       if (const Json& order =
-              row.Find(row.Find("next_sentence_label").is_null() ? options().label_column
+              row.Find(row.Find("next_sentence_label").is_null() ? flags().label_column
                                                                  : "next_sentence_label");
           !order.is_null()) {
         Require(order == Json(0) || order == Json(1), "the order label must be 0 or 1");
@@ -77,10 +76,7 @@ class ErniePretrain final : public Task {
     std::vector<Example> masked;
     std::vector<int64_t> orders;
     for (const Example& example : examples) {
-      const uint64_t key = keys[masked.size()];
-      masked.push_back(example.word_starts.empty()
-                           ? MaskedTokens(context(), example, kLongestSpan, key)
-                           : Arrange(example, key));
+      masked.push_back(Masked(example, keys[masked.size()]));
       orders.push_back(masked.back().value.empty() ? kIgnoreLabel
                                                    : static_cast<int64_t>(masked.back().value[0]));
     }
@@ -90,9 +86,13 @@ class ErniePretrain final : public Task {
     return batch;
   }
 
+  Json Show(const Example& example, uint64_t key) const override {
+    return Task::Show(Masked(example, key), key);
+  }
+
   Example Longest() const override { return WithUsualShareOfLabels(Task::Longest()); }
 
-  TensorMap Forward(const models::Model& model, const TensorMap& inputs) const override {
+  TensorMap Forward(const models::Network& model, const TensorMap& inputs) const override {
     const TensorMap logits = model.Forward(inputs);
     TensorMap outputs = TokenOutputs(model, "tokens", logits.at("logits"), inputs.at("labels"));
     outputs[absl::StrCat(kLossPrefix, "order")] =
@@ -111,6 +111,11 @@ class ErniePretrain final : public Task {
   }
 
  private:
+  Example Masked(const Example& example, uint64_t key) const {
+    return example.word_starts.empty() ? MaskedTokens(context(), example, kLongestSpan, key)
+                                       : Arrange(example, key);
+  }
+
   // Puts a passage's halves in one order or the other, between special tokens, and masks it.
   Example Arrange(const Example& passage, uint64_t key) const {
     const int32_t cut = passage.word_starts[0];

@@ -5,7 +5,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "data/unicode.h"
-#include "trainer/tasks/labels.h"
+#include "trainer/tasks/labels/labels.h"
 #include "trainer/tasks/seq2seq.h"
 #include "trainer/tasks/tasks.h"
 
@@ -16,7 +16,7 @@ class GlueAsText final : public Seq2Seq {
  public:
   explicit GlueAsText(const TaskContext& context)
       : Seq2Seq(context),
-        glue_(*FindGlueTask(options().task_name)),
+        glue_(*FindGlueTask(flags().task_name)),
         labels_(glue_.labels.empty() ? Labels::Scores() : Labels::Classes(context)) {
     // Enough for each label, and one token more to tell a longer text from it.
     for (const std::string& word :
@@ -27,13 +27,12 @@ class GlueAsText final : public Seq2Seq {
 
   Json ReadingKey() const override { return labels_.Key(); }
 
-  int64_t Read(const std::string& path, Split split, const ExampleSink& add) const override {
+  int64_t Read(DataFile& file, Split split, const ExampleSink& add) const override {
     int64_t truncated = 0;
-    ReadRows(path, SentenceFormat(options(), split), [&](const Row& row) {
-      if (split == Split::kTest) return add(Encode(Prompt(row), std::nullopt, truncated));
-      const float value = labels_.Read(row, options().label_column);
-      Example example = Encode(Prompt(row), Word(value), truncated);
-      example.value = {value};
+    labels_.Read(flags(), file, split, [&](const Row& row, std::optional<float> label) {
+      if (!label) return add(Encode(Prompt(row), std::nullopt, truncated));
+      Example example = Encode(Prompt(row), Word(*label), truncated);
+      example.value = {*label};
       add(example);
     });
     return truncated;
@@ -85,16 +84,16 @@ class GlueAsText final : public Seq2Seq {
   };
 
   int64_t TargetLength() const override {
-    return options().max_target_length > 0 ? options().max_target_length : longest_;
+    return flags().max_target_length > 0 ? flags().max_target_length : longest_;
   }
 
   // As in "rte sentence1: ... sentence2: ...".
   std::string Prompt(const Row& row) const {
     std::vector<std::string> parts;
     for (const GlueTask::Field& field : glue_.fields) {
-      parts.push_back(absl::StrCat(
-          " ", field.t5_name, ": ",
-          row.Text(parts.empty() ? options().text_column : options().text_pair_column)));
+      parts.push_back(
+          absl::StrCat(" ", field.t5_name, ": ",
+                       row.Text(parts.empty() ? flags().text_column : flags().text_pair_column)));
     }
     if (glue_.t5_reverses) std::ranges::reverse(parts);
     return absl::StrCat(glue_.name, parts[0], parts.size() > 1 ? parts[1] : "");

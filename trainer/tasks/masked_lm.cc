@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "ops/ops.h"
-#include "trainer/runner.h"
+#include "trainer/loop/runner.h"
 #include "trainer/tasks/masking.h"
 #include "trainer/tasks/tasks.h"
 
@@ -16,8 +16,8 @@ class MaskedLm final : public Task {
 
   models::Head head() const override { return models::Head::kMaskedLm; }
 
-  int64_t Read(const std::string& path, Split split, const ExampleSink& add) const override {
-    if (split == Split::kTest) return ReadCloze(path, add);
+  int64_t Read(DataFile& file, Split split, const ExampleSink& add) const override {
+    if (split == Split::kTest) return ReadCloze(file, add);
     const int64_t markers =
         context().tokenizer
             ? std::ssize(context().tokenizer->Assemble({}, {}, context().max_length).ids)
@@ -28,17 +28,17 @@ class MaskedLm final : public Task {
       context().CheckIds(ids);
       add({.ids = std::move(ids)});
     });
-    if (IsTextFile(path)) {
-      TokenizeFile(context(), path, std::bind_front(&BlockCutter::Add, &blocks));
+    if (file.IsRunningText()) {
+      TokenizeFile(context(), file, std::bind_front(&BlockCutter::Add, &blocks));
       blocks.Finish();
       return 0;
     }
-    ReadRows(path, {{options().text_column}}, [&](const Row& row) {
+    file.ReadRows({{flags().text_column}}, [&](const Row& row) {
       if (const auto example = ReadTokenizedRow(context(), row, true)) {
         if (example->labels.empty()) MaskToken(context());
         return AddInBlocks(*example, context().max_length, add);
       }
-      blocks.Add(context().RequireTokenizer().Encode(row.Text(options().text_column)));
+      blocks.Add(context().RequireTokenizer().Encode(row.Text(flags().text_column)));
       blocks.Finish();
     });
     return 0;
@@ -52,9 +52,13 @@ class MaskedLm final : public Task {
     return CollateMasked(context(), masked);
   }
 
+  Json Show(const Example& example, uint64_t key) const override {
+    return Task::Show(MaskedTokens(context(), example, 1, key), key);
+  }
+
   Example Longest() const override { return WithUsualShareOfLabels(Task::Longest()); }
 
-  TensorMap Forward(const models::Model& model, const TensorMap& inputs) const override {
+  TensorMap Forward(const models::Network& model, const TensorMap& inputs) const override {
     return TokenOutputs(model, "tokens", model.Forward(inputs).at("logits"), inputs.at("labels"));
   }
 
@@ -68,23 +72,26 @@ class MaskedLm final : public Task {
     auto next = predictions.begin();
     Json::Array lines;
     for (Example example : examples) {
-      for (size_t at = 0; at < example.ids.size(); ++at) {
-        if (example.labels[at] != kIgnoreLabel) example.ids[at] = static_cast<int32_t>(*next++);
+      Ids filled = example.ids;
+      for (size_t at = 0; at < filled.size(); ++at) {
+        if (example.labels[at] != kIgnoreLabel)
+          filled[at] = example.labels[at] = static_cast<int32_t>(*next++);
       }
-      lines.push_back(TextLine(context(), example.ids));
+      lines.push_back(TextLine(context(), filled));
+      lines.back().Set("score", ScoreOfAnswer(*this, example, forward));
     }
     return lines;
   }
 
  private:
   // Rows whose mask tokens are to be filled in. Those positions get a label.
-  int64_t ReadCloze(const std::string& path, const ExampleSink& add) const {
+  int64_t ReadCloze(DataFile& file, const ExampleSink& add) const {
     const int32_t mask = MaskToken(context());
     int64_t truncated = 0;
-    ReadRows(path, {{options().text_column}}, [&](const Row& row) {
+    file.ReadRows({{flags().text_column}}, [&](const Row& row) {
       std::optional<Example> example = ReadTokenizedRow(context(), row, true);
       if (!example)
-        example = EncodeText(context(), row.Text(options().text_column), std::nullopt, truncated);
+        example = EncodeText(context(), row.Text(flags().text_column), std::nullopt, truncated);
       truncated += Truncate(context(), *example, true);
       example->labels = example->ids;
       std::ranges::replace_if(

@@ -17,16 +17,17 @@ struct Word {
 void MaskWords(const TaskContext& context, const std::vector<Word>& words, int longest_span,
                uint64_t key, Example& example);
 
-// The example, if it has labels. Else masked with each token that is not special as a word.
+// Masks the example, with each token that is not special as a word. One that has labels stays.
 Example MaskedTokens(const TaskContext& context, Example example, int longest_span, uint64_t key);
 
-// The tokenizer's. Else the configuration's "mask_token_id", or the first id past the tokenizer's.
+// The id of the mask token: the tokenizer's, else the configuration's "mask_token_id", else the
+// first id past the tokenizer's.
 int32_t MaskToken(const TaskContext& context);
 
 // The encoder's inputs, with "label_positions" and their "labels", as the loss term "tokens".
 Batch CollateMasked(const TaskContext& context, const std::vector<Example>& examples);
 
-// For an example that only stands for its size.
+// Gives an example as many labels as masking would, for planning and compiling.
 Example WithUsualShareOfLabels(Example example);
 
 }  // namespace lockstep::trainer

@@ -5,10 +5,11 @@
 
 #include "absl/strings/numbers.h"
 #include "core/text.h"
-#include "ops/divided.h"
 #include "ops/ops.h"
-#include "trainer/runner.h"
+#include "ops/placement/redistribute.h"
+#include "trainer/loop/runner.h"
 #include "trainer/spec.h"
+#include "trainer/tasks/id_limits.h"
 #include "trainer/tasks/tasks.h"
 
 namespace lockstep::trainer {
@@ -35,7 +36,8 @@ void AppendNumbers(const Json& value, std::vector<double>& numbers) {
   }
 }
 
-Json Nested(std::span<const float> values, std::span<const int64_t> extents) {
+template <typename T>
+Json Nested(std::span<const T> values, std::span<const int64_t> extents) {
   if (extents.empty()) return values[0];
   Json::Array list;
   for (int64_t i = 0; i < extents[0]; ++i)
@@ -73,6 +75,7 @@ class OwnColumns final : public Task {
     Require(spec_.labels.empty() || (spec_.targets.contains(spec_.labels) &&
                                      spec_.targets.at(spec_.labels).dtype == DType::kI64),
             "the spec's `labels` must name an i64 target");
+    if (flags().reading >= Reading::kStrict) id_limits_ = IdLimitsOf(*this, context);
   }
 
   models::Head head() const override { return models::Head::kOwn; }
@@ -81,10 +84,11 @@ class OwnColumns final : public Task {
     Json key;
     for (const Column& column : columns_)
       key.Append(absl::StrCat(column.name, column.type, column.is_target));
+    for (const auto& [name, limit] : id_limits_) key.Append(absl::StrCat(name, ":", limit.count));
     return key;
   }
 
-  int64_t Read(const std::string& path, Split split, const ExampleSink& add) const override {
+  int64_t Read(DataFile& file, Split split, const ExampleSink& add) const override {
     const auto is_read = [&](const Column& column) {
       return !column.is_target || split != Split::kTest;
     };
@@ -92,7 +96,7 @@ class OwnColumns final : public Task {
     for (const Column& column : columns_) {
       if (is_read(column)) format.columns.push_back(column.name);
     }
-    ReadRows(path, format, [&](const Row& row) {
+    file.ReadRows(format, [&](const Row& row) {
       Example example;
       DimValues lengths;
       for (const Column& column : columns_) {
@@ -102,6 +106,7 @@ class OwnColumns final : public Task {
           WithContext(column.name, [&] {
             AppendNumbers(value, numbers);
             CheckSize(column, std::ssize(numbers), lengths);
+            CheckIds(column, numbers);
           });
         }
         WithContext(column.name, [&] { Append(column, numbers, example); });
@@ -110,6 +115,19 @@ class OwnColumns final : public Task {
       add(example);
     });
     return 0;
+  }
+
+  Json Show(const Example& example, uint64_t key) const override {
+    const Batch batch = Collate({example}, {&key, 1});
+    Json shown;
+    for (const Column& column : columns_) {
+      const Tensor& cell = batch.feed.tensors.at(column.name);
+      const std::vector<int64_t> extents = Evaluate(cell.shape());
+      shown.Set(column.name, column.type.dtype == DType::kI64
+                                 ? Nested<int64_t>(cell.ToInts(), std::span(extents).subspan(1))
+                                 : Nested<float>(cell.ToFloats(), std::span(extents).subspan(1)));
+    }
+    return shown;
   }
 
   // Zeros could make the gradient NaN, which no mask removes.
@@ -165,7 +183,7 @@ class OwnColumns final : public Task {
     return batch;
   }
 
-  TensorMap Forward(const models::Model& model, const TensorMap& inputs) const override {
+  TensorMap Forward(const models::Network& model, const TensorMap& inputs) const override {
     TensorMap visible = inputs;
     std::erase_if(visible, [&](const auto& input) {
       return spec_.targets.contains(input.first) || input.first == kCounted;
@@ -179,7 +197,7 @@ class OwnColumns final : public Task {
     for (const auto& [name, output] : given) {
       Require(!name.starts_with(kLossPrefix), "the model's output '", name,
               "' has a name that is taken");
-      outputs[name] = Joined(output);
+      outputs[name] = Replicate(output);
     }
     return outputs;
   }
@@ -195,7 +213,7 @@ class OwnColumns final : public Task {
       if (name.starts_with(kLossPrefix)) continue;
       Require(output.rank() > 0 && output.dim(0) == std::ssize(lines), "the model's output '", name,
               "' has no row for each sample");
-      const Json rows = Nested(output.ToFloats(), Evaluate(output.shape()));
+      const Json rows = Nested<float>(output.ToFloats(), Evaluate(output.shape()));
       for (size_t i = 0; i < lines.size(); ++i) lines[i].Set(name, rows.AsArray()[i]);
     }
     return lines;
@@ -212,6 +230,17 @@ class OwnColumns final : public Task {
     const int64_t earlier = lengths.try_emplace(*column.length, size / column.row).first->second;
     Require(earlier == size / column.row, "its '", *column.length, "' is ", size / column.row,
             ", and another column's is ", earlier);
+  }
+
+  void CheckIds(const Column& column, const std::vector<double>& ids) const {
+    const auto found = id_limits_.find(column.name);
+    if (found == id_limits_.end()) return;
+    const auto [count, may_be_ignored] = found->second;
+    for (const double id : ids) {
+      Require(
+          (id >= 0 && id < static_cast<double>(count)) || (may_be_ignored && id == kIgnoreLabel),
+          id, " is out of range: the model takes 0 to ", count - 1);
+    }
   }
 
   static void Append(const Column& column, const std::vector<double>& numbers, Example& example) {
@@ -247,8 +276,9 @@ class OwnColumns final : public Task {
                    lengths);
   }
 
-  const TrainerSpec& spec_ = *options().spec;
+  const TrainerSpec& spec_ = context().spec;
   std::vector<Column> columns_;
+  std::map<std::string, IdLimit> id_limits_;
 };
 
 }  // namespace

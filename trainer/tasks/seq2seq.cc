@@ -2,8 +2,11 @@
 
 #include <algorithm>
 
+#include "absl/strings/str_replace.h"
+#include "data/unicode.h"
+#include "generation/generator.h"
 #include "ops/ops.h"
-#include "runtime/generator.h"
+#include "trainer/setup/unknown_tokens.h"
 #include "trainer/tasks/tasks.h"
 
 namespace lockstep::trainer {
@@ -11,22 +14,33 @@ namespace {
 
 constexpr int64_t kDefaultTargetLength = 128;
 
-// The share of targets that generation gets exactly right, beside the share of their tokens that
-// the model predicts from the right tokens before.
+// Such a text is not what its own tokens decode to.
+bool HasSpecialTokens(const Tokenizer& tokenizer, const std::string& text) {
+  return std::ranges::any_of(tokenizer.Encode(text),
+                             [&](int32_t id) { return tokenizer.IsSpecial(id); });
+}
+
+std::string WithoutSpaces(std::string_view text) {
+  return absl::StrReplaceAll(StripWhitespace(text), {{" ", ""}});
+}
+
+// The share of targets whose text generation gets exactly right, beside the share of their tokens
+// that the model predicts from the right tokens before.
 class ExactMatchScorer final : public AccuracyScorer {
  public:
-  ExactMatchScorer(const Seq2Seq& task, Generator& generator)
-      : AccuracyScorer("eval_token_accuracy"), task_(task), generator_(generator) {}
+  ExactMatchScorer(const Seq2Seq& task, const std::optional<Tokenizer>& tokenizer,
+                   Generator& generator)
+      : AccuracyScorer("eval_token_accuracy"),
+        task_(task),
+        tokenizer_(tokenizer),
+        generator_(generator) {}
 
   void Add(const std::vector<Example>& examples, const Batch& batch, const TensorMap& outputs,
            Tally& tally) const override {
     AccuracyScorer::Add(examples, batch, outputs, tally);
     const std::vector<Ids> generated = task_.Generate(examples, generator_);
-    for (size_t i = 0; i < examples.size(); ++i) {
-      Ids target = examples[i].labels;
-      std::erase_if(target, [&](int32_t id) { return id == kIgnoreLabel || generator_.Ends(id); });
-      tally["exact"].push_back(generated[i] == target);
-    }
+    for (size_t i = 0; i < examples.size(); ++i)
+      tally["exact"].push_back(Matches(generated[i], examples[i]));
   }
 
   void Finish(const Tally& tally, Json& metrics) const override {
@@ -35,20 +49,39 @@ class ExactMatchScorer final : public AccuracyScorer {
   }
 
  private:
+  bool Matches(const Ids& generated, const Example& example) const {
+    Ids target = example.labels;
+    std::erase_if(target, [&](int32_t id) { return id == kIgnoreLabel || generator_.Ends(id); });
+    if (!tokenizer_) return generated == target;
+    if (unknown_ && std::ranges::count(target, *unknown_) != 0) return false;
+    // Decoding leaves out special tokens, so only ids can tell T5's sentinels apart.
+    if (std::ranges::any_of(target, [&](int32_t id) { return tokenizer_->IsSpecial(id); }) &&
+        generated != target)
+      return false;
+    const std::string decoded = tokenizer_->Decode(target);
+    const std::string written(example.word_starts.begin(), example.word_starts.end());
+    // Decoding has its own way with spaces, as before a full stop. Any other loss counts.
+    const bool is_whole = written.empty() || WithoutSpaces(decoded) == WithoutSpaces(written);
+    return StripWhitespace(tokenizer_->Decode(generated)) ==
+           StripWhitespace(is_whole ? decoded : written);
+  }
+
   const Seq2Seq& task_;
+  const std::optional<Tokenizer>& tokenizer_;
+  const std::optional<int32_t> unknown_ = tokenizer_ ? UnknownId(*tokenizer_) : std::nullopt;
   Generator& generator_;
 };
 
 }  // namespace
 
 int64_t Seq2Seq::TargetLength() const {
-  return options().max_target_length > 0 ? options().max_target_length : kDefaultTargetLength;
+  return flags().max_target_length > 0 ? flags().max_target_length : kDefaultTargetLength;
 }
 
 Example Seq2Seq::Encode(const std::string& source, const std::optional<std::string>& target,
                         int64_t& truncated) const {
   int64_t cuts = 0;
-  Example example = EncodeText(context(), options().source_prefix + source, std::nullopt, cuts);
+  Example example = EncodeText(context(), flags().source_prefix + source, std::nullopt, cuts);
   if (target) {
     const Tokenizer& tokenizer = context().RequireTokenizer();
     // Without an end token in its targets, a model never learns to stop.
@@ -67,22 +100,29 @@ Example Seq2Seq::Encode(const std::string& source, const std::optional<std::stri
   return example;
 }
 
-int64_t Seq2Seq::Read(const std::string& path, Split split, const ExampleSink& add) const {
+int64_t Seq2Seq::Read(DataFile& file, Split split, const ExampleSink& add) const {
   const bool labelled = split != Split::kTest;
-  RowFormat format{{options().text_column}};
-  if (labelled) format.columns.push_back(options().target_column);
+  RowFormat format{{flags().text_column}};
+  if (labelled) format.columns.push_back(flags().target_column);
   int64_t truncated = 0;
-  ReadRows(path, format, [&](const Row& row) {
+  file.ReadRows(format, [&](const Row& row) {
     std::optional<Example> example = ReadTokenizedRow(context(), row, false);
     if (!example) {
-      const std::string source = row.Text(options().text_column);
-      return add(Encode(source,
-                        labelled ? std::optional(row.Text(options().target_column)) : std::nullopt,
-                        truncated));
+      const std::string source = row.Text(flags().text_column);
+      const auto target = labelled ? std::optional(row.Text(flags().target_column)) : std::nullopt;
+      example = Encode(source, target, truncated);
+      if (split == Split::kValidation && flags().reading >= Reading::kStrict &&
+          !HasSpecialTokens(context().RequireTokenizer(), *target))
+        example->word_starts.assign(target->begin(), target->end());
+      return add(*example);
     }
-    Require(options().source_prefix.empty(),
+    Require(flags().source_prefix.empty(),
             "--source_prefix has no effect on a row that is already tokenized");
-    if (example->labels.empty() && labelled) example->labels = example->ids;
+    if (example->labels.empty() && labelled) {
+      Require(row.Find("labels").is_null() || !file.strict(),
+              "labels must be a list of at least one token id");
+      example->labels = example->ids;
+    }
     const bool long_target = std::ssize(example->labels) > TargetLength();
     if (long_target) example->labels.resize(TargetLength());
     truncated += Truncate(context(), *example, false) || long_target;
@@ -111,7 +151,7 @@ Batch Seq2Seq::Collate(const std::vector<Example>& examples,
   return batch;
 }
 
-TensorMap Seq2Seq::Forward(const models::Model& model, const TensorMap& inputs) const {
+TensorMap Seq2Seq::Forward(const models::Network& model, const TensorMap& inputs) const {
   return TokenOutputs(model, "tokens", model.Forward(inputs).at("logits"), inputs.at("labels"));
 }
 
@@ -121,14 +161,19 @@ std::vector<Ids> Seq2Seq::Generate(const std::vector<Example>& examples,
 }
 
 std::unique_ptr<Scorer> Seq2Seq::MakeScorer(Generator& generator) const {
-  if (options().predict_with_generate) return std::make_unique<ExactMatchScorer>(*this, generator);
+  if (context().scores_generated_text)
+    return std::make_unique<ExactMatchScorer>(*this, context().tokenizer, generator);
   return std::make_unique<AccuracyScorer>("eval_token_accuracy");
 }
 
 Json::Array Seq2Seq::Predict(const std::vector<Example>& examples, const Batch& /*batch*/,
-                             Runner& /*forward*/, Generator& generator) const {
+                             Runner& forward, Generator& generator) const {
   Json::Array lines;
-  for (const Ids& ids : Generate(examples, generator)) lines.push_back(TextLine(context(), ids));
+  for (const Ids& ids : Generate(examples, generator)) {
+    const Example answered{.ids = examples[lines.size()].ids, .labels = ids};
+    lines.push_back(TextLine(context(), ids));
+    lines.back().Set("score", ScoreOfAnswer(*this, answered, forward));
+  }
   return lines;
 }
 

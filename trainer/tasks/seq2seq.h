@@ -1,4 +1,5 @@
-// Text to text. Example::labels holds the target.
+// Text to text. Example::labels holds the target. For validation, Example::word_starts holds the
+// bytes of its text too, since tokens may have lost some of it.
 #pragma once
 
 #include "trainer/tasks/encoder_inputs.h"
@@ -10,12 +11,12 @@ class Seq2Seq : public Task {
   using Task::Task;
 
   models::Head head() const final { return models::Head::kSeq2Seq; }
-  int64_t Read(const std::string& path, Split split, const ExampleSink& add) const override;
+  int64_t Read(DataFile& file, Split split, const ExampleSink& add) const override;
   Batch Collate(const std::vector<Example>& examples, std::span<const uint64_t> keys) const final;
   Example Longest() const final {
     return {.ids = Task::Longest().ids, .labels = Ids(TargetLength())};
   }
-  TensorMap Forward(const models::Model& model, const TensorMap& inputs) const final;
+  TensorMap Forward(const models::Network& model, const TensorMap& inputs) const final;
   std::unique_ptr<Scorer> MakeScorer(Generator& generator) const override;
   Json::Array Predict(const std::vector<Example>& examples, const Batch& batch, Runner& forward,
                       Generator& generator) const override;

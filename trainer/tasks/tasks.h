@@ -1,21 +1,12 @@
-// The tasks.
+// Makes each task. setup/choose_task.h picks one. The context must outlive it.
 #pragma once
 
-#include "trainer/task.h"
+#include "trainer/tasks/task.h"
 
 namespace lockstep::trainer {
 
-struct ChosenTask {
-  std::string name;  // As --task has it, and empty for a spec's own columns.
-  std::unique_ptr<Task> task;
-};
-
-// By --task or --task_name, or else by the model's own head.
-ChosenTask ChooseTask(const TaskContext& context, const models::ModelSource& source);
-
-models::Head HeadOfTask(std::string_view name);
-
 std::unique_ptr<Task> MakeCausalLm(const TaskContext& context);
+std::unique_ptr<Task> MakeDpo(const TaskContext& context);
 std::unique_ptr<Task> MakeMaskedLm(const TaskContext& context);
 std::unique_ptr<Task> MakeErniePretrain(const TaskContext& context);
 std::unique_ptr<Task> MakeClassification(const TaskContext& context);

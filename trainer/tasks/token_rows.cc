@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "absl/strings/ascii.h"
-#include "data/line_reader.h"
 #include "ops/ops.h"
+#include "trainer/loop/runner.h"
 
 namespace lockstep::trainer {
 namespace {
@@ -29,8 +29,9 @@ class LanguageModelScorer final : public AccuracyScorer {
   }
 };
 
-void RemovePadding(const Json::Array& mask, Example& example, bool labels_align) {
-  Require(mask.size() == example.ids.size(), "attention_mask has ", mask.size(), " values for ",
+void RemovePadding(const Json& given, Example& example, bool labels_align) {
+  const Json::Array& mask = given.AsArray();
+  Require(mask.size() == example.ids.size(), "it has ", mask.size(), " values for ",
           example.ids.size(), " input_ids");
   for (Ids* field : {&example.ids, &example.type_ids, &example.labels}) {
     if (field->empty() || (field == &example.labels && !labels_align)) continue;
@@ -44,14 +45,14 @@ void RemovePadding(const Json::Array& mask, Example& example, bool labels_align)
 
 }  // namespace
 
-void TokenizeFile(const TaskContext& context, const std::string& path,
+void TokenizeFile(const TaskContext& context, const DataFile& file,
                   const std::function<void(const Ids&)>& add) {
   const Tokenizer& tokenizer = context.RequireTokenizer();
-  LineReader reader(path);
+  LineReader reader = file.Lines();
   bool continues = false;
   const auto encode = [&](std::string_view piece) {
     const Ids ids = tokenizer.Encode(piece, std::exchange(continues, true));
-    WithContext(path, [&] { context.CheckIds(ids); });
+    WithContext(file.path(), [&] { context.CheckIds(ids); });
     add(ids);
   };
   std::string text;
@@ -69,6 +70,34 @@ void TokenizeFile(const TaskContext& context, const std::string& path,
     at -= done;
   }
   encode(text);
+}
+
+std::pair<Ids, Ids> MarkersOf(const TaskContext& context) {
+  const Ids ids = context.RequireTokenizer().Assemble({-1}, {}).ids;
+  const auto text = std::ranges::find(ids, -1);
+  Require(text != ids.end(), "the tokenizer's template has no place for the text");
+  return {{ids.begin(), text}, {text + 1, ids.end()}};
+}
+
+std::optional<int32_t> EndToken(const TaskContext& context) {
+  if (const auto id = context.tokenizer ? context.tokenizer->SpecialId("eos_token") : std::nullopt)
+    return id;
+  const Json& ids = context.config["eos_token_id"];
+  const Json& first = ids.Is<Json::Array>() && !ids.AsArray().empty() ? ids.AsArray()[0] : ids;
+  // A small model often keeps the id of the large one whose config.json it began with.
+  if (!first.Is<int64_t>() || first.AsInt() < 0 || first.AsInt() >= context.limits.vocabulary)
+    return std::nullopt;
+  return static_cast<int32_t>(first.AsInt());
+}
+
+Ids WithEndToken(const TaskContext& context, Ids ids) {
+  const std::optional<int32_t> end = EndToken(context);
+  if (end && (ids.empty() || ids.back() != *end)) ids.push_back(*end);
+  return ids;
+}
+
+Ids AnswerEnds(const TaskContext& context, bool is_chat) {
+  return WithEndToken(context, is_chat ? context.RequireChatTemplate().EndOfTurnIds() : Ids());
 }
 
 void BlockCutter::Add(std::span<const int32_t> ids) {
@@ -90,22 +119,28 @@ std::optional<Example> ReadTokenizedRow(const TaskContext& context, const Row& r
     Require(values.size() == example.ids.size(), name, " has ", values.size(), " values for ",
             example.ids.size(), " input_ids");
   };
-  if (row.Find("labels").Is<Json::Array>()) {
+  // A number or a word is a class, which only some tasks read.
+  const Json& labels = row.Find("labels");
+  const bool is_misshapen =
+      labels.Is<Json::Object>() || (labels.Is<std::string>() && labels.AsString().starts_with('['));
+  if (labels.Is<Json::Array>() || (is_misshapen && context.flags.reading >= Reading::kStrict)) {
     example.labels = context.ReadIds(row, "labels", true);
     if (labels_align) check_length("labels", example.labels);
   }
   if (const Json& types = row.Find("token_type_ids"); !types.is_null()) {
     const int64_t count = std::max<int64_t>(1, context.limits.token_types);
-    for (const Json& type : types.AsArray()) {
-      Require(type.AsInt() >= 0 && type.AsInt() < count, "the token type ", type.AsInt(),
-              " is out of range: the model has ", count);
-      example.type_ids.push_back(static_cast<int32_t>(type.AsInt()));
-    }
+    WithContext("token_type_ids", [&] {
+      for (const Json& type : types.AsArray()) {
+        Require(type.AsInt() >= 0 && type.AsInt() < count, "the token type ", type.AsInt(),
+                " is out of range: the model has ", count);
+        example.type_ids.push_back(static_cast<int32_t>(type.AsInt()));
+      }
+    });
     check_length("token_type_ids", example.type_ids);
   }
   if (const Json& mask = row.Find("attention_mask"); !mask.is_null())
-    RemovePadding(mask.AsArray(), example, labels_align);
-  Require(!example.ids.empty(), "input_ids is empty");
+    WithContext("attention_mask", [&] { RemovePadding(mask, example, labels_align); });
+  Require(!example.ids.empty(), "input_ids is empty, or attention_mask hides all of it");
   return example;
 }
 
@@ -124,13 +159,29 @@ Json TextLine(const TaskContext& context, const Ids& ids) {
   return Json::Object{{"output_ids", Json::Array(ids.begin(), ids.end())}};
 }
 
+Json ScoreOfAnswer(const Task& task, const Example& answered, Runner& forward) {
+  if (CountLabels({answered.labels}) == 0) return {};
+  const uint64_t key = 0;
+  const Batch batch = task.Collate({answered}, {&key, 1});
+  double loss = 0;
+  for (const float part :
+       forward.Run(batch.feed).at(absl::StrCat(kLossPrefix, "tokens")).ToFloats())
+    loss += part;
+  return static_cast<float>(std::exp(-loss / static_cast<double>(batch.counts.at("tokens"))));
+}
+
+Ids NextTokenLabels(const Example& example) {
+  const Ids& targets = example.labels.empty() ? example.ids : example.labels;
+  return {targets.begin() + (targets.empty() ? 0 : 1), targets.end()};
+}
+
 int64_t CountLabels(const std::vector<Ids>& rows) {
   int64_t count = 0;
   for (const Ids& row : rows) count += std::ssize(row) - std::ranges::count(row, kIgnoreLabel);
   return count;
 }
 
-TensorMap TokenOutputs(const models::Model& model, std::string_view term, const Tensor& logits,
+TensorMap TokenOutputs(const models::Network& model, std::string_view term, const Tensor& logits,
                        const Tensor& labels, const Tensor& losses) {
   TensorMap outputs = {{absl::StrCat(kLossPrefix, term),
                         losses.defined() ? Where(Equal(labels, kIgnoreLabel), 0, losses)

@@ -1,15 +1,27 @@
 // What the tasks that predict tokens share: reading running text, and scoring.
 #pragma once
 
-#include "trainer/task.h"
+#include "trainer/tasks/task.h"
 
 namespace lockstep::trainer {
 
 using Ids = std::vector<int32_t>;
 
 // Sends the ids of a whole text file, with no special tokens, in consecutive pieces.
-void TokenizeFile(const TaskContext& context, const std::string& path,
+void TokenizeFile(const TaskContext& context, const DataFile& file,
                   const std::function<void(const Ids&)>& add);
+
+// The special tokens that the tokenizer puts before and after a text.
+std::pair<Ids, Ids> MarkersOf(const TaskContext& context);
+
+// What ends a text: the tokenizer's end token, or else the first "eos_token_id" of config.json.
+std::optional<int32_t> EndToken(const TaskContext& context);
+
+// Adds that token, unless `ids` end in it.
+Ids WithEndToken(const TaskContext& context, Ids ids);
+
+// What ends an answer: that token, and in a chat the token that ends the assistant's turn.
+Ids AnswerEnds(const TaskContext& context, bool is_chat);
 
 // Cuts a stream of ids into blocks of one length. The last may be shorter.
 class BlockCutter {
@@ -37,11 +49,18 @@ void AddInBlocks(const Example& whole, int64_t length, const ExampleSink& add);
 // A prediction: {"text": ...}, or {"output_ids": ...} if there is no tokenizer.
 Json TextLine(const TaskContext& context, const Ids& ids);
 
+// How likely the model finds the labels of `answered`, which are its own answer: the geometric mean
+// of their probabilities. Null if it has none.
+Json ScoreOfAnswer(const Task& task, const Example& answered, Runner& forward);
+
+// Shifted, so that position i has the label of token i + 1. Without labels, every token counts.
+Ids NextTokenLabels(const Example& example);
+
 int64_t CountLabels(const std::vector<Ids>& rows);
 
 // The loss term `term`, and outside training the likeliest tokens as "predictions". `losses`
 // replaces the cross-entropy.
-TensorMap TokenOutputs(const models::Model& model, std::string_view term, const Tensor& logits,
+TensorMap TokenOutputs(const models::Network& model, std::string_view term, const Tensor& logits,
                        const Tensor& labels, const Tensor& losses = {});
 
 // The share of `labels` that `predictions` get right, as `metric`.
@@ -63,7 +82,7 @@ class AccuracyScorer : public Scorer {
   std::string predictions_;
 };
 
-// Also "eval_perplexity".
+// Gives "eval_accuracy" and "eval_perplexity".
 std::unique_ptr<Scorer> MakeLanguageModelScorer();
 
 }  // namespace lockstep::trainer

@@ -13,8 +13,8 @@
 #include <thread>
 #include <vector>
 
-#include "core/buffer.h"
-#include "core/free_list.h"
+#include "core/memory/buffer.h"
+#include "core/memory/free_list.h"
 #include "tests/cuda/doubles/device.h"
 #include "tests/cuda/harness/blocks.h"
 

@@ -8,7 +8,7 @@
 #include <memory>
 #include <vector>
 
-#include "core/random.h"
+#include "core/math/random.h"
 
 uint3 threadIdx;
 uint3 blockIdx;

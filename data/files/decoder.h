@@ -1,0 +1,37 @@
+// The bytes of a text file, turned into UTF-8 by iconv a piece at a time.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "io/file.h"
+
+namespace lockstep {
+
+class Decoder {
+ public:
+  // The file's byte-order mark names its encoding. Without one `encoding` does, or else it is
+  // UTF-8.
+  Decoder(const std::string& path, const std::string& encoding);
+
+  // Sets `text` to the next piece. False at the end, or at bytes that are not in the encoding.
+  bool Next(std::string& text);
+
+  bool failed() const { return failed_; }
+  const std::string& encoding() const { return encoding_; }
+  const std::string& path() const { return file_.path(); }
+
+  // False only if the next `bytes` of text are sure to have no line end. Keeps nothing.
+  bool LineMayEndWithin(int64_t bytes) const;
+
+ private:
+  File file_;
+  int64_t size_;
+  int64_t offset_ = 0;
+  std::string encoding_;
+  std::shared_ptr<void> converter_;
+  bool failed_ = false;
+};
+
+}  // namespace lockstep

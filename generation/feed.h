@@ -1,0 +1,37 @@
+// A function's input tensors, with names for the lengths that change from batch to batch.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "ops/tensor.h"
+
+namespace lockstep {
+
+struct Feed {
+  // `lengths` names the tensor's first axes.
+  void Add(const std::string& name, const Tensor& tensor, const std::vector<std::string>& lengths);
+
+  // Rows as i64 [batch, `length`], padded on the right to `width`.
+  void AddPadded(const std::string& name, const std::vector<std::vector<int32_t>>& rows,
+                 int64_t width, int64_t padding, const std::string& length);
+
+  // "input_ids" and "attention_mask", and with `type_ids`, "token_type_ids".
+  void AddEncoderInputs(const std::vector<std::vector<int32_t>>& ids,
+                        const std::vector<std::vector<int32_t>>* type_ids);
+
+  // bool [batch, `length`], true within each row.
+  void AddMask(const std::string& name, const std::vector<int64_t>& sizes, int64_t width,
+               const std::string& length);
+
+  TensorMap tensors;
+  InputTypes types;
+};
+
+TensorType WithNamedLengths(TensorType type, const std::vector<std::string>& lengths);
+
+// The longest row's length, and at least 1.
+int64_t WidthOf(const std::vector<std::vector<int32_t>>& rows);
+
+}  // namespace lockstep

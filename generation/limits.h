@@ -1,0 +1,33 @@
+// What a model's inputs must fit.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "io/json.h"
+
+namespace lockstep {
+
+struct Limits {
+  static Limits FromJson(const Json& json) {
+    return {json["vocabulary"].AsInt(), json["positions"].AsInt(), json["token_types"].AsInt()};
+  }
+  Json ToJson() const {
+    return Json::Object{
+        {"vocabulary", vocabulary}, {"positions", positions}, {"token_types", token_types}};
+  }
+
+  // Throws if a tokenizer gave an id that the model lacks.
+  void CheckTokens(const std::vector<int32_t>& ids) const {
+    for (const int32_t id : ids) {
+      Require(id < vocabulary, "the tokenizer does not fit the model: the token id ", id,
+              " is out of range: the model's vocab_size is ", vocabulary);
+    }
+  }
+
+  int64_t vocabulary;
+  int64_t positions = INT64_MAX;
+  int64_t token_types = 0;  // Zero if the model takes none.
+};
+
+}  // namespace lockstep

@@ -1,0 +1,61 @@
+#include "models/hf/merge.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "io/progress.h"
+#include "nn/module_node.h"
+#include "ops/core/storage.h"
+
+namespace lockstep::models {
+namespace {
+
+// In pieces, since a token table's copies would otherwise set the peak of memory.
+void WriteAs(DType dtype, const Tensor& weight, const std::string& name, const ByteSink& sink) {
+  constexpr int64_t kPiece = 1 << 20;
+  const int64_t size = NumElements(weight.shape()).value();
+  const Tensor flat = Reshape(weight, {size});
+  for (int64_t at = 0; at < size; at += kPiece) {
+    const Tensor piece = Cast(Slice(flat, 0, at, std::min(size, at + kPiece)), dtype);
+    Require(std::ranges::all_of(piece.ToFloats(), [](float x) { return std::isfinite(x); }),
+            "the weight '", name, "' is not finite in ", dtype);
+    ScanBytes(piece, sink);
+  }
+}
+
+}  // namespace
+
+void SaveMergedModel(const std::string& folder, const LoadedModel& loaded,
+                     const std::optional<Tokenizer>& tokenizer, const std::string& dtype) {
+  const DType stored = dtype == "bfloat16"  ? DType::kBF16
+                       : dtype == "float16" ? DType::kF16
+                                            : DType::kF32;
+  std::map<std::string, const nn::LinearLayer*> adapted;  // By the name of the weight.
+  for (const nn::ModuleNode* node : nn::LinearLayersOf(*loaded.model)) {
+    if (node->linear->adapter) adapted[node->linear->weight.name()] = &*node->linear;
+  }
+  const Tensors weights = loaded.model->Parameters();
+  Progress progress("Writing tensor", std::ssize(weights) - 2 * std::ssize(adapted));
+  int64_t written = 0;
+  std::map<std::string, TensorBytes> tensors;
+  for (const Tensor& weight : weights) {
+    const auto write = [&](const ByteSink& sink) {
+      Tensor merged = Unkept(weight).Detach();
+      if (const auto layer = adapted.find(weight.name()); layer != adapted.end())
+        merged = merged + nn::WeightChange(*layer->second);
+      WriteAs(stored, merged, weight.name(), sink);
+      progress.Update(++written);
+    };
+    tensors[weight.name()] = {{stored, weight.shape()}, write};
+  }
+  for (const Tensor& weight : nn::AdapterWeights(*loaded.model)) tensors.erase(weight.name());
+  WriteSafetensors(JoinPath(folder, kWeightsFile), tensors);
+  LoadedModel beside{.config = loaded.config, .generation_config = loaded.generation_config};
+  beside.config.Set("dtype", dtype);
+  if (beside.config.Has("torch_dtype")) beside.config.Set("torch_dtype", dtype);
+  for (const auto& [name, contents] : FilesBesideWeights(beside, tokenizer))
+    WriteFile(JoinPath(folder, name), contents);
+}
+
+}  // namespace lockstep::models

@@ -1,0 +1,13 @@
+// Writes a model with its adapter merged into its weights, in the memory of a few tensors.
+#pragma once
+
+#include "models/hf/source.h"
+
+namespace lockstep::models {
+
+// Fills a folder, as SaveModel does for a model that has no adapter. `dtype` is float32, bfloat16
+// or float16. The model is one process's, and weights that it has not read yet stay unread.
+void SaveMergedModel(const std::string& folder, const LoadedModel& loaded,
+                     const std::optional<Tokenizer>& tokenizer, const std::string& dtype);
+
+}  // namespace lockstep::models

@@ -1,9 +1,0 @@
-load("//tools:rules.bzl", "lockstep_library")
-
-lockstep_library(
-    name = "llama",
-    srcs = glob(["*.cc"]),
-    hdrs = glob(["*.h"]),
-    visibility = ["//models:__pkg__"],
-    deps = ["//models:model"],
-)

@@ -1,0 +1,42 @@
+// Multi-head attention with its projections: self or cross, grouped-query, and with a cache.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "generation/kv_cache.h"
+#include "models/transformer/layer_maker.h"
+
+namespace lockstep::models {
+
+// What a stack computes once, for the attention of all its blocks.
+struct AttentionContext {
+  AttentionOptions options;  // The masks and the bias. Each layer sets its own scale and dropout.
+  std::optional<Rotation> rotation;
+  Tensor source;  // For cross-attention: what the keys and values are projected from.
+};
+
+class MultiHeadAttention : public nn::Module {
+ public:
+  MultiHeadAttention(const LayerMaker& maker, int64_t block);
+
+  // `x` and the result are [batch, length, width].
+  Tensor operator()(const Tensor& x, const AttentionContext& context, KvCache& cache) const;
+
+ private:
+  enum Projection : uint8_t { kQuery, kKey, kValue };
+
+  std::string CacheName(Projection projection) const;
+  bool is_fused() const { return inputs_.size() == 1; }
+
+  int64_t head_width_;
+  std::optional<double> scale_;
+  double dropout_;
+  std::vector<nn::Linear> inputs_;  // One for each Projection, or one for all three.
+  LayerFunction query_norm_;
+  LayerFunction key_norm_;
+  nn::Linear output_;
+};
+
+}  // namespace lockstep::models

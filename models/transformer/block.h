@@ -1,0 +1,60 @@
+// One block of a stack: self-attention, any cross-attention, and the MLP.
+#pragma once
+
+#include <optional>
+
+#include "models/transformer/attention.h"
+#include "models/transformer/mlp.h"
+
+namespace lockstep::models {
+
+// `Body` with its norms and dropout, added to the residual stream.
+template <typename Body>
+class Sublayer : public nn::Module {
+ public:
+  template <typename... Arguments>
+  explicit Sublayer(const LayerMaker& maker, Arguments... arguments)
+      : Module(maker.place()),
+        norm_first_(maker.spec().norm_first),
+        norm_(maker.Norm(Layer::kNorm)),
+        body_(maker, arguments...),
+        output_norm_(maker.Norm(Layer::kOutputNorm)),
+        dropout_(maker.Dropout(Layer::kDropout, maker.spec().dropout)) {}
+
+  template <typename... Arguments>
+  Tensor operator()(const Tensor& x, Arguments&... arguments) const {
+    const ModuleScope scope = Enter();
+    if (norm_first_) return x + dropout_(output_norm_(body_(norm_(x), arguments...)));
+    return norm_(dropout_(body_(x, arguments...)) + x);
+  }
+
+ private:
+  bool norm_first_;
+  LayerFunction norm_;
+  Body body_;
+  LayerFunction output_norm_;
+  LayerFunction dropout_;
+};
+
+class TransformerBlock {
+ public:
+  TransformerBlock(const LayerMaker& maker, const StackSpec& stack, int64_t index)
+      : attention_(maker.Within(stack.attention), index), mlp_(maker.Within(stack.mlp)) {
+    if (stack.cross_attention)
+      cross_attention_.emplace(maker.Within(*stack.cross_attention), index);
+  }
+
+  Tensor operator()(Tensor x, const AttentionContext& self, const AttentionContext& cross,
+                    KvCache& cache) const {
+    x = attention_(x, self, cache);
+    if (cross_attention_) x = (*cross_attention_)(x, cross, cache);
+    return mlp_(x);
+  }
+
+ private:
+  Sublayer<MultiHeadAttention> attention_;
+  Sublayer<Mlp> mlp_;
+  std::optional<Sublayer<MultiHeadAttention>> cross_attention_;
+};
+
+}  // namespace lockstep::models

@@ -1,0 +1,33 @@
+#include "models/transformer/mlp.h"
+
+#include "amp/autocast.h"
+#include "ops/recompute.h"
+
+namespace lockstep::models {
+
+Mlp::Mlp(const LayerMaker& maker)
+    : activation_(maker.spec().activation),
+      output_avoids_fp16_(maker.spec().mlp_output_avoids_fp16),
+      up_(maker.ColumnParallel(Layer::kUp, maker.spec().width, maker.spec().mlp_width)),
+      dropout_(maker.Dropout(Layer::kHiddenDropout, maker.spec().dropout)),
+      output_(maker.RowParallel(Layer::kOutput, maker.spec().mlp_width, maker.spec().width)) {
+  if (maker.Has(Layer::kGate))
+    gate_ = maker.ColumnParallel(Layer::kGate, maker.spec().width, maker.spec().mlp_width);
+}
+
+Tensor Mlp::operator()(const Tensor& x) const {
+  const auto finish = [&](const Tensors& wide) -> Tensors {
+    Tensor hidden = activation_(wide[0]);
+    if (gate_) hidden = hidden * wide[1];
+    hidden = dropout_(hidden);
+    if (!output_avoids_fp16_ || hidden.dtype() != DType::kF16) return {output_(hidden)};
+    const amp::AutocastScope off({.dtype = DType::kF32});
+    return {output_(Cast(hidden, DType::kF32))};
+  };
+  const Tensors wide = gate_ ? Tensors{(*gate_)(x), up_(x)} : Tensors{up_(x)};
+  // Under an adapter, activations are most of the memory. These are the widest, and backward gets
+  // them again without a large product.
+  return (output_.weight().requires_grad() ? finish(wide) : Recompute(finish, wide))[0];
+}
+
+}  // namespace lockstep::models

@@ -1,0 +1,50 @@
+// Rotary position embeddings, with the scalings "linear", "dynamic", "yarn" and "llama3".
+#pragma once
+
+#include "models/transformer/config.h"
+
+namespace lockstep::models {
+
+// Which two elements of a head make pair i.
+enum class Pairing : uint8_t {
+  kHalves,       // i and i + width / 2
+  kInterleaved,  // 2i and 2i + 1
+};
+
+// Turns each pair of a head's elements by an angle that grows with the position.
+struct Rotation {
+  // `x` is [batch, length, heads, width].
+  Tensor operator()(const Tensor& x) const;
+
+  Tensor cos;
+  Tensor signed_sin;
+  Pairing pairing;
+};
+
+// Gives `config` this base of the frequencies, unless it has one under any of its names.
+void DefaultRotaryBase(Json& config, double base);
+
+// Part of a Family::screen. Refuses settings for each type of layer, and applies the keys that
+// override others.
+void ScreenRotary(Json& config);
+
+class Rotary {
+ public:
+  Rotary(const Config& config, int64_t head_width, Pairing pairing = Pairing::kHalves);
+
+  // How many positions the model has, with its scaling.
+  int64_t positions() const { return positions_; }
+
+  // For `count` tokens that follow `past` others.
+  Rotation At(const Dim& past, const Dim& count) const;
+
+ private:
+  Pairing pairing_;
+  int64_t trained_positions_;
+  int64_t positions_;
+  double dynamic_factor_ = 0;
+  double amplitude_ = 1;
+  Tensor frequencies_;  // [width / 2]
+};
+
+}  // namespace lockstep::models

@@ -1,0 +1,47 @@
+#include "models/transformer/transformer.h"
+
+namespace lockstep::models {
+namespace {
+
+Tensor OptionalInput(const TensorMap& inputs, std::string_view name) {
+  const auto found = inputs.find(name);
+  return found == inputs.end() ? Tensor() : found->second;
+}
+
+}  // namespace
+
+Transformer::Transformer(const LayerMaker& maker)
+    : tokens_(maker.Within({.layers = {{Layer::kTokens, maker.spec().token_table}}})
+                  .Table(Layer::kTokens, maker.spec().vocabulary, maker.spec().width)) {
+  maker.Shard(tokens_.weight(), 0);
+  if (const std::optional<StackSpec>& stack = maker.spec().encoder)
+    encoder_.emplace(maker.Within(stack->module), *stack, tokens_, /*causal=*/false);
+  if (const std::optional<StackSpec>& stack = maker.spec().decoder)
+    decoder_.emplace(maker.Within(stack->module), *stack, tokens_, /*causal=*/true);
+}
+
+Tensor Transformer::RunFirstStack(const TensorMap& inputs) const {
+  KvCache none;
+  const Stack& stack = encoder_ ? *encoder_ : *decoder_;
+  return stack({.ids = inputs.at("input_ids"),
+                .mask = OptionalInput(inputs, "attention_mask"),
+                .token_types = OptionalInput(inputs, "token_type_ids")},
+               none);
+}
+
+Tensor Transformer::operator()(const TensorMap& inputs) const {
+  KvCache none;
+  return encoder_ && decoder_ ? Continue(inputs, none) : RunFirstStack(inputs);
+}
+
+Tensor Transformer::Continue(const TensorMap& inputs, KvCache& cache) const {
+  StackInputs decoder_inputs{.ids = inputs.at("decoder_input_ids")};
+  if (encoder_) {
+    // After the first step the cache has the source's keys and values, and any tensor stands in.
+    decoder_inputs.source = cache.length() == 0 ? RunFirstStack(inputs) : inputs.at("input_ids");
+    decoder_inputs.source_mask = OptionalInput(inputs, "attention_mask");
+  }
+  return (*decoder_)(decoder_inputs, cache);
+}
+
+}  // namespace lockstep::models

@@ -1,0 +1,117 @@
+#include "ops/math/attention.h"
+
+#include <cmath>
+
+#include "ops/core/infer.h"
+#include "ops/core/runtime.h"
+#include "ops/ops.h"
+#include "ops/placement/sharded_call.h"
+
+namespace lockstep {
+namespace {
+
+// The attribute is left out where there is no window, so that older releases read such a program.
+int64_t WindowOf(const Attrs& attrs) { return attrs.Find("window") ? attrs.Int("window") : 0; }
+
+// 1 + 2 + ... + n
+double Triangle(double n) { return n > 0 ? n * (n + 1) / 2 : 0; }
+
+// Each rank attends with an equal run of the query's heads, and with the key heads that those read.
+Tensors PlaceAttention(ShardedCall& call) {
+  constexpr int kHeads = 2;
+  const auto is_run_of_heads = [](const Shard& shard) {
+    return shard.axis == kHeads && shard.sections == 1 && shard.IsEven();
+  };
+  const Shard& heads = call.shard();
+  if (call.lead() != 0 || !is_run_of_heads(heads))
+    call.Refuse("attention needs the query's heads to be sharded, equally many on each rank");
+  call.Align(0, heads);
+  for (const size_t i : {1, 2}) {
+    const Tensor& x = call.input(i);
+    if (const Shard* own = FindShard(x); own != nullptr && is_run_of_heads(*own)) {
+      call.Align(i, *own);
+    } else if (!CurrentRuntime().TakeAsShard(x) && x.dim(kHeads) != 1) {
+      call.Refuse("the key and the value need their heads sharded too, or only one head");
+    }
+  }
+  call.Align(3, 0);
+  call.attrs().Set("first", heads.OwnUnits().start * heads.unit.value());
+  return call.Run({heads, heads.At(1)});
+}
+
+const OpDef& kAttention = DefineOp({
+    .name = "attention",
+    .inputs = 6,
+    .optional = kOptionalAttentionInputs,
+    .defaults = DropoutDefaults(),
+    .draws_dropout = true,
+    .amp = AmpClass::kLow,
+    .infer = [](const Operands& in, const Attrs& attrs) -> Types {
+      CheckAttention(in, attrs);
+      return {in[0], AttentionStatsType(in[0])};
+    },
+    .placement = PlaceAttention,
+    .kernel =
+        [](const Call& c) { c.backend.attention(AttentionInputsOf(c), {c.out[0], c.out[1]}); },
+    .flops = AttentionFlops,
+});
+
+}  // namespace
+
+void CheckAttention(const Operands& in, const Attrs& attrs) {
+  Require(in[0].rank() == 4 && in[1].rank() == 4,
+          "query and key must be [batch, length, heads, width]");
+  RequireFloat(in[0]);
+  const Shape& query = in[0].shape;
+  const Shape& key = in[1].shape;
+  RequireType("the key", in[1], {in[0].dtype, {query[0], key[1], key[2], query[3]}});
+  RequireType("the value", in[2], in[1]);
+  Require(query[2].DivideExactly(key[2]).has_value(), "the ", key[2],
+          " key heads do not divide the ", query[2], " query heads");
+  if (in.has(3)) RequireFloats("the relative bias", in[3], {query[2], query[1] + key[1] - 1});
+  if (in.has(4)) RequireType("the key mask", in[4], {DType::kBool, {key[0], key[1]}});
+  CheckDropout(in, 5, attrs);
+  const bool causal = attrs.Flag("causal");
+  Require(WindowOf(attrs) >= 0, "the window cannot be negative");
+  Require(WindowOf(attrs) == 0 || causal, "a window needs causal attention");
+}
+
+kernels::AttentionInputs AttentionInputsOf(const Call& call) {
+  const double scale =
+      call.attrs.Find("scale") ? call.attrs.Float("scale") : 1 / std::sqrt(call.in[0].columns());
+  return {.query = call.in[0],
+          .key = call.in[1],
+          .value = call.in[2],
+          .key_mask = call.in[4],
+          .relative_bias = call.in[3],
+          .scale = static_cast<float>(scale),
+          .causal = call.attrs.Flag("causal"),
+          .dropout = DropoutMaskOf(call.in[5], call.attrs),
+          .window = WindowOf(call.attrs)};
+}
+
+TensorType AttentionStatsType(const TensorType& query) {
+  return {DType::kF32, {query.shape[0], query.shape[2], query.shape[1], 2}};
+}
+
+double AttentionFlops(const Call& call) {
+  const auto queries = static_cast<double>(call.in[0].extents[1]);
+  const auto keys = static_cast<double>(call.in[1].extents[1]);
+  const auto window = static_cast<double>(WindowOf(call.attrs));
+  double hidden = call.attrs.Flag("causal") ? (queries - 1) / 2 : 0;  // From the average query.
+  if (window > 0 && queries > 0)
+    hidden += (Triangle(keys - window) - Triangle(keys - queries - window)) / queries;
+  return 4 * static_cast<double>(call.in[0].size()) * (keys - hidden);
+}
+
+Tensor Attention(const Tensor& query, const Tensor& key, const Tensor& value,
+                 const AttentionOptions& options) {
+  Attrs attrs = {{"causal", options.causal}};
+  if (options.scale) attrs.Set("scale", *options.scale);
+  if (options.window != 0) attrs.Set("window", options.window);
+  const Tensor step_key = DrawDropout(options.dropout, attrs);
+  return Apply(kAttention, {query, key, value, options.relative_bias, options.key_mask, step_key},
+               attrs);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,19 @@
+// What attention's op and its gradient's op share.
+#pragma once
+
+#include "ops/core/op.h"
+
+namespace lockstep {
+
+// Both take query, key, value, relative bias, key mask and step key first.
+inline constexpr uint32_t kOptionalAttentionInputs = Inputs(3, 4, 5);
+
+void CheckAttention(const Operands& in, const Attrs& attrs);
+kernels::AttentionInputs AttentionInputsOf(const Call& call);
+
+// The second output, which is what the gradient needs of each row of scores.
+TensorType AttentionStatsType(const TensorType& query);
+
+double AttentionFlops(const Call& call);
+
+}  // namespace lockstep

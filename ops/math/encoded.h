@@ -1,0 +1,15 @@
+// The ops that read an encoded weight's stored form (ops/state/encoded_weight.h).
+#pragma once
+
+#include "ops/core/op.h"
+
+namespace lockstep {
+
+// For Apply, when some input needs decoding.
+Tensors ApplyToEncoded(const OpDef& op, Tensors inputs, const Attrs& attrs);
+
+// The `on_encoded` of these two ops.
+Tensor LinearOnEncoded(const Tensors& inputs, const Attrs& attrs);
+Tensor EmbeddingOnEncoded(const Tensors& inputs, const Attrs& attrs);
+
+}  // namespace lockstep

@@ -1,0 +1,172 @@
+// Matrix products.
+#include "core/memory/buffer.h"
+#include "ops/core/infer.h"
+#include "ops/math/encoded.h"
+#include "ops/ops.h"
+#include "ops/placement/sharded_call.h"
+
+namespace lockstep {
+namespace {
+
+double LinearFlops(const Call& c) {
+  return 2 * static_cast<double>(c.out[0].size() * c.in[0].columns());
+}
+
+// A linear layer whose weight the pass pack_weights has laid out.
+const OpDef& kPackedLinear = DefineOp({
+    .name = "packed_linear",
+    .inputs = 3,
+    .optional = Inputs(2),
+    .infer = [](const Operands& in, const Attrs& attrs) -> Types {
+      constexpr int64_t kPanel = kernels::MatMulSizes::kPanel;
+      const int64_t out = attrs.Int("features");
+      Require(in[0].dtype == DType::kF32 && out > 0 && out <= INT32_MAX,
+              "it takes f32, and gives some features");
+      RequireType("the weight", in[1], {DType::kF32, {CeilDiv(out, kPanel), Width(in[0]), kPanel}});
+      if (in.has(2)) RequireFloats("the bias", in[2], {out});
+      return {{DType::kF32, Rows(in[0], {out})}};
+    },
+    .kernel =
+        [](const Call& c) {
+          c.backend.matmul({.m = c.in[0].rows(),
+                            .n = c.out[0].columns(),
+                            .k = c.in[0].columns(),
+                            .b_in_panels = true},
+                           c.in[0], c.in[1], c.in[2], c.out[0]);
+        },
+    .flops = LinearFlops,
+});
+
+Tensors PlaceLinear(ShardedCall& call) {
+  const int last = call.input(0).rank() - 1;
+  const int out = call.attrs().Flag("out_in") ? 0 : 1;
+  if (call.lead() == 0 && !call.ShardsLastAxis()) return PlaceRows(call);
+  // Column-parallel: each rank computes some of the outputs.
+  if (call.lead() == 2 || (call.lead() == 1 && call.shard().axis == out)) {
+    call.Align(1, out);
+    call.Align(2, 0);
+    return call.Run({call.shard().At(last)});
+  }
+  // Row-parallel: each rank has some of the terms of every output, so the bias comes after the sum.
+  call.Align(0, last);
+  call.Align(1, 1 - out);
+  const Tensor bias = call.Remove(2);
+  const Tensor sum = call.Run({Partial()})[0];
+  const LocalScope follow_placements(false);
+  return {bias.defined() ? Cast(sum + bias, sum.dtype()) : sum};
+}
+
+const OpDef& kLinear = DefineOp({
+    .name = "linear",
+    .inputs = 3,
+    .optional = Inputs(2),
+    .packed_form = &kPackedLinear,
+    .amp = AmpClass::kLow,
+    .infer = [](const Operands& in, const Attrs& attrs) -> Types {
+      RequireFloat(in[0]);
+      RequireSameDType(in[0], in[1]);
+      Require(in[1].rank() == 2, "the weight must have two axes");
+      const int out = attrs.Flag("out_in") ? 0 : 1;
+      Require(Width(in[0]) == in[1].shape[1 - out], "the input has ", Width(in[0]),
+              " features and the weight takes ", in[1].shape[1 - out]);
+      if (in.has(2)) RequireFloats("the bias", in[2], {in[1].shape[out]});
+      return {{in[0].dtype, Rows(in[0], {in[1].shape[out]})}};
+    },
+    .placement = PlaceLinear,
+    .on_encoded = LinearOnEncoded,
+    .kernel =
+        [](const Call& c) {
+          c.backend.matmul({.m = c.in[0].rows(),
+                            .n = c.out[0].columns(),
+                            .k = c.in[0].columns(),
+                            .transpose_b = c.attrs.Flag("out_in")},
+                           c.in[0], c.in[1], c.in[2], c.out[0]);
+        },
+    .flops = LinearFlops,
+});
+
+// Only gradient rules transpose, and they compute on each rank's parts.
+Tensors PlaceMatMul(ShardedCall& call) {
+  const int rows = call.input(call.lead()).rank() - 2;
+  if (call.shard().axis < rows) return PlaceAlongOneAxis(call);
+  const bool is_summed = call.ShardsLastAxis() == (call.lead() == 0);
+  if (!is_summed) {
+    call.Align(call.lead(), call.shard());
+    return call.Run({call.shard()});
+  }
+  call.Align(0, rows + 1);
+  call.Align(1, rows);
+  return call.Run({Partial()});
+}
+
+// The leading axes are equal.
+const OpDef& kMatMul = DefineOp({
+    .name = "matmul",
+    .inputs = 2,
+    .amp = AmpClass::kLow,
+    .infer = [](const Operands& in, const Attrs& attrs) -> Types {
+      RequireFloat(in[0]);
+      RequireSameDType(in[0], in[1]);
+      Require(in[0].rank() >= 2 && in[1].rank() >= 2, "each side needs at least two axes");
+      Shape a = in[0].shape;
+      Shape b = in[1].shape;
+      if (attrs.Flag("transpose_a")) std::swap(a.end()[-1], a.end()[-2]);
+      if (attrs.Flag("transpose_b")) std::swap(b.end()[-1], b.end()[-2]);
+      Require(std::equal(a.begin(), a.end() - 2, b.begin(), b.end() - 2),
+              "the leading axes differ");
+      Require(a.back() == b.end()[-2], "the summed lengths ", a.back(), " and ", b.end()[-2],
+              " differ");
+      a.back() = b.back();
+      const DType dtype = attrs.Find("dtype") ? DTypeAttr(attrs) : in[0].dtype;
+      Require(IsFloat(dtype), "the result must be a float");
+      return {{dtype, a}};
+    },
+    .placement = PlaceMatMul,
+    .kernel =
+        [](const Call& c) {
+          const Extents& out = c.out[0].extents;
+          const bool transpose_a = c.attrs.Flag("transpose_a");
+          c.backend.matmul({.batch = NumElements(Extents(out.begin(), out.end() - 2)),
+                            .m = out.end()[-2],
+                            .n = out.back(),
+                            .k = c.in[0].extents.end()[transpose_a ? -2 : -1],
+                            .transpose_a = transpose_a,
+                            .transpose_b = c.attrs.Flag("transpose_b")},
+                           c.in[0], c.in[1], {}, c.out[0]);
+        },
+    .flops =
+        [](const Call& c) {
+          return 2 *
+                 static_cast<double>(c.out[0].size() *
+                                     c.in[0].extents.end()[c.attrs.Flag("transpose_a") ? -2 : -1]);
+        },
+});
+
+}  // namespace
+
+Tensor Linear(const Tensor& x, const Tensor& weight, const Tensor& bias, WeightLayout layout) {
+  return Apply(kLinear, {x, weight, bias}, {{"out_in", layout == WeightLayout::kOutIn}});
+}
+
+Tensor MatMul(const Tensor& a, const Tensor& b) {
+  const Attrs plain = {{"transpose_a", 0}, {"transpose_b", 0}};
+  if (a.rank() < 2 || b.rank() < 2 || a.rank() + b.rank() == 4)
+    return Apply(kMatMul, {a, b}, plain);
+  if (b.rank() == 2) return Linear(a, b, {}, WeightLayout::kInOut);
+  const auto leading = [](const Tensor& x) {
+    Shape shape = WholeShape(x);
+    shape.resize(shape.size() - 2);
+    return shape;
+  };
+  const Shape batch = WithContext(absl::StrCat("matmul(", a.type(), ", ", b.type(), ")"),
+                                  [&] { return BroadcastShapes(leading(a), leading(b)); });
+  const auto broadcast = [&](const Tensor& x) {
+    Shape shape = batch;
+    shape.insert(shape.end(), {x.dim(-2), x.dim(-1)});
+    // Skipping this copy changes no bit: the product sends `x` one gradient either way.
+    return leading(x) == batch ? x : BroadcastTo(x, shape);
+  };
+  return Apply(kMatMul, {broadcast(a), broadcast(b)}, plain);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,28 @@
+// The ops that add one contribution to a gradient sum.
+#pragma once
+
+#include "ops/autodiff/graph.h"
+
+namespace lockstep {
+
+// accumulate_gradient(sum, status, gradient, loss_scale), with the attributes "terms", the number
+// of contributions in a whole step, and "exact". The scale may be absent.
+// accumulate_product and accumulate_rows also take an Addend's second operand, after the scale.
+const OpDef& AccumulateOp(Addend::Form form);
+
+// True for the op of any form.
+bool Accumulates(const OpDef& op);
+
+// Up to two terms on the grid add in f32 to the bits that integers give.
+inline DType SumDType(bool exact, int64_t terms) {
+  return exact && terms > 2 ? DType::kI64 : DType::kF32;
+}
+
+kernels::Contribution ContributionOf(bool exact, int64_t terms, const kernels::Array& loss_scale);
+
+TensorType StatusType();
+
+// For the rules of ops that take a sum and its status, at `first` and after it.
+void CheckGradientSum(const Operands& in, size_t first);
+
+}  // namespace lockstep

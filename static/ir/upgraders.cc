@@ -1,0 +1,55 @@
+#include "static/ir/upgraders.h"
+
+#include <algorithm>
+
+namespace lockstep::ir {
+namespace {
+
+struct Upgrader {
+  int version;  // It applies to programs that are older than this.
+  std::string_view old_name;
+  std::string_view new_name;
+  void (*edit)(Instruction& instruction) = nullptr;  // For inputs or attributes that changed.
+  std::string_view attribute;  // If set, only an instruction that has it needs the version.
+
+  bool IsNeededBy(const Instruction& instruction) const {
+    return new_name == instruction.op->name &&
+           (attribute.empty() || instruction.attrs.Find(attribute) != nullptr);
+  }
+};
+
+// In the order of the versions. Rows are added, and never changed.
+constexpr Upgrader kUpgraders[] = {
+    {2, "spread", "copy_to_tensor_ranks"},
+    {2, "joined_cross_entropy", "sharded_cross_entropy"},
+    {2, "attention", "attention", nullptr, "window"},
+    {2, "attention_grad", "attention_grad", nullptr, "window"},
+    {2, "decode", "decode"},
+    {2, "encoded_linear", "encoded_linear"},
+};
+
+}  // namespace
+
+int NewestFormatVersion() { return std::end(kUpgraders)[-1].version; }
+
+int FormatVersionOf(const StaticProgram& program) {
+  int version = 1;
+  for (const Instruction& instruction : program.instructions) {
+    for (const Upgrader& upgrader : kUpgraders) {
+      if (upgrader.IsNeededBy(instruction)) version = std::max(version, upgrader.version);
+    }
+  }
+  return version;
+}
+
+void Upgrade(int format_version, std::string_view name, Instruction& instruction) {
+  for (const Upgrader& upgrader : kUpgraders) {
+    if (format_version >= upgrader.version || name != upgrader.old_name) continue;
+    name = upgrader.new_name;
+    if (upgrader.edit != nullptr) upgrader.edit(instruction);
+  }
+  instruction.op = &FindOp(name);
+  instruction.op->Complete(instruction.inputs, kAbsent, instruction.attrs);
+}
+
+}  // namespace lockstep::ir

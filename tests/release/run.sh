@@ -1,0 +1,48 @@
+#!/usr/bin/env bash
+# The checks that take too long for CI. Run them all before a release; that takes several hours.
+#
+#   tests/release/run.sh [CHECK...]
+#
+# two_hosts needs root. real_models downloads models, and needs a `python3` with torch,
+# transformers, sentencepiece, protobuf, peft and trl.
+# shellcheck disable=SC2329  # The checks are called by their names.
+set -uo pipefail
+
+cd "$(dirname "${BASH_SOURCE[0]}")/../.." || exit 1
+
+check_random() {
+  ./bazelw test //tests:faults_test --test_filter='Kills.AtRandom*' --test_env=TRIALS=100 &&
+    ./bazelw test //tests/ranks:on_{2,3,4}_ranks --test_filter='RandomLayouts*' --test_env=TRIALS=170 &&
+    ./bazelw test //tests:ops_test --test_filter='RandomGraphs*' --test_env=TRIALS=5000
+}
+
+check_real_models() {
+  ./bazelw build //trainer:lockstep //tests/reference:all &&
+    tests/reference/compare_hub_models.py distilbert/distilgpt2 google-bert/bert-base-uncased \
+      google-t5/t5-small HuggingFaceTB/SmolLM2-135M-Instruct &&
+    tests/reference/compare_chat_templates.py &&
+    tests/reference/compare_fine_tuning.py
+}
+
+check_archive() { tests/release/archive.sh; }
+check_workspace() { tests/release/workspace.sh; }
+check_two_hosts() { ./bazelw build //trainer:lockstep && tests/ranks/two_hosts.sh; }
+check_fuzzers() { tests/fuzz/run.sh; }
+
+units=(//{core,data,distributed,eager,io,kernels,nn,static}/...)
+check_asan() { ./bazelw test --config=asan "${units[@]}"; }
+check_tsan() { ./bazelw test --config=tsan "${units[@]}"; }
+
+all=(random real_models archive workspace two_hosts fuzzers asan tsan)
+checks=("${@:-${all[@]}}")
+for check in "${checks[@]}"; do
+  declare -F "check_$check" >/dev/null || { echo "There is no check '$check'; choose from: ${all[*]}" >&2 && exit 2; }
+done
+
+results=()
+status=0
+for check in "${checks[@]}"; do
+  if "check_$check"; then results+=("$check: passed"); else results+=("$check: FAILED") && status=1; fi
+done
+printf '%s\n' "${results[@]}"
+exit $status

@@ -1,0 +1,119 @@
+#include "trainer/commands/chat.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <iostream>
+
+#include "absl/strings/strip.h"
+#include "data/unicode.h"
+#include "io/progress.h"
+#include "trainer/commands/terminal.h"
+#include "trainer/loop/inference.h"
+#include "trainer/setup/setup.h"
+#include "trainer/tasks/answers/conversations.h"
+#include "trainer/tasks/token_rows.h"
+
+namespace lockstep::trainer {
+namespace {
+
+class Dialogue {
+ public:
+  explicit Dialogue(Setup& setup)
+      : options_(setup.options()),
+        context_(setup.context()),
+        template_(context_.RequireChatTemplate()),
+        loaded_(setup.LoadModel()),
+        generator_(MakeGenerator(options_, loaded_, context_.limits)) {
+    if (options_.Given("system_prompt"))
+      messages_.push_back(Message("system", options_.generation.system_prompt));
+    for (const std::string& note : template_.notes()) Note(note);
+  }
+
+  void Answer(std::string question, std::ostream& out) {
+    messages_.push_back(Message("user", std::move(question)));
+    const Ids prompt = PromptThatFits();
+    const int64_t room =
+        std::min(context_.max_answer_length, context_.limits.positions - std::ssize(prompt));
+    std::string answer;
+    const auto show = [&](const Ids& generated, bool finished) {
+      std::string text = context_.tokenizer->DecodeAfter({}, generated, finished);
+      if (text.size() <= answer.size()) return;
+      StreamText(std::string_view(text).substr(answer.size()), out);
+      answer = std::move(text);
+    };
+    const Ids generated =
+        generator_.Continue(prompt,
+                            {.max_new_tokens = room,
+                             .sampling = SamplingOf(options_),
+                             .on_token = [&](const Ids& so_far) { show(so_far, false); },
+                             .more_ends = AnswerEnds(context_, /*is_chat=*/true)},
+                            &past_);
+    show(generated, true);
+    StreamText("\n", out);
+    if (std::ssize(generated) == room) {
+      Note(room == context_.max_answer_length
+               ? absl::StrCat("The answer was cut off by --max_new_tokens=", room)
+               : absl::StrCat("The answer was cut off at the last of the model's ",
+                              context_.limits.positions, " positions"));
+    }
+    messages_.push_back(Message("assistant", std::move(answer)));
+  }
+
+ private:
+  // Forgets the earliest rounds until there is room for an answer. The system turn stays.
+  Ids PromptThatFits() {
+    const int64_t positions = context_.limits.positions;
+    const int64_t room = std::clamp<int64_t>(positions / 4, 1, context_.max_answer_length);
+    const int64_t first = options_.Given("system_prompt") ? 1 : 0;
+    Ids ids = template_.Ids({messages_}, /*add_generation_prompt=*/true);
+    int64_t forgotten = 0;
+    for (; std::ssize(ids) > positions - room && std::ssize(messages_) > first + 1; ++forgotten) {
+      messages_.erase(messages_.begin() + first, messages_.begin() + first + 2);
+      ids = template_.Ids({messages_}, /*add_generation_prompt=*/true);
+    }
+    Require(std::ssize(ids) < positions, "in the chat template, this turn alone has ", ids.size(),
+            " tokens, which leave no room for an answer in the model's ", positions, " positions");
+    if (forgotten > 0) {
+      Note(absl::StrCat("The conversation has outgrown the model's ", positions,
+                        " positions, so it forgets its earliest ",
+                        forgotten > 1 ? absl::StrCat(forgotten, " rounds") : "round"));
+    }
+    context_.CheckIds(ids);
+    return ids;
+  }
+
+  const Options& options_;
+  const TaskContext& context_;
+  const ChatTemplate& template_;
+  models::LoadedModel loaded_;
+  Generator generator_;
+  Generator::Past past_;
+  Json::Array messages_;
+};
+
+}  // namespace
+
+void Chat(const Options& options, std::ostream& out) {
+  Setup setup(options);
+  Require(setup.task().head() == models::Head::kCausalLm,
+          "`chat` needs a causal language model; for an encoder-decoder, use `generate`");
+  Dialogue dialogue(setup);
+  const bool typed = isatty(STDIN_FILENO) != 0;
+  if (typed) Note("Each line is a turn. Ctrl-D ends the conversation");
+  std::string line;
+  for (int64_t number = 1; out.good(); ++number) {
+    if (typed) std::cerr << "\n> ";
+    if (!std::getline(std::cin, line)) break;
+    // What an editor on Windows adds to a file of questions.
+    const std::string_view turn = absl::StripSuffix(absl::StripPrefix(line, "\xef\xbb\xbf"), "\r");
+    if (StripWhitespace(turn).empty()) continue;
+    WithContext(Location("standard input", number), [&] {
+      Require(FindInvalidUtf8(turn) == std::string_view::npos, "the text is not UTF-8");
+      dialogue.Answer(std::string(turn), out);
+    });
+  }
+  if (typed) std::cerr << '\n';
+}
+
+}  // namespace lockstep::trainer

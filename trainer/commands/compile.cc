@@ -1,0 +1,185 @@
+#include "trainer/commands/compile.h"
+
+#include "io/progress.h"
+#include "nn/adapter.h"
+#include "ops/state/parameter.h"
+#include "serving/folder.h"
+#include "static/lowering.h"
+#include "trainer/config/program_flags.h"
+#include "trainer/config/saved_flags.h"
+#include "trainer/config/settings.h"
+#include "trainer/files/final_model.h"
+#include "trainer/loop/inference.h"
+#include "trainer/planner/dry_run_rank.h"
+#include "trainer/setup/frozen_weights.h"
+#include "trainer/spec.h"
+
+namespace lockstep::trainer {
+namespace {
+
+using models::Head;
+
+class Compiler {
+ public:
+  explicit Compiler(const Options& options)
+      : writer_(options.output.output_dir, options.output.overwrite_output_dir, ModelFileNames()),
+        flags_(DefaultFlags(options)),
+        setup_(options),
+        loaded_(setup_.OpenModel()) {}
+
+  void ForInference() {
+    HoldFrozenWeights(setup_, loaded_);
+    const models::Network& model = *loaded_.model;
+    AddEvaluation(model, true);
+    InputTypes inputs = SampleInputs();
+    std::erase_if(inputs, [&](const auto& input) {
+      return o_.spec->targets.contains(input.first) || input.first == "label_positions";
+    });
+    ir::Traced forward = ProgramOf(o_, ForwardWork(model), inputs);
+    ir::DropNeedlessInputs(forward.program);
+    Add("forward", 0, std::move(forward));
+    Json description = DescribeModel();
+    if (setup_.task().head() == Head::kClassifier) {
+      Json::Array labels;
+      for (const auto& [id, name] : loaded_.config["id2label"].AsObject()) labels.push_back(name);
+      description.Set("labels", o_.data.task == "regression" ? Json::Array() : labels);
+    }
+    if (!o_.data.source_prefix.empty()) description.Set("source_prefix", o_.data.source_prefix);
+    if (!SavedFlag(loaded_.config, "text_pair_column").empty())
+      description.Set("takes_pairs", true);
+    Finish(Json::Object{{"kind", "inference"}, {"model", description}}, loaded_.config);
+  }
+
+  void ForTraining() {
+    const Workload workload = Workload::Of(setup_);
+    const distributed::MeshOptions mesh = o_.Mesh();
+    const auto sharding =
+        static_cast<int>(mesh.sharding_degree > 0 ? mesh.sharding_degree : o_.DataRanks());
+    // Replicas run the same programs.
+    const int distinct =
+        mesh.tensor_degree * mesh.pipeline_degree * (o_.layout.sharding_stage > 0 ? sharding : 1);
+    Json stages = Json::Object();
+    Json held;
+    Progress progress("Compiling rank", distinct);
+    for (int rank = 0; rank < distinct; ++rank) {
+      DryRunRank dry_run(setup_, workload, rank);
+      Add("train", 0, ProgramOf(o_, dry_run.work(), dry_run.TrainingFeed().types));
+      AddEvaluation(*dry_run.loaded().model, setup_.task().head() == Head::kSeq2Seq);
+      progress.Update(rank + 1);
+      held = HeldDTypes(*dry_run.loaded().model);
+      if (rank > 0 || mesh.pipeline_degree == 1) continue;
+      for (const Tensor& weight : dry_run.loaded().model->Parameters()) {
+        const std::vector<int>& own = ParameterOf(weight).placement.stages;
+        stages.Set(weight.name(), Json::Array(own.begin(), own.end()));
+      }
+    }
+    for (int rank = distinct; rank < o_.layout.nproc; ++rank) writer_.RepeatRank(rank % distinct);
+    if (!o_.model.model_name_or_path.empty()) SaveStartingWeights();
+    Json description = DescribeModel();
+    description.Set("structure", StructureOf(loaded_));
+    Finish(Json::Object{{"kind", "training"},
+                        {"model", description},
+                        {"mesh", Json::Object{{"ranks", o_.layout.nproc},
+                                              {"sharding", sharding},
+                                              {"pipeline", mesh.pipeline_degree},
+                                              {"tensor", mesh.tensor_degree}}},
+                        {"micro_batches", o_.MicroBatches()},
+                        {"stages", stages},
+                        {kHeldKey, held}},
+           setup_.context().config);
+  }
+
+ private:
+  // A new head and a new adapter are left to the run, whose seed they follow.
+  void SaveStartingWeights() const {
+    std::set<std::string> left_out(loaded_.fresh.begin(), loaded_.fresh.end());
+    for (const Tensor& weight : nn::AdapterWeights(*loaded_.model)) left_out.insert(weight.name());
+    Tensors weights = loaded_.model->Parameters();
+    std::erase_if(weights, [&](const Tensor& weight) { return left_out.contains(weight.name()); });
+    models::SaveTensors(JoinPath(writer_.staging(), models::kWeightsFile), weights);
+    if (!loaded_.adapter || loaded_.adapter->fingerprint.empty()) return;
+    models::SaveTensors(JoinPath(writer_.staging(), models::kAdapterWeightsFile),
+                        loaded_.adapter->weights, models::Saved::kAsHeld,
+                        models::kAdapterKeyPrefix);
+    WriteFile(JoinPath(writer_.staging(), models::kAdapterConfigFile),
+              models::AdapterConfigText(*loaded_.adapter));
+  }
+
+  InputTypes SampleInputs() const { return setup_.CollateSample({Example()}).feed.types; }
+
+  // A training program finds its weights when it runs, and stores only its constants.
+  void Add(const std::string& name, int variant, ir::Traced traced) {
+    if (o_.command == kTrain) ir::NameConstants(traced);
+    for (const ir::Value& value : traced.program.values) {
+      if (value.source == ir::Source::kState &&
+          (o_.command == kInference || value.kind == StateKind::kConstant))
+        writer_.AddTensor(value.name, traced.state.at(value.name));
+    }
+    const std::vector<ir::ValueId> roots = traced.program.Roots();
+    for (const ir::Instruction& instruction : traced.program.instructions) {
+      for (size_t i = 0; i < instruction.inputs.size(); ++i) {
+        if (instruction.inputs[i] == ir::kAbsent || !instruction.op->Writes(i)) continue;
+        const ir::Value& value = traced.program.values[roots[instruction.inputs[i]]];
+        Require(value.source != ir::Source::kState || value.kind != StateKind::kConstant, "'",
+                instruction.module,
+                "' writes a tensor that is no parameter, which a stored program cannot keep; make "
+                "it a frozen one");
+      }
+    }
+    writer_.AddFunction(name, variant, traced.program);
+  }
+
+  void AddEvaluation(const models::Network& model, bool with_generation) {
+    Add("eval", 0, ProgramOf(o_, EvalWork(setup_.task(), model), SampleInputs()));
+    const Head head = setup_.task().head();
+    if (!with_generation || (head != Head::kCausalLm && head != Head::kSeq2Seq)) return;
+    Feed feed;
+    if (head == Head::kSeq2Seq) feed.AddEncoderInputs({{0}}, nullptr);
+    feed.AddPadded("decoder_input_ids", {{0}}, 1, 0, "fresh");
+    // The first step has no cache, and later ones take what it gives.
+    ir::Traced first = ProgramOf(o_, GenerateWork(model), feed.types);
+    for (const auto& [name, id] : first.program.outputs) {
+      if (const auto lengths = Generator::CacheLengths(name); !lengths.empty())
+        feed.types[name] = WithNamedLengths(first.program.values[id].type, lengths);
+    }
+    Add("generate", 0, std::move(first));
+    Add("generate", 1, ProgramOf(o_, GenerateWork(model), feed.types, 1));
+  }
+
+  Json DescribeModel() const {
+    return Json::Object{{"type", setup_.family().type},
+                        {"task", o_.data.task},
+                        {"limits", setup_.context().limits.ToJson()},
+                        {"max_length", setup_.context().max_length}};
+  }
+
+  void Finish(Json manifest, const Json& config) {
+    const models::LoadedModel beside{.config = config,
+                                     .generation_config = loaded_.generation_config};
+    for (const auto& [name, contents] :
+         models::FilesBesideWeights(beside, setup_.context().tokenizer))
+      WriteFile(JoinPath(writer_.staging(), name), contents);
+    manifest.Set(kReadingKey, static_cast<int>(o_.data.reading));
+    manifest.Set("flags", flags_);
+    manifest.Set("fixed", FixedFlags(o_));
+    writer_.Commit(std::move(manifest));
+    Note("Saved the program in " + o_.output.output_dir);
+  }
+
+  ProgramWriter writer_;
+  Json flags_;
+  Setup setup_;
+  const Options& o_ = setup_.options();
+  models::LoadedModel loaded_;
+};
+
+}  // namespace
+
+void WriteProgram(const Options& options) {
+  Require(!options.output.output_dir.empty(), "compiling needs --output_dir");
+  Require(options.execution.mode == "static", "--mode=eager has no program to compile");
+  Compiler compiler(options);
+  options.command == kInference ? compiler.ForInference() : compiler.ForTraining();
+}
+
+}  // namespace lockstep::trainer

@@ -1,0 +1,73 @@
+#include "trainer/commands/export.h"
+
+#include "absl/strings/str_join.h"
+#include "core/device.h"
+#include "io/folder_lock.h"
+#include "io/own_files.h"
+#include "io/progress.h"
+#include "io/staged_files.h"
+#include "models/hf/merge.h"
+#include "serving/folder.h"
+#include "trainer/checkpoint/checkpoint.h"
+#include "trainer/files/final_model.h"
+#include "trainer/setup/chat_files.h"
+#include "trainer/setup/families.h"
+
+namespace lockstep::trainer {
+namespace {
+
+void CheckExportFolder(const Options& o) {
+  const std::string& folder = o.output.output_dir;
+  Require(!IsFile(folder), "--output_dir=", folder, " is a file");
+  Require(!ProgramFolder::Is(folder) && !Exists(JoinPath(folder, kCheckpointFile)), folder,
+          " is a compiled program or a checkpoint; choose another --output_dir");
+  const InputFiles inputs(o);
+  CheckMaySaveModel(folder, o.model, &inputs);
+  Require(o.output.overwrite_output_dir || !models::HoldsModel(folder),
+          ErrorKind::kFailedPrecondition, folder,
+          " already holds a model; choose another --output_dir, or pass --overwrite_output_dir");
+}
+
+// The merged model is another one, which was never trained in that form.
+void ForgetQuantization(Json& config) {
+  for (const char* flag : {"load_in_4bit", "load_in_8bit"}) {
+    Json record = config[models::kSavedFlagsKey];
+    if (!record.Has(flag)) continue;
+    Note(absl::StrCat("The adapter was trained with --", flag,
+                      ". It is merged into the base's unquantized weights, so results differ a "
+                      "little from the adapter's own"));
+    record.Erase(flag);
+    config.Set(models::kSavedFlagsKey, std::move(record));
+  }
+}
+
+}  // namespace
+
+void Export(const Options& options) {
+  const std::string& name = options.model.model_name_or_path;
+  const std::string& folder = options.output.output_dir;
+  Require(!name.empty(), "give --model_name_or_path");
+  Require(!folder.empty(), "exporting needs --output_dir");
+  UseDevice(Device::kCpu);
+  models::ModelSource source(name, /*weights=*/true, OwnFamily(*options.spec), Reading::kLatest,
+                             options.model.base_model_name_or_path);
+  const std::optional<models::Head> head = source.DefaultHead();
+  Require(head.has_value(), name, ": \"architectures\" names no head that Lockstep has");
+  const std::optional<Tokenizer> tokenizer = WithGivenChatTemplate(
+      source.LoadTokenizer(options.model.tokenizer_name), options.model.chat_template_path);
+  models::LoadedModel loaded = source.Build(*head, source.config(), /*seed=*/0);
+  Require(loaded.fresh.empty(), name, " lacks the weights ", absl::StrJoin(loaded.fresh, ", "),
+          ", so the exported ones would be random; train it first");
+  models::NoteUnmatchedWeights(loaded, /*with_fresh=*/false);
+  ForgetQuantization(loaded.config);
+  if (!IsFolder(folder)) CheckExportFolder(options);  // Before the lock makes the folder.
+  const FolderLock lock(folder);
+  StagedFiles::Recover(folder, models::ModelSeals());
+  CheckExportFolder(options);
+  SaveFinalModel(folder, options.model, [&](const std::string& staging) {
+    models::SaveMergedModel(staging, loaded, tokenizer, options.export_.dtype);
+  });
+  Note("Saved the model in " + folder);
+}
+
+}  // namespace lockstep::trainer

@@ -1,0 +1,71 @@
+// All the settings of one run of the `lockstep` program: its flags by group, and what started it.
+#pragma once
+
+#include <memory>
+#include <set>
+#include <string>
+#include <string_view>
+
+#include "distributed/mesh.h"
+#include "trainer/config/flag_groups.h"
+
+namespace lockstep {
+class ProgramFolder;
+struct TrainerSpec;
+}  // namespace lockstep
+
+namespace lockstep::trainer {
+
+// The spec of the `lockstep` program itself, which has nothing of a user's.
+const TrainerSpec& EmptySpec();
+
+struct Options {
+  // True if the user or a stored program set the flag, even to its default.
+  bool Given(std::string_view flag) const { return given.contains(flag); }
+
+  bool TracksBest() const { return !output.metric_for_best_model.empty(); }
+
+  // The data-parallel degree.
+  int64_t DataRanks() const {
+    return layout.nproc / layout.tensor_parallel_degree / layout.pipeline_parallel_degree;
+  }
+
+  // How many micro-batches each rank runs in a step.
+  int64_t MicroBatches() const {
+    return loop.global_batch_size > 0
+               ? loop.global_batch_size / loop.per_device_train_batch_size / DataRanks()
+               : loop.gradient_accumulation_steps;
+  }
+
+  distributed::MeshOptions Mesh() const {
+    const int64_t sharding = layout.sharding_parallel_degree;
+    return {.sharding_degree = sharding > 0 ? static_cast<int>(sharding) : 0,
+            .pipeline_degree = static_cast<int>(layout.pipeline_parallel_degree),
+            .tensor_degree = static_cast<int>(layout.tensor_parallel_degree),
+            .timeout_seconds = layout.ddp_timeout};
+  }
+
+  Command command = kTrain;
+  std::set<std::string, std::less<>> given;
+  bool is_dry_run = false;  // It only compiles or plans the training.
+  const TrainerSpec* spec = &EmptySpec();
+  std::shared_ptr<const ProgramFolder> stored;  // What --program names.
+
+  ModelFlags model;
+  AdapterFlags adapter;
+  DataFlags data;
+  LoopFlags loop;
+  OptimizerFlags optimizer;
+  ExecutionFlags execution;
+  PrecisionFlags precision;
+  MemoryFlags memory;
+  LayoutFlags layout;
+  OutputFlags output;
+  GenerationFlags generation;
+  CompileFlags compile;
+  ExportFlags export_;
+  PlanFlags plan;
+  InspectFlags inspect;
+};
+
+}  // namespace lockstep::trainer

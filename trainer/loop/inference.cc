@@ -1,0 +1,109 @@
+#include "trainer/loop/inference.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "io/progress.h"
+#include "ops/ops.h"
+#include "ops/placement/redistribute.h"
+#include "ops/scopes.h"
+#include "trainer/config/generation_keys.h"
+
+namespace lockstep::trainer {
+namespace {
+
+Work Inferring(std::string name, const models::Network& model, TensorFunction function) {
+  const auto run = [&model, function = std::move(function)](const TensorMap& inputs) {
+    const NoGradScope no_grad;
+    model.SetTraining(false);
+    return function(inputs);
+  };
+  return {.name = std::move(name), .micro_batch = run, .state = model.Parameters()};
+}
+
+class CheckedRunner final : public Runner {
+ public:
+  CheckedRunner(const Options& options, Work work)
+      : options_(options), runner_(MakeRunner(options, std::move(work))) {}
+
+  TensorMap Run(const Feed& feed) override {
+    TensorMap outputs = runner_->Run(feed);
+    Check(outputs);
+    return outputs;
+  }
+
+  std::vector<TensorMap> RunStep(const InputTypes& types,
+                                 const std::vector<TensorMap>& inputs) override {
+    std::vector<TensorMap> all = runner_->RunStep(types, inputs);
+    for (const TensorMap& outputs : all) Check(outputs);
+    return all;
+  }
+
+ private:
+  void Check(const TensorMap& outputs) const {
+    for (const auto& [name, output] : outputs) {
+      const bool logits = name == "logits";
+      if (!logits && !name.starts_with(kLossPrefix)) continue;
+      // A model may rule out a class with -infinity.
+      const auto sound = [&](float value) {
+        return std::isfinite(value) || (value < 0 && logits && options_.data.task != "regression");
+      };
+      Require(std::ranges::all_of(output.ToFloats(), sound), "the model's ",
+              logits ? "logits are" : "loss is", " not finite; ",
+              options_.precision.fp16 ? "its values are probably too large for fp16, so use --bf16"
+                                      : "its weights may be damaged");
+    }
+  }
+
+  const Options& options_;
+  std::unique_ptr<Runner> runner_;
+};
+
+}  // namespace
+
+Work EvalWork(const Task& task, const models::Network& model) {
+  return Inferring("eval", model,
+                   [&](const TensorMap& inputs) { return task.Forward(model, inputs); });
+}
+
+Work ForwardWork(const models::Network& model) {
+  return Inferring("forward", model,
+                   [&](const TensorMap& inputs) { return model.Forward(inputs); });
+}
+
+Work GenerateWork(const models::Network& model) {
+  return Inferring("generate", model, [&](const TensorMap& inputs) {
+    KvCache cache(inputs);
+    const Tensor logits = Replicate(model.NextLogits(inputs, cache));
+    TensorMap outputs = cache.outputs();
+    outputs["logits"] = logits;
+    return outputs;
+  });
+}
+
+std::unique_ptr<Runner> MakeCheckedRunner(const Options& options, Work work) {
+  return std::make_unique<CheckedRunner>(options, std::move(work));
+}
+
+Sampling SamplingOf(const Options& options) {
+  const bool samples = options.generation.top_k > 0 || options.Given("top_p");
+  return {options.Given("temperature") || !samples ? options.generation.temperature : 1,
+          options.generation.top_k, options.generation.top_p};
+}
+
+Generator MakeGenerator(const Options& options, const models::LoadedModel& loaded,
+                        const Limits& limits) {
+  const std::shared_ptr<Runner> runner = MakeCheckedRunner(options, GenerateWork(*loaded.model));
+  // Told once, and only by a command that comes to generate.
+  auto unapplied = std::make_shared<std::string>(
+      UnappliedGenerationKeys(options, loaded.config, loaded.generation_config));
+  const auto step = [runner, unapplied](const Feed& feed) {
+    if (!unapplied->empty()) Note(std::exchange(*unapplied, ""));
+    return runner->Run(feed);
+  };
+  return {
+      {step, loaded.config, loaded.generation_config, limits, options.layout.sharding_stage > 0},
+      static_cast<uint64_t>(options.loop.seed)};
+}
+
+}  // namespace lockstep::trainer

@@ -1,0 +1,26 @@
+// The functions that run a model with no dropout and no gradients.
+#pragma once
+
+#include "trainer/loop/runner.h"
+#include "trainer/tasks/task.h"
+
+namespace lockstep::trainer {
+
+// "eval": the task's losses, and what its scorer reads.
+Work EvalWork(const Task& task, const models::Network& model);
+
+// "forward": the model's own outputs.
+Work ForwardWork(const models::Network& model);
+
+// "generate": one step, with its cache.
+Work GenerateWork(const models::Network& model);
+
+// A Runner that throws, naming the likely cause, if the logits or the losses are not finite.
+std::unique_ptr<Runner> MakeCheckedRunner(const Options& options, Work work);
+
+Sampling SamplingOf(const Options& options);
+
+Generator MakeGenerator(const Options& options, const models::LoadedModel& loaded,
+                        const Limits& limits);
+
+}  // namespace lockstep::trainer

@@ -1,0 +1,188 @@
+#include "trainer/loop/stepper.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "absl/strings/match.h"
+#include "core/math/exact_sum.h"
+#include "distributed/host.h"
+#include "kernels/backend.h"
+#include "trainer/loop/example_keys.h"
+
+namespace lockstep::trainer {
+namespace {
+
+int64_t CeilOf(double value) { return static_cast<int64_t>(std::ceil(value)); }
+
+// For a strategy of "no", "epoch" or "steps".
+int64_t Interval(const std::string& strategy, int64_t steps, const Sampler& sampler) {
+  if (strategy == "no") return 0;
+  return strategy == "epoch" ? sampler.StepsPerEpoch() : steps;
+}
+
+void SumCounts(std::map<std::string, int64_t>& labels, int64_t& tokens) {
+  std::vector<int64_t> all = {tokens};
+  for (const auto& [term, count] : labels) all.push_back(count);
+  distributed::SumOverRanks(all, "counting a step's labels", distributed::Axis::kData);
+  auto next = all.begin();
+  tokens = *next++;
+  for (auto& [term, count] : labels) count = *next++;
+}
+
+// The sum of one output's values, over all micro-batches and ranks.
+double SumOverStep(const std::vector<TensorMap>& outputs, const std::string& name) {
+  ExactSum sum;
+  for (const TensorMap& one : outputs) {
+    for (const float value : one.at(name).ToFloats()) sum.Add(value);
+  }
+  distributed::SumOverRanks(sum.bins, "summing the " + name, distributed::Axis::kData);
+  return sum.Value();
+}
+
+constexpr char kCompileAgain[] =
+    "an earlier release compiled this --program, whose exact sums have a fixed range; compile it "
+    "again";
+constexpr char kLookAtStep[] = "look at this step's data, or lower --learning_rate";
+
+// The kernels name an op, and advise the author of a loop. A user of the trainer needs the weight,
+// and has other remedies.
+std::string ForTrainersUser(std::string_view message, bool range_is_fixed) {
+  constexpr std::string_view kBeforeWeight = " in '";
+  const bool overflow = absl::StrContains(message, kernels::kOverflowMessage);
+  const size_t start = message.find(kBeforeWeight);
+  if (start == std::string_view::npos ||
+      (!overflow && !absl::StrContains(message, kernels::kFaultMessage)))
+    return std::string(message);
+  message.remove_prefix(start + kBeforeWeight.size());
+  return absl::StrCat("the weight '", message.substr(0, message.find("':")),
+                      "': its gradient is not finite", overflow ? "; " : ", or too large; ",
+                      range_is_fixed ? kCompileAgain : kLookAtStep);
+}
+
+void CheckFinite(const StepResult& result, const Options& o) {
+  if (result.skipped) return;
+  // Its gradient may be finite all the same. The weights that it led to are never saved.
+  Require(std::isfinite(result.loss), "the loss is not finite; ", kLookAtStep,
+          o.precision.fp16 ? ", or use --bf16" : "");
+  Require(std::isfinite(result.grad_norm), "the gradient norm is not finite; ", kLookAtStep);
+  // An infinite second moment would stop its weight for good.
+  Require(o.optimizer.optim == "sgd" || o.optimizer.max_grad_norm > 0 || result.grad_norm < 0x1p64F,
+          "the gradients are too large for AdamW to square in fp32; give --max_grad_norm");
+}
+
+}  // namespace
+
+TrainingPlan::TrainingPlan(const Options& o, int64_t examples)
+    : sampler{.examples = examples,
+              .micro_batch_size = o.loop.per_device_train_batch_size,
+              .micro_batches = o.MicroBatches() * o.DataRanks(),
+              .seed = static_cast<uint64_t>(o.loop.seed),
+              .shuffle = o.data.shuffle,
+              .drop_last = o.data.dataloader_drop_last},
+      steps(o.loop.max_steps > 0
+                ? o.loop.max_steps
+                : CeilOf(o.loop.num_train_epochs * static_cast<double>(sampler.StepsPerEpoch()))),
+      warmup_steps(o.optimizer.warmup_steps > 0
+                       ? o.optimizer.warmup_steps
+                       : CeilOf(o.optimizer.warmup_ratio * static_cast<double>(steps))),
+      eval_interval(Interval(
+          o.output.eval_strategy.empty() && o.output.eval_steps == 0 ? "epoch"
+                                                                     : o.output.eval_strategy,
+          o.output.eval_steps > 0 ? o.output.eval_steps : o.output.logging_steps, sampler)),
+      save_interval(Interval(o.output.save_strategy, o.output.save_steps, sampler)) {
+  Require(sampler.StepsPerEpoch() > 0, "--dataloader_drop_last leaves nothing: there are ",
+          examples, " examples, and a step takes ",
+          sampler.micro_batch_size * sampler.micro_batches);
+}
+
+std::vector<Example> TrainingPlan::FirstBatch(const Dataset& data) const {
+  std::vector<Example> examples;
+  for (const int64_t index : sampler.MicroBatch(0, 0)) examples.push_back(data[index]);
+  return examples;
+}
+
+Stepper::Stepper(const Setup& setup, const models::Network& model, const Dataset& data,
+                 const TrainingPlan& plan)
+    : setup_(setup),
+      data_(data),
+      sampler_(plan.sampler),
+      micro_batches_(setup.options().MicroBatches()),
+      step_(setup, model, {plan.warmup_steps, plan.steps}),
+      runner_(MakeRunner(setup.options(), step_.work())) {}
+
+Batch Stepper::Collate(int64_t step, int64_t micro_batch) const {
+  std::vector<Example> examples;
+  std::vector<uint64_t> keys;
+  for (const int64_t index : sampler_.MicroBatch(step, micro_batch)) {
+    examples.push_back(data_[index]);
+    keys.push_back(TrainingKey(sampler_.seed, sampler_.EpochOf(step), index));
+  }
+  // An empty micro-batch still runs, on one row, and adds zero.
+  if (examples.empty()) examples.push_back(setup_.task().Filler(data_[0]));
+  keys.resize(examples.size());
+  return setup_.task().Collate(examples, keys);
+}
+
+void Stepper::SetGridExponent(int64_t exponent) {
+  if (exponent == 0) return;
+  Require(step_.grid() != nullptr, "the checkpoint's gradients are large, and ", kCompileAgain);
+  step_.grid()->set_exponent(exponent);
+}
+
+std::vector<TensorMap> Stepper::Run(StepCounter& counter, const InputTypes& types,
+                                    const std::vector<TensorMap>& inputs) {
+  const int64_t step = counter.done();
+  const auto attempt = [&](StepCounter& keys) {
+    const StepScope scope(keys, micro_batches_);
+    return runner_->RunStep(types, inputs);
+  };
+  step_.Prepare();
+  std::vector<TensorMap> outputs = attempt(counter);
+  while (step_.grid() && step_.grid()->Refit()) {
+    StepCounter again(sampler_.seed, step);  // For the same dropout masks.
+    outputs = attempt(again);
+  }
+  return outputs;
+}
+
+// A GPU reports a fault when a result is read, so all of this may throw one.
+StepResult Stepper::Step(StepCounter& counter) try {
+  StepResult result{};
+  std::vector<Batch> batches;
+  std::map<std::string, int64_t> counts;
+  const int64_t first = distributed::Group(distributed::Axis::kData).rank() * micro_batches_;
+  for (int64_t i = 0; i < micro_batches_; ++i) {
+    batches.push_back(Collate(counter.done(), first + i));
+    for (const auto& [term, count] : batches.back().counts) counts[term] += count;
+    result.tokens += batches.back().tokens;
+  }
+  SumCounts(counts, result.tokens);
+  for (const auto& [term, count] : counts) result.labels += count;
+  std::vector<TensorMap> inputs;
+  for (Batch& batch : batches) {
+    AddCounts(counts, batch.feed);
+    inputs.push_back(batch.feed.tensors);
+  }
+  const std::vector<TensorMap> all = Run(counter, batches[0].feed.types, inputs);
+  const TensorMap& outputs = all.back();
+  result.loss = SumOverStep(all, "loss");
+  for (const auto& [name, values] : outputs) {
+    if (!name.starts_with(kMeanPrefix)) continue;
+    result.means[name.substr(kMeanPrefix.size())] =
+        SumOverStep(all, name) / static_cast<double>(std::max<int64_t>(1, result.labels));
+  }
+  result.grad_norm = outputs.at("grad_norm").item();
+  result.learning_rate = outputs.at("learning_rate").item();
+  if (outputs.contains("loss_scale")) {
+    result.loss_scale = outputs.at("loss_scale").item();
+    result.skipped = outputs.at("skipped").item() != 0;
+  }
+  CheckFinite(result, setup_.options());
+  return result;
+} catch (const Error& error) {
+  Fail(error.kind(),
+       ForTrainersUser(error.what(),
+                       !step_.grid() && setup_.options().execution.gradient_sum == "exact"));
+}
+
+}  // namespace lockstep::trainer

@@ -1,0 +1,139 @@
+#include "trainer/loop/train_step.h"
+
+#include <algorithm>
+
+#include "amp/autocast.h"
+#include "ops/autodiff/autodiff.h"
+#include "ops/ops.h"
+#include "ops/state/parameter.h"
+#include "serving/folder.h"
+
+namespace lockstep::trainer {
+namespace {
+
+constexpr std::string_view kCountPrefix = "count/";
+
+nn::Schedule RateSchedule(const OptimizerFlags& o, const RunLength& length) {
+  constexpr double kPolynomialEnd = 1e-7;  // Transformers' final learning rate.
+  if (o.lr_scheduler_type == "linear") return nn::LinearSchedule(length.warmup_steps, length.steps);
+  if (o.lr_scheduler_type == "cosine") return nn::CosineSchedule(length.warmup_steps, length.steps);
+  if (o.lr_scheduler_type != "polynomial") return nn::ConstantSchedule(length.warmup_steps);
+  Require(o.learning_rate > kPolynomialEnd, "--lr_scheduler_type=polynomial ends at ",
+          kPolynomialEnd, ", so --learning_rate must be above that");
+  return nn::PolynomialSchedule(length.warmup_steps, length.steps, 1,
+                                kPolynomialEnd / o.learning_rate);
+}
+
+std::unique_ptr<nn::Optimizer> MakeOptimizer(const Options& o, double learning_rate,
+                                             nn::Schedule schedule, const Tensors& weights) {
+  // Biases and norm weights are the vectors, and T5's table of position biases.
+  const auto decays = [](const Tensor& weight) {
+    return weight.rank() > 1 && !weight.name().ends_with("bias.weight");
+  };
+  nn::OptimizerOptions common{.learning_rate = learning_rate,
+                              .schedule = std::move(schedule),
+                              .weight_decay = o.optimizer.weight_decay,
+                              .decays = decays,
+                              .max_grad_norm = o.optimizer.max_grad_norm};
+  common.offload = o.memory.optimize_offload;
+  if (o.memory.optimize_offload && CurrentDevice() == Device::kCpu)
+    common.offload_dir = o.memory.offload_dir.empty() ? o.output.output_dir : o.memory.offload_dir;
+  if (o.optimizer.optim == "sgd") return std::make_unique<nn::Sgd>(weights, common);
+  return std::make_unique<nn::AdamW>(
+      weights, common,
+      nn::AdamWOptions{o.optimizer.adam_beta1, o.optimizer.adam_beta2, o.optimizer.adam_epsilon});
+}
+
+// A micro-batch's share of the step's loss. Each term is divided by the whole step's count, so
+// averages are never averaged.
+Tensor ShareOfLoss(const TensorMap& outputs, const TensorMap& inputs) {
+  const amp::AutocastScope off({.dtype = DType::kF32});  // Whatever the cast lists say.
+  Tensor loss;
+  for (const auto& [name, losses] : outputs) {
+    if (!name.starts_with(kLossPrefix)) continue;
+    const Tensor term =
+        Sum(losses) / inputs.at(absl::StrCat(kCountPrefix, name.substr(kLossPrefix.size())));
+    loss = loss.defined() ? loss + term : term;
+  }
+  return loss;
+}
+
+bool HasGrid(const ProgramFolder& stored) {
+  const int rank = distributed::Group(distributed::Axis::kWorld).rank();
+  return std::ranges::count(stored.Function("train", rank).at(0).values, nn::SumGrid::kUnitName,
+                            &ir::Value::name) != 0;
+}
+
+}  // namespace
+
+TrainStep::TrainStep(const Setup& setup, const models::Network& model, const RunLength& length)
+    : setup_(setup), model_(model), schedule_(RateSchedule(setup.options().optimizer, length)) {
+  const Options& o = setup.options();
+  // A spec's own model may thaw a weight later. An adapter's base stays frozen.
+  const Tensors weights = o.adapter.use_peft ? model.TrainableParameters() : model.Parameters();
+  if (o.stored || o.is_dry_run) {
+    rate_ = NewState("learning_rate", StateKind::kOptimizer, {DType::kF32, {}});
+    optimizer_ = MakeOptimizer(o, 1, [rate = rate_](const Tensor&) { return rate; }, weights);
+    updates_ = optimizer_->State()[0];
+  } else {
+    optimizer_ = MakeOptimizer(o, o.optimizer.learning_rate, schedule_, weights);
+  }
+  if (o.precision.fp16) scaler_.emplace(amp::LossScalerOptions{o.precision.scale_loss});
+  if (o.execution.gradient_sum == "exact" && (!o.stored || HasGrid(*o.stored)))
+    grid_ = std::make_unique<nn::SumGrid>(scaler_ ? &*scaler_ : nullptr);
+  model.SetRecompute(o.memory.recompute);
+}
+
+Work TrainStep::work() {
+  const GradientSum sum =
+      setup_.options().execution.gradient_sum == "fast" ? GradientSum::kFast : GradientSum::kExact;
+  const auto micro_batch = [this, sum](const TensorMap& inputs) {
+    model_.SetTraining(!setup_.task().has_reference());
+    TensorMap outputs = setup_.task().Forward(model_, inputs);
+    const Tensor loss = ShareOfLoss(outputs, inputs);
+    std::erase_if(outputs,
+                  [](const auto& output) { return !output.first.starts_with(kMeanPrefix); });
+    if (grid_) {
+      grid_->Backward(loss);
+    } else {
+      scaler_ ? scaler_->Backward(loss, sum) : Backward(loss, sum);
+    }
+    outputs["loss"] = loss.Detach();
+    return outputs;
+  };
+  const auto update = [this] {
+    const nn::StepReport report = grid_     ? grid_->Step(*optimizer_)
+                                  : scaler_ ? optimizer_->Step(*scaler_)
+                                            : optimizer_->Step();
+    TensorMap outputs = {{"grad_norm", report.grad_norm}, {"learning_rate", report.learning_rate}};
+    if (scaler_) outputs.insert({{"loss_scale", report.loss_scale}, {"skipped", report.skipped}});
+    return outputs;
+  };
+  Tensors state = State();
+  std::ranges::copy(model_.Parameters(), std::back_inserter(state));
+  if (rate_.defined()) state.push_back(rate_);
+  if (grid_) std::ranges::copy(grid_->Inputs(), std::back_inserter(state));
+  return {"train", micro_batch, update, setup_.options().MicroBatches(), state};
+}
+
+Tensors TrainStep::State() const {
+  Tensors state = optimizer_->State();
+  if (scaler_) std::ranges::copy(scaler_->State(), std::back_inserter(state));
+  return state;
+}
+
+void TrainStep::Prepare() {
+  if (grid_) grid_->BeginStep();
+  if (rate_.defined())
+    Assign(rate_,
+           schedule_(Cast(updates_, DType::kF32)) * setup_.options().optimizer.learning_rate);
+}
+
+void AddCounts(const std::map<std::string, int64_t>& counts, Feed& feed) {
+  for (const auto& [term, count] : counts) {
+    const auto divisor = static_cast<float>(std::max<int64_t>(1, count));
+    feed.Add(absl::StrCat(kCountPrefix, term), Tensor::FromFloats({}, {divisor}), {});
+  }
+}
+
+}  // namespace lockstep::trainer
