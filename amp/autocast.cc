@@ -16,12 +16,15 @@ namespace {
 
 // Names in Paddle and PyTorch, and those that cover a second op here.
 constexpr std::pair<std::string_view, std::string_view> kOtherNames[] = {
+    {"attention", "unpadded_attention"},
     {"c_softmax_with_cross_entropy", "cross_entropy"},
+    {"dropout", "unpadded_dropout"},
     {"elementwise_add", "add"},
     {"elementwise_div", "divide"},
     {"elementwise_mul", "multiply"},
     {"elementwise_sub", "subtract"},
     {"flash_attn", "attention"},
+    {"flash_attn", "unpadded_attention"},
     {"gelu", "gelu_tanh"},
     {"layer_norm", "norm"},
     {"log_softmax", "softmax"},
@@ -104,6 +107,8 @@ class Policy final : public CastPolicy {
     }
     return inputs;
   }
+
+  bool Lists(const OpDef& op) const override { return listed_.contains(&op); }
 
  private:
   void List(const std::vector<std::string>& names, AmpClass kind) {

@@ -13,6 +13,7 @@
 #include "core/status.h"
 #include "core/threads.h"
 #include "kernels/cpu/isa.h"
+#include "kernels/cpu/products/unit.h"
 
 // NOLINTBEGIN(readability-identifier-naming)
 extern "C" {
@@ -75,6 +76,34 @@ void FmaPeak(benchmark::State& state) {
        [&] { ParallelTasks(tasks, [](int64_t) { RunMultiplyAdds(); }); });
 }
 
+// The unit for bf16 products, on operands that stay in the first cache.
+void Bf16Peak(benchmark::State& state) {
+  constexpr int64_t kDepth = 128;
+  constexpr int kRepeats = 2000;
+  const kernels::cpu::Unit& unit = kernels::cpu::CurrentUnits().bf16;
+  const int64_t words = WordsFor(unit.packing, kDepth);
+  const int64_t rows = unit.tile_rows;
+  const int64_t columns = unit.tile_columns;
+  const int tasks = 8 * ThreadCount();
+  Time(state, "FLOP/s", static_cast<double>(2 * rows * columns * kDepth * kRepeats * tasks), [&] {
+    ParallelTasks(tasks, [&](int64_t) {
+      Arrays arrays;
+      const Array a = arrays.Floats({rows, words});
+      const Array b = arrays.Floats({words, columns});
+      const Array c = arrays.Floats({rows, columns});
+      const kernels::cpu::Product product{{a.as<float>(), words, 1},
+                                          {b.as<float>(), columns},
+                                          rows,
+                                          columns,
+                                          words,
+                                          c.as<float>(),
+                                          columns};
+      kernels::cpu::Ahead ahead;
+      for (int i = 0; i < kRepeats; ++i) unit.multiply(product, ahead);
+    });
+  });
+}
+
 void Gemm(benchmark::State& state, const MatMulSizes& s, const std::string& way) {
   const DType dtype = way == "bf16" ? DType::kBF16 : DType::kF32;
   Arrays arrays;
@@ -129,7 +158,7 @@ void TimeRows(benchmark::State& state, const Extents& extents, const Body& body)
 
 void LayerNorm(benchmark::State& state) {
   TimeRows(state, {2048, 384}, [](auto& x, auto& y, auto& row, auto& stats) {
-    Cpu().norm(x, row, row, 1e-5F, true, y, stats);
+    Cpu().norm(x, {row, row, 1e-5F, true}, y, stats);
   });
 }
 
@@ -168,6 +197,7 @@ void Add(const std::string& name, const Arguments&... arguments) {
 
 void AddAll() {
   Add("FmaPeak", FmaPeak);
+  Add("Bf16Peak", Bf16Peak);
   for (const MatMulSizes& s : std::vector<MatMulSizes>{{1, 512, 768, 768, false, true},
                                                        {1, 512, 3072, 768, false, true},
                                                        {1, 512, 768, 3072, false, false},

@@ -1,14 +1,14 @@
 #!/usr/bin/env python3
-"""Times steps of real fine-tuning jobs, in fp32 and bf16, in Lockstep and PyTorch in turn.
+"""Times steps of real fine-tuning jobs, in Lockstep and in each way that PyTorch can run them.
 
-Both sides load the same pretrained model and take the same batches of real text, each padded to its
-longest row. Build //trainer:lockstep first, and `pip install torch transformers peft`.
+Both sides load the same pretrained model and take the same batches of real text. PyTorch pads each
+to its longest row, and the `grouped` runners give it batches of similar lengths in their place. Build
+//trainer:lockstep and //benchmarks:kernels first, and `pip install torch transformers peft matplotlib`.
 """
 
 import argparse
 import json
 import os
-import random
 import statistics
 import sys
 import tempfile
@@ -16,60 +16,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from chart import draw_steps
+from floor import Machine, floor_seconds
+from job_rows import JOBS, Job, grouped_rows, tokenized_rows
 from peers import log_steps, torch_class, torch_trainer
-from runs import BINARIES, cpu_name, in_turn, print_header, print_row
+from runs import BINARIES, Measured, cpu_name, in_turn, print_header, print_row
 from workloads import WARM_UP
 
-Row = dict[str, Any]
+LOCKSTEP = ["static", "eager"]
+PYTORCH = ["torch", "torch-compile"]
+GROUPED = ["torch-grouped", "torch-compile-grouped"]
 
 
-@dataclass(frozen=True)
-class Job:
-    model: str
-    task: str
-    file: str  # Under the data's folder.
-    batch: int
-    length: int
-    steps: int  # That are timed in each run.
-    lora_r: int = 0  # On all linear layers of the blocks, with twice that alpha and no dropout.
-
-
-SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-JOBS = {
-    "sst2-bert": Job(
-        "google-bert/bert-base-uncased", "classification", "glue/SST-2/train.tsv", 32, 128, 4
-    ),
-    "rte-t5": Job("google-t5/t5-small", "seq2seq", "glue/RTE/train.tsv", 8, 256, 6),
-    "text-smollm2": Job(SMOL, "causal_lm", "text/tinyshakespeare.txt", 1, 1024, 3),
-    "lora-smollm2": Job(SMOL, "causal_lm", "text/tinyshakespeare.txt", 1, 1024, 3, lora_r=16),
-}
-RUNNERS = ["lockstep", "lockstep-bf16", "eager", "eager-bf16", "compile", "compile-bf16"]
-
-
-def tokenized_rows(job: Job, data: Path) -> list[Row]:
-    import transformers
-
-    tokenizer = transformers.AutoTokenizer.from_pretrained(job.model)
-    text = (data / job.file).read_text()
-    count = job.batch * (WARM_UP + job.steps)
-    if job.task == "causal_lm":
-        ids = tokenizer.encode(text[: 10 * count * job.length])
-        blocks = [ids[row * job.length :][: job.length] for row in range(count)]
-        return [{"input_ids": block, "labels": block} for block in blocks]
-    rows = []
-    for line in random.Random(0).sample(text.splitlines()[1:], count):
-        *texts, label = line.split("\t")
-        if job.task == "seq2seq":
-            source = f"rte sentence1: {texts[1]} sentence2: {texts[2]}"
-            answer = {"labels": tokenizer.encode(label)}
-        else:
-            source, answer = texts[0], {"label": int(label)}
-        ids = tokenizer.encode(source, truncation=True, max_length=job.length)
-        rows.append({"input_ids": ids, **answer})
-    return rows
-
-
-def train_in_pytorch(job: Job, runner: str, folder: Path, threads: int) -> None:
+def train_in_pytorch(job: Job, runner: str, folder: Path, threads: int, bf16: bool) -> None:
     import torch
 
     def padded(lists: list[list[int]], filler: int) -> Any:
@@ -84,13 +43,14 @@ def train_in_pytorch(job: Job, runner: str, folder: Path, threads: int) -> None:
 
         lora = peft.LoraConfig(r=job.lora_r, lora_alpha=2 * job.lora_r, target_modules="all-linear")
         model = peft.get_peft_model(model, lora)
-    compiled = runner.startswith("compile")
+    compiled = "compile" in runner
     train = torch_trainer(
         model.train(),
         torch.compile(model, dynamic=job.batch > 1) if compiled else model,
-        bf16=runner.endswith("-bf16"),
+        bf16,
     )
-    rows = map(json.loads, (folder / "rows.jsonl").read_text().splitlines())
+    file = folder / ("grouped.jsonl" if runner in GROUPED else "rows.jsonl")
+    rows = map(json.loads, file.read_text().splitlines())
 
     def step() -> None:
         batch = [next(rows) for _ in range(job.batch)]
@@ -106,10 +66,11 @@ def train_in_pytorch(job: Job, runner: str, folder: Path, threads: int) -> None:
     log_steps(step, WARM_UP + job.steps, folder)
 
 
-def command(name: str, runner: str, folder: Path, threads: int) -> list[str]:
+def command(name: str, runner: str, folder: Path, args: argparse.Namespace) -> list[str]:
     job = JOBS[name]
-    if not runner.startswith("lockstep"):
-        return [sys.executable, __file__, str(folder), name, f"--threads={threads}", "--be", runner]
+    if runner not in LOCKSTEP:
+        flags = [f"--threads={args.threads}", f"--precision={args.precision}", f"--be={runner}"]
+        return [sys.executable, __file__, str(folder), name, *flags]
     lora = f"--use_peft --lora_r={job.lora_r} --lora_alpha={2 * job.lora_r} --lora_dropout=0"
     return [
         str(BINARIES / "trainer/lockstep"),
@@ -121,8 +82,9 @@ def command(name: str, runner: str, folder: Path, threads: int) -> list[str]:
         f"--cache_dir={folder}",
         f"--per_device_train_batch_size={job.batch}",
         f"--max_seq_length={job.length}",
-        f"--threads={threads}",
-        f"--bf16={runner.endswith('-bf16')}",
+        f"--threads={args.threads}",
+        f"--mode={runner}",
+        f"--bf16={args.precision == 'bf16'}",
         "--shuffle=false",
         "--num_train_epochs=1",
         "--learning_rate=1e-4",
@@ -133,29 +95,120 @@ def command(name: str, runner: str, folder: Path, threads: int) -> list[str]:
     ]
 
 
+@dataclass(frozen=True)
+class Result:
+    runs: dict[str, Measured]  # By runner.
+    floor: float
+
+    def step(self, runner: str) -> float:
+        """The mean, since the batches differ in size."""
+        return statistics.mean(self.runs[runner].steps)
+
+    def fastest(self, runners: list[str]) -> str | None:
+        return min(
+            (runner for runner in runners if runner in self.runs), key=self.step, default=None
+        )
+
+
+def run_job(name: str, args: argparse.Namespace, machine: Machine) -> Result:
+    job = JOBS[name]
+    rows = tokenized_rows(job, args.data, WARM_UP + job.steps)
+    runners = [runner for runner in args.runners if job.batch > 1 or runner not in GROUPED]
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        # Otherwise what an earlier run compiled would shorten the time to the first step.
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(folder / "inductor")
+        (folder / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+        if set(runners) & set(GROUPED):
+            grouped = grouped_rows(job, args.data, rows)
+            (folder / "grouped.jsonl").write_text("\n".join(map(json.dumps, grouped)))
+        commands = {runner: command(name, runner, folder, args) for runner in runners}
+        runs = in_turn(commands, folder, args.rounds)
+    return Result(runs, floor_seconds(job, rows[WARM_UP * job.batch :], machine))
+
+
+def summarize(results: dict[str, Result]) -> dict[str, dict[str, float]]:
+    """Prints static mode against PyTorch's best, and returns the times for a chart."""
+    print_header(
+        "job",
+        "PyTorch's best",
+        "Lockstep",
+        "speed",
+        "against grouped batches",
+        "floor",
+        "peak memory",
+        "first step",
+    )
+    seconds = {}
+    for name, result in results.items():
+        best, grouped = result.fastest(PYTORCH), result.fastest(GROUPED)
+        if best is None or "static" not in result.runs:
+            continue
+        ours, step = result.runs["static"], result.step("static")
+        peers = [run for runner, run in result.runs.items() if runner in PYTORCH]
+        print_row(
+            name,
+            f"{result.step(best):.2f} s",
+            f"{step:.2f} s",
+            f"**{result.step(best) / step:.2f}×**",
+            f"{result.step(grouped) / step:.2f}×" if grouped else "",
+            f"{result.floor:.2f} s",
+            f"{ours.peak_mib:.0f} MiB against {min(run.peak_mib for run in peers):.0f}",
+            f"{ours.first_step:.0f} s against {min(run.first_step for run in peers):.0f}",
+        )
+        shown = {
+            "PyTorch's best": best,
+            "PyTorch, grouped by length": grouped,
+            "Lockstep": "static",
+        }
+        seconds[name] = {label: result.step(runner) for label, runner in shown.items() if runner}
+    return seconds
+
+
 def main() -> None:
+    runners = LOCKSTEP + PYTORCH + GROUPED
+    has_bf16 = {"amx_bf16", "avx512_bf16"} & set(Path("/proc/cpuinfo").read_text().split())
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="with " + ", ".join(j.file for j in JOBS.values()))
     parser.add_argument("jobs", nargs="*", default=list(JOBS), help=", ".join(JOBS))
-    parser.add_argument("--runners", nargs="+", default=RUNNERS, choices=RUNNERS)
+    parser.add_argument("--runners", nargs="+", default=runners, choices=runners)
+    parser.add_argument(
+        "--precision",
+        choices=["fp32", "bf16"],
+        default="bf16" if has_bf16 else "fp32",
+        help="bf16 where the CPU has instructions for it, if unset",
+    )
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--chart", type=Path, help="an image file to draw")
     parser.add_argument("--be", help=argparse.SUPPRESS)  # A peer's own process.
     args = parser.parse_args()
     if unknown := set(args.jobs) - set(JOBS):
         parser.error(f"no such job: {', '.join(unknown)}")
+    if args.chart and not ("static" in args.runners and set(args.runners) & set(PYTORCH)):
+        parser.error(f"--chart needs the runner static, and {' or '.join(PYTORCH)}")
+    bf16 = args.precision == "bf16"
     if args.be:
-        return train_in_pytorch(JOBS[args.jobs[0]], args.be, args.data, args.threads)
-    print(f"The mean step and the peak memory, with {args.threads} threads on {cpu_name()}\n")
-    print_header("job", *args.runners)
+        return train_in_pytorch(JOBS[args.jobs[0]], args.be, args.data, args.threads, bf16)
+    machine = Machine.measure(args.threads, bf16)
+    title = f"A step in {args.precision}, on {args.threads} threads of {cpu_name()}"
+    print(f"{title}: {machine.flops / 1e9:.0f} GFLOP/s, {machine.bandwidth / 1e9:.0f} GB/s\n")
+    print_header("job", "runner", "mean step", "peak memory", "first step")
+    results = {}
     for name in args.jobs:
-        with tempfile.TemporaryDirectory() as scratch:
-            folder = Path(scratch)
-            rows = tokenized_rows(JOBS[name], args.data)
-            (folder / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
-            commands = {way: command(name, way, folder, args.threads) for way in args.runners}
-            runs = in_turn(commands, folder, args.rounds).values()
-        print_row(name, *(f"{statistics.mean(r.steps):.2f} s, {r.peak_mib:.0f} MiB" for r in runs))
+        result = results[name] = run_job(name, args, machine)
+        for runner, run in result.runs.items():
+            print_row(
+                name,
+                runner,
+                f"{result.step(runner):.2f} s",
+                f"{run.peak_mib:.0f} MiB",
+                f"{run.first_step:.1f} s",
+            )
+    print()
+    seconds = summarize(results)
+    if args.chart:
+        draw_steps(args.chart, title, seconds, {name: results[name].floor for name in seconds})
 
 
 if __name__ == "__main__":

@@ -107,7 +107,7 @@ def run_training(
 
 
 def best_kernel_rates(pattern: str, flags: list[str]) -> dict[str, float]:
-    """In FLOP/s, for the benchmarks of //benchmarks:kernels that match."""
+    """In FLOP/s or bytes a second, for the benchmarks of //benchmarks:kernels that match."""
     command = [
         str(BINARIES / "benchmarks/kernels"),
         f"--benchmark_filter={pattern}",
@@ -124,7 +124,7 @@ def best_kernel_rates(pattern: str, flags: list[str]) -> dict[str, float]:
     rates: dict[str, float] = {}
     for run in sorted(runs, key=lambda run: run["family_index"]):
         name = run["run_name"].removesuffix("/real_time")
-        rates[name] = max(rates.get(name, 0), run["FLOP/s"])
+        rates[name] = max(rates.get(name, 0), run.get("FLOP/s") or run["B/s"])
     return rates
 
 

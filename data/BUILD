@@ -37,6 +37,7 @@ lockstep_library(
         "files/table.cc",
         "files/table.h",
         "files/write_table.cc",
+        "packing.cc",
         "sampler.cc",
     ],
     hdrs = [
@@ -47,6 +48,7 @@ lockstep_library(
         "files/numbers.h",
         "files/rows.h",
         "files/write_table.h",
+        "packing.h",
         "sampler.h",
     ],
     deps = [

@@ -5,6 +5,7 @@
 #include "data/dataset.h"
 #include "data/files/data_file.h"
 #include "data/files/numbers.h"
+#include "data/packing.h"
 #include "data/sampler.h"
 
 namespace lockstep {
@@ -198,6 +199,36 @@ TEST(Sampler, AnEpochUsesEachExampleOnceInItsOwnOrder) {
   EXPECT_EQ(epoch(1), all);
   sampler.drop_last = true;
   EXPECT_EQ(sampler.StepsPerEpoch(), 2);
+}
+
+std::vector<std::vector<int64_t>> RowsOf(const Packs& packs) {
+  std::vector<std::vector<int64_t>> all;
+  for (int64_t i = 0; i < packs.size(); ++i) all.emplace_back(packs[i].begin(), packs[i].end());
+  return all;
+}
+
+TEST(Packs, WithoutASeedKeepTheOrder) {
+  const int64_t lengths[] = {12, 4, 6, 1, 7, 3, 10};
+  const std::vector<std::vector<int64_t>> expected = {{0}, {1, 2}, {3, 4}, {5}, {6}};
+  EXPECT_EQ(RowsOf(Packs(lengths, 10, std::nullopt)), expected);
+}
+
+TEST(Packs, HoldEachRowOnceAndAreNearlyFull) {
+  std::vector<int64_t> lengths(2500);
+  for (int64_t i = 0; i < std::ssize(lengths); ++i) lengths[i] = 1 + i * i % 97;
+  const auto packs = RowsOf(Packs(lengths, 128, 1));
+  std::vector<int> uses(lengths.size());
+  for (const std::vector<int64_t>& pack : packs) {
+    int64_t tokens = 0;
+    for (const int64_t row : pack) {
+      tokens += lengths[row];
+      ++uses[row];
+    }
+    EXPECT_LE(tokens, 128);
+  }
+  EXPECT_THAT(uses, testing::Each(1));
+  EXPECT_GT(std::reduce(lengths.begin(), lengths.end()), 124 * std::ssize(packs));
+  EXPECT_NE(packs, RowsOf(Packs(lengths, 128, 2)));
 }
 
 }  // namespace

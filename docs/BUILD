@@ -1,6 +1,9 @@
 filegroup(
     name = "docs",
-    srcs = glob(["*.md"]),
+    srcs = glob([
+        "*.md",
+        "*.svg",
+    ]),
     visibility = [
         "//examples:__subpackages__",
         "//tests:__subpackages__",

@@ -11,16 +11,19 @@ void Feed::Add(const std::string& name, const Tensor& tensor,
 }
 
 TensorType WithNamedLengths(TensorType type, const std::vector<std::string>& lengths) {
-  for (size_t axis = 0; axis < lengths.size(); ++axis) type.shape[axis] = Dim::Named(lengths[axis]);
+  for (size_t axis = 0; axis < lengths.size(); ++axis) {
+    if (!lengths[axis].empty()) type.shape[axis] = Dim::Named(lengths[axis]);
+  }
   return type;
 }
 
 void Feed::AddPadded(const std::string& name, const std::vector<std::vector<int32_t>>& rows,
-                     int64_t width, int64_t padding, const std::string& length) {
+                     int64_t width, int64_t padding, const std::string& length,
+                     const std::string& count) {
   std::vector<int64_t> values(rows.size() * width, padding);
   for (int64_t i = 0; i < std::ssize(rows); ++i)
     std::ranges::copy(rows[i], values.begin() + i * width);
-  Add(name, Tensor::FromInts({std::ssize(rows), width}, values), {"batch", length});
+  Add(name, Tensor::FromInts({std::ssize(rows), width}, values), {count, length});
 }
 
 void Feed::AddMask(const std::string& name, const std::vector<int64_t>& sizes, int64_t width,

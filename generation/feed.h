@@ -10,12 +10,13 @@
 namespace lockstep {
 
 struct Feed {
-  // `lengths` names the tensor's first axes.
+  // `lengths` names the tensor's first axes. An empty name leaves its axis fixed.
   void Add(const std::string& name, const Tensor& tensor, const std::vector<std::string>& lengths);
 
-  // Rows as i64 [batch, `length`], padded on the right to `width`.
+  // Rows as i64 [`count`, `length`], padded on the right to `width`.
   void AddPadded(const std::string& name, const std::vector<std::vector<int32_t>>& rows,
-                 int64_t width, int64_t padding, const std::string& length);
+                 int64_t width, int64_t padding, const std::string& length,
+                 const std::string& count = "batch");
 
   // "input_ids" and "attention_mask", and with `type_ids`, "token_type_ids".
   void AddEncoderInputs(const std::vector<std::vector<int32_t>>& ids,

@@ -110,6 +110,18 @@ struct MatMulSizes {
 
   // There is one product, and b is f32 [ceil(n / kPanel), k, kPanel]. It changes no bit.
   bool b_in_panels = false;
+
+  // The kernel call just before was a product with this same `a`, so its packing may serve again.
+  bool repeats_a = false;
+};
+
+// The samples of a batch without padding. They lie end to end, along axis 1 of a batch of one.
+struct SampleStarts {
+  explicit operator bool() const { return at != nullptr; }
+
+  const int64_t* at = nullptr;  // The first token of each. They rise from zero.
+  int64_t count = 0;
+  int64_t longest = 0;  // For attention: no sample has more tokens.
 };
 
 // Element (sample, row, column) is dropped if RowBits(RowKey(sample, row), column) < rate * 2^32,
@@ -118,7 +130,8 @@ struct DropoutMask {
   float rate = 0;
   const int64_t* step_key = nullptr;
   int64_t site = 0;
-  int64_t first = 0;  // Of a tensor that ranks divide: its first column, or in attention, head.
+  int64_t first = 0;     // Of a tensor that ranks divide: its first column, or in attention, head.
+  SampleStarts samples;  // If set, the mask is the one that the padded batch would get.
 
   constexpr uint32_t Threshold() const {
     return rate == 1 ? UINT32_MAX : static_cast<uint32_t>(rate * 0x1p32);
@@ -138,11 +151,21 @@ struct AttentionInputs {
   bool causal = false;
   DropoutMask dropout;
   int64_t window = 0;  // If not zero, a causal query sees only this many keys, its own the last.
+
+  // Both or neither. A query then sees only the keys of its sample, and there is no key mask. The
+  // bias and its gradient are those of the padded batch.
+  SampleStarts query_samples;
+  SampleStarts key_samples;
+
+  int64_t Samples() const { return query_samples ? query_samples.count : query.extents[0]; }
+  int64_t MostQueries() const { return query_samples ? query_samples.longest : query.extents[1]; }
+  int64_t MostKeys() const { return key_samples ? key_samples.longest : key.extents[1]; }
 };
 
 struct AttentionOutputs {
   const Array& y;
-  const Array& stats;  // f32 [batch, heads, queries, 2]: a weight is e^(score - first) * second.
+  // f32 [heads, queries, 2] for each sample: a weight is e^(score - first) * second.
+  const Array& stats;
 };
 
 struct AttentionGradients {
@@ -150,6 +173,22 @@ struct AttentionGradients {
   const Array& key;
   const Array& value;
   const Array& relative_bias;  // f32, with a leading batch axis. Present if the bias is.
+};
+
+// A norm along the last axis: layer norm if `centered`, else RMS norm.
+struct NormInputs {
+  const Array& weight;
+  const Array& bias;  // Optional.
+  float epsilon;
+  bool centered;
+};
+
+// How rotary positions turn the pairs of a head's elements.
+struct RotaryAngles {
+  const Array& cos;  // f32 [length, width / 2]
+  const Array& sin;
+  bool interleaved;  // Pair i is elements 2i and 2i + 1, and else i and i + width / 2.
+  bool reversed;     // It turns the other way, as the gradient does.
 };
 
 // Gradient sums count in units of 2^-kGridBits.
@@ -174,6 +213,7 @@ struct Contribution {
   bool exact;                         // Rounds it to the grid.
   const float* loss_scale = nullptr;  // Divides it first.
   bool alone = false;                 // It replaces the sum, and is not counted.
+  bool more_parts = false;  // It comes in parts, each for its own elements. Only the last counts.
 };
 
 // What an update reads from the device, so that a step never waits for the host.
@@ -235,9 +275,9 @@ struct Backend {
   // For one product: the same bits as `decode` into the dtype of `a`, and then `matmul`.
   void (*encoded_matmul)(const MatMulSizes& sizes, In a, const Encoded& b, In bias, Out c);
 
-  // Along the last axis. Layer norm if `centered`, else RMS norm. `stats` is f32 [rows, 2].
-  void (*norm)(In x, In weight, In bias, float epsilon, bool centered, Out y, Out stats);
-  void (*norm_input_grad)(In dy, In x, In weight, In stats, bool centered, Out dx);
+  // `stats` is f32 [rows, 2]. The gradient is added to `addend`, if that is given.
+  void (*norm)(In x, const NormInputs& norm, Out y, Out stats);
+  void (*norm_input_grad)(In dy, In x, In weight, In stats, bool centered, In addend, Out dx);
   void (*norm_weight_grad)(In dy, In x, In stats, Out dweight);
 
   // Along the last axis. A row of -infinity has all probabilities zero.
@@ -248,6 +288,18 @@ struct Backend {
   void (*cross_entropy_grad)(In dloss, In logits, In labels, In log_sum, Out dlogits);
 
   void (*dropout)(In x, const DropoutMask& mask, Out y);
+
+  // In one pass, the bits of `dropout` into the dtype of `x`, of its sum with `residual`, and if
+  // `y` is given, of that sum's `norm`.
+  void (*residual_add)(In x, const DropoutMask& mask, In residual, Out sum, const NormInputs& norm,
+                       Out y, Out stats);
+
+  // y = activation(gate) * x, where the activation is kRelu or a later one.
+  void (*gated)(Unary activation, In gate, In x, Out y);
+  void (*gated_grad)(Unary activation, In dy, In gate, In x, Out dgate, Out dx);
+
+  // `x` is [batch, length, heads, width].
+  void (*rotary)(In x, const RotaryAngles& angles, Out y);
 
   void (*attention)(const AttentionInputs& inputs, const AttentionOutputs& outputs);
   void (*attention_grad)(const AttentionInputs& inputs, const AttentionOutputs& outputs, In dy,

@@ -19,8 +19,8 @@ void CheckNorm(int64_t n, bool centered, DType dtype) {
   const Owned stats({kRows, 2});
   const Owned dweight({n});
   RunOnThreads({y, dx, dweight}, [&] {
-    Tested().norm(x, weight, centered ? Array(bias) : Array(), 0.25, centered, y, stats);
-    Tested().norm_input_grad(dy, x, weight, stats, centered, dx);
+    Tested().norm(x, {weight, centered ? Array(bias) : Array(), 0.25, centered}, y, stats);
+    Tested().norm_input_grad(dy, x, weight, stats, centered, {}, dx);
     Tested().norm_weight_grad(dy, x, stats, dweight);
   });
   const Doubles xs = x.values();

@@ -104,5 +104,20 @@ TEST(Compile, NoMaskIsUsedTwice) {
   EXPECT_NE(masks[0], masks[1]);
 }
 
+TEST(Compile, AReusedPlanServesItsNewLengthsEvenAfterARefusal) {
+  const auto function = [](const TensorMap& in) {
+    const Tensor& x = in.at("x");
+    return TensorMap{{"y", Sum(Slice(x, 0, 2, x.dim(0)) * Ones({1}))}};
+  };
+  const CompiledFunction compiled =
+      OrThrow(Compile(function, {{"x", {DType::kF32, {Dim::Named("n")}}}}));
+  for (int64_t n = 2; n < 200; ++n) {
+    ASSERT_EQ(compiled({{"x", Ones({n})}}).at("y").item(), n - 2);
+    if (n % 70 == 0) {
+      EXPECT_FAILS(compiled({{"x", Ones({1})}}), "does not fit");
+    }
+  }
+}
+
 }  // namespace
 }  // namespace lockstep

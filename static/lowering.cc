@@ -22,6 +22,7 @@ std::vector<Pass> PassesFor(const Traced& traced, const CompileOptions& options)
     passes.push_back({"recompute", RecomputeRegions});
   }
   passes.push_back({"dead_code", RemoveDeadCode});
+  passes.push_back({"fuse", FuseNeighbours});
   if (options.micro_batches != 1 || traced.stages > 1) {
     passes.push_back({"gradient_merge", std::bind_front(MergeGradients, options.micro_batches)});
   }
@@ -33,6 +34,7 @@ std::vector<Pass> PassesFor(const Traced& traced, const CompileOptions& options)
   }
   if (std::ranges::count(program.instructions, &CastWeightOp(), &Instruction::op) > 0) {
     passes.push_back({"cast", KeepWeightCopies});
+    passes.push_back({"join_products", JoinProducts});
   }
   int zero_stage = kNotParallel;
   for (const Value& value : program.values) zero_stage = std::max(zero_stage, value.zero_stage);
@@ -76,10 +78,12 @@ void Freeze(Traced& traced, bool packs, const CompileOptions& options) {
   Require(!traced.program.WritesState(),
           "a function that writes a tensor cannot be compiled for inference");
   NameConstants(traced);
-  std::vector<Pass> passes = {{"trace", [](StaticProgram&) {}}, {"dead_code", RemoveDeadCode}};
+  std::vector<Pass> passes = {
+      {"trace", [](StaticProgram&) {}}, {"dead_code", RemoveDeadCode}, {"fuse", FuseNeighbours}};
   if (packs) passes.push_back({"pack_weights", PackWeights});
   passes.push_back(
       {"fold_constants", [&](StaticProgram& program) { FoldConstants(program, traced.state); }});
+  passes.push_back({"join_products", JoinProducts});
   passes.push_back({"unused_values", DropUnusedValues});
   OrThrow(RunPasses(passes, options.after_pass, traced.program));
   TensorMap used;

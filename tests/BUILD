@@ -73,6 +73,7 @@ lockstep_library(
         "tasks_test",
         "same_bits_test",
         "any_cpu_test",
+        "unpadded_test",
     ]
 ]
 

@@ -53,10 +53,10 @@ class AnyCpu : public testing::Test {
 // pass on another, the contract is broken.
 TEST_F(AnyCpu, EachInstructionSetGivesTheRecordedWeights) {
   constexpr std::pair<const char*, const char*> kRecorded[] = {
-      {"", "c2d1ecab99683de2"},
-      {" --bf16", "66617c29f9bcfda9"},
-      {" --bf16 --fp16_opt_level=O2", "e2b7f4255f0d1797"},
-      {" --fp16 --scale_loss=256", "c1763905bad6272c"}};
+      {"", "517071f489950843"},
+      {" --bf16", "6b2f012856a75a65"},
+      {" --bf16 --fp16_opt_level=O2", "c5953a13a8f29f6b"},
+      {" --fp16 --scale_loss=256", "e3ce8c0498b790cb"}};
   for (const std::string& isa : isas_) {
     for (const auto& [precision, hash] : kRecorded) {
       std::string all;
@@ -68,7 +68,7 @@ TEST_F(AnyCpu, EachInstructionSetGivesTheRecordedWeights) {
 
 TEST_F(AnyCpu, SoDoTheFamiliesThatGrewFromLlama) {
   constexpr std::pair<const char*, const char*> kRecorded[] = {
-      {"", "d3cce66f50bf5abc"}, {" --bf16 --fp16_opt_level=O2", "eae947c3fa4993a1"}};
+      {"", "7d17572b1ac6b486"}, {" --bf16 --fp16_opt_level=O2", "926278aac425aa71"}};
   for (const std::string& isa : isas_) {
     for (const auto& [precision, hash] : kRecorded) {
       std::string all;

@@ -37,7 +37,7 @@ TEST(Flags, ProfileReportsTheStepsAfterTheFirst) {
   testing::internal::CaptureStderr();
   Train("--profile --max_steps=3");
   EXPECT_THAT(testing::internal::GetCapturedStderr(),
-              AllOf(HasSubstr("the mean of 2"), HasSubstr("  attention_grad\n")));
+              AllOf(HasSubstr("the mean of 2"), HasSubstr("  unpadded_attention_grad\n")));
 }
 
 TEST(Flags, OneThatCannotTakeEffectIsRefused) {
@@ -161,7 +161,7 @@ TEST(Output, MetricsFollowTheIntervals) {
   EXPECT_THAT(Logged(ScratchPath("out"), "step"), ElementsAre(2, 2, 4, 4, 5, 5));
   EXPECT_THAT(Logged(ScratchPath("out"), "eval_samples"), ElementsAre(3, 3, 3));
   EXPECT_THAT(ReadFile(ScratchPath("passes/train.1.dead_code.txt")),
-              HasSubstr("input %input_ids: i64[batch,seq]"));
+              HasSubstr("input %input_ids: i64[1,tokens]"));
 }
 
 TEST(Accumulation, MicroBatchesWithOneSevenAndNoLabelsGiveOneBatchsGradient) {

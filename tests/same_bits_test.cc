@@ -86,7 +86,7 @@ TEST_P(SameBits, EachBlockIsRecomputed) {
   int repeated = 0;
   for (const std::string_view line :
        absl::StrSplit(ReadFile(ScratchPath("passes/train.1.recompute.txt")), '\n')) {
-    if (absl::StrContains(line, " = attention("))
+    if (absl::StrContains(line, " = unpadded_attention("))
       ++(absl::StrContains(line, "recomputes") ? repeated : forward);
   }
   EXPECT_GE(forward, 2);

@@ -45,6 +45,23 @@ class SampleDropout {
   float scale_;
 };
 
+// Calls body(row, dropout, row within its sample) for the rows of `x` from `begin` to `end`.
+template <typename Body>
+HWY_INLINE void ForDroppedRows(const Array& x, const DropoutMask& mask, int64_t begin, int64_t end,
+                               const Body& body) {
+  const int64_t padded = x.extents.size() < 2 ? 1 : x.rows() / x.extents[0];
+  const int64_t* const starts = mask.samples.at;
+  const int64_t count = mask.samples.count;
+  for (int64_t row = begin; row < end;) {
+    const int64_t sample =
+        starts ? std::upper_bound(starts + 1, starts + count, row) - starts - 1 : row / padded;
+    const int64_t first = starts ? starts[sample] : sample * padded;
+    const int64_t next = !starts ? first + padded : (sample + 1 < count ? starts[sample + 1] : end);
+    const SampleDropout dropout(mask, sample);
+    for (; row < std::min(next, end); ++row) body(row, dropout, row - first);
+  }
+}
+
 }  // namespace lockstep::kernels::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

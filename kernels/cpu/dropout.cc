@@ -14,17 +14,14 @@ namespace {
 void Dropout(const Array& x, const DropoutMask& mask, const Array& y) {
   if (x.size() == 0) return;
   const int64_t n = x.columns();
-  const int64_t sample_rows = x.extents.size() < 2 ? 1 : x.rows() / x.extents[0];
   ParallelFor(x.rows(), n, [&](int64_t begin, int64_t end) HWY_ATTR {
-    const auto [scratch] = Workspace(n);
-    for (int64_t row = begin; row < end;) {
-      const SampleDropout dropout(mask, row / sample_rows);
-      for (int64_t i = row % sample_rows; i < sample_rows && row < end; ++i, ++row) {
-        float* out = Target(y, row * n, scratch);
-        dropout.Apply(i, Read(x, row * n, n, scratch), n, out, mask.first);
-        Write(out, n, y, row * n);
-      }
-    }
+    float* const scratch = Workspace(n)[0];
+    ForDroppedRows(x, mask, begin, end,
+                   [&](int64_t row, const SampleDropout& dropout, int64_t place) HWY_ATTR {
+                     float* out = Target(y, row * n, scratch);
+                     dropout.Apply(place, Read(x, row * n, n, scratch), n, out, mask.first);
+                     Write(out, n, y, row * n);
+                   });
   });
 }
 

@@ -73,13 +73,13 @@ void UnaryKernel(Unary kind, const Array& in, const Array& out) {
     case Unary::kSigmoid:
       return map([](V x) HWY_ATTR { return Sigmoid(x); });
     case Unary::kRelu:
-      return map([](V x) HWY_ATTR { return hn::IfThenZeroElse(x <= Splat(0), x); });
+      return map([](V x) HWY_ATTR { return Relu::Value(x); });
     case Unary::kGelu:
-      return map([](V x) HWY_ATTR { return x * NormalCurveAt(x).cumulative; });
+      return map([](V x) HWY_ATTR { return Gelu::Value(x); });
     case Unary::kGeluTanh:
-      return map([](V x) HWY_ATTR { return x * GeluGate(x); });
+      return map([](V x) HWY_ATTR { return GeluTanh::Value(x); });
     case Unary::kSilu:
-      return map([](V x) HWY_ATTR { return x * Sigmoid(x); });
+      return map([](V x) HWY_ATTR { return Silu::Value(x); });
   }
 }
 
@@ -163,23 +163,13 @@ void BinaryKernel(Binary kind, const Array& a, const Array& b, const Array& out)
         return EachLane(x, y, [](float a, float b) { return portable::Pow(a, b); });
       });
     case Binary::kReluGrad:
-      return zip([](V dy, V x) HWY_ATTR { return hn::IfThenZeroElse(x <= Splat(0), dy); });
+      return zip([](V dy, V x) HWY_ATTR { return Relu::Grad(dy, x); });
     case Binary::kGeluGrad:
-      return zip([](V dy, V x) HWY_ATTR {
-        const NormalCurve curve = NormalCurveAt(x);
-        return dy * hn::MulAdd(x, curve.density, curve.cumulative);
-      });
+      return zip([](V dy, V x) HWY_ATTR { return Gelu::Grad(dy, x); });
     case Binary::kGeluTanhGrad:
-      return zip([](V dy, V x) HWY_ATTR {
-        const V gate = GeluGate(x);
-        const V slope = hn::MulAdd(x * x, Splat(3 * kGeluCubic), Splat(kGeluLinear));
-        return dy * hn::MulAdd(x * hn::NegMulAdd(gate, gate, gate), slope, gate);
-      });
+      return zip([](V dy, V x) HWY_ATTR { return GeluTanh::Grad(dy, x); });
     case Binary::kSiluGrad:
-      return zip([](V dy, V x) HWY_ATTR {
-        const V gate = Sigmoid(x);
-        return dy * hn::MulAdd(x, hn::NegMulAdd(gate, gate, gate), gate);
-      });
+      return zip([](V dy, V x) HWY_ATTR { return Silu::Grad(dy, x); });
     case Binary::kEqual:
       return Compare(a, b, out, std::equal_to());
     case Binary::kLess:

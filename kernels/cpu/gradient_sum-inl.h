@@ -87,7 +87,9 @@ class Addition {
       : how_(how),
         sum_(into.sum),
         status_(into.status.as<int64_t>()),
-        first_(how.alone || status_[SummedGradient::kCount]++ == 0) {}
+        first_(how.alone || status_[SummedGradient::kCount] == 0) {
+    if (!how.alone && !how.more_parts) ++status_[SummedGradient::kCount];
+  }
 
   // If so, the sum is undefined, and even the gradient's zeros must be added.
   bool first() const { return first_; }

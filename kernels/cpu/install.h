@@ -8,6 +8,7 @@ namespace lockstep::kernels::cpu {
 void InstallAttention(Backend& backend);
 void InstallDropout(Backend& backend);
 void InstallElementwise(Backend& backend);
+void InstallFused(Backend& backend);
 void InstallGemm(Backend& backend);
 void InstallGradientSum(Backend& backend);
 void InstallIndexing(Backend& backend);

@@ -59,9 +59,9 @@ Choice Choose(const Isa& isa) {
   hwy::GetChosenTarget().Update(isa.target);
   Choice choice{&isa, VectorUnits(isa.dot_products), {}};
   if (isa.amx) choice.units.bf16 = *isa.amx;
-  for (const auto install : {InstallAttention, InstallDropout, InstallElementwise, InstallGemm,
-                             InstallGradientSum, InstallIndexing, InstallMovement, InstallNorm,
-                             InstallReduce, InstallSoftmax, InstallUpdate}) {
+  for (const auto install : {InstallAttention, InstallDropout, InstallElementwise, InstallFused,
+                             InstallGemm, InstallGradientSum, InstallIndexing, InstallMovement,
+                             InstallNorm, InstallReduce, InstallSoftmax, InstallUpdate}) {
     install(choice.backend);
   }
   return choice;

@@ -63,6 +63,37 @@ HWY_INLINE V GeluGate(V x) {
   return Sigmoid(x * hn::MulAdd(x * x, Splat(kGeluCubic), Splat(kGeluLinear)));
 }
 
+// Each has the activation's value, and `dy` times its derivative.
+struct Relu {
+  static HWY_INLINE V Value(V x) { return hn::IfThenZeroElse(x <= Splat(0), x); }
+  static HWY_INLINE V Grad(V dy, V x) { return hn::IfThenZeroElse(x <= Splat(0), dy); }
+};
+
+struct Gelu {
+  static HWY_INLINE V Value(V x) { return x * NormalCurveAt(x).cumulative; }
+  static HWY_INLINE V Grad(V dy, V x) {
+    const NormalCurve curve = NormalCurveAt(x);
+    return dy * hn::MulAdd(x, curve.density, curve.cumulative);
+  }
+};
+
+struct GeluTanh {
+  static HWY_INLINE V Value(V x) { return x * GeluGate(x); }
+  static HWY_INLINE V Grad(V dy, V x) {
+    const V gate = GeluGate(x);
+    const V slope = hn::MulAdd(x * x, Splat(3 * kGeluCubic), Splat(kGeluLinear));
+    return dy * hn::MulAdd(x * hn::NegMulAdd(gate, gate, gate), slope, gate);
+  }
+};
+
+struct Silu {
+  static HWY_INLINE V Value(V x) { return x * Sigmoid(x); }
+  static HWY_INLINE V Grad(V dy, V x) {
+    const V gate = Sigmoid(x);
+    return dy * hn::MulAdd(x, hn::NegMulAdd(gate, gate, gate), gate);
+  }
+};
+
 struct Larger {
   template <typename Vector>
   HWY_INLINE Vector operator()(Vector a, Vector b) const {

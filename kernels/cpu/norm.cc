@@ -1,5 +1,7 @@
-// Layer norm and RMS norm. `stats` holds each row's mean and reciprocal deviation.
+// Layer norm and RMS norm, alone or after the sum with the residual stream.
+// `stats` holds each row's mean and reciprocal deviation.
 #include <cmath>
+#include <optional>
 
 #include "kernels/cpu/install.h"
 
@@ -7,43 +9,98 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/norm.cc"
 #include "hwy/foreach_target.h"
 // Compiled once for each target.
+#include "kernels/cpu/dropout-inl.h"
 #include "kernels/cpu/reduce-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
-void Norm(const Array& x, const Array& weight, const Array& bias, float epsilon, bool centered,
-          const Array& y, const Array& stats) {
+// Writes a norm's result a row at a time. `scratch` has room for three rows.
+class NormWriter {
+ public:
+  NormWriter(const NormInputs& norm, const Array& y, const Array& stats, float* scratch)
+      : norm_(norm),
+        y_(y),
+        stats_(stats.as<float>()),
+        n_(y.columns()),
+        scratch_(scratch),
+        weight_(Read(norm.weight, 0, n_, scratch + n_)),
+        bias_(norm.bias ? Read(norm.bias, 0, n_, scratch + 2 * n_) : nullptr) {}
+
+  void Row(const Array& x, int64_t row) const {
+    const int64_t n = n_;
+    const auto count = static_cast<float>(n);
+    const float* const w = weight_;
+    const float* const b = bias_;
+    const float* in = Read(x, row * n, n, scratch_);
+    const float mean =
+        norm_.centered ? SumBlocks(n, [&](auto block) HWY_ATTR { return block.Load(in); }) / count
+                       : 0;
+    const float squares = SumBlocks(n, [&](auto block) HWY_ATTR {
+      const V offset = block.Load(in) - Splat(mean);
+      return offset * offset;
+    });
+    const float scale = 1 / std::sqrt(squares / count + norm_.epsilon);
+    float* out = Target(y_, row * n, scratch_);
+    ForBlocks(n, [&](auto block) HWY_ATTR {
+      const V unit = (block.Load(in) - Splat(mean)) * Splat(scale);
+      block.Store(b ? hn::MulAdd(unit, block.Load(w), block.Load(b)) : unit * block.Load(w), out);
+    });
+    Write(out, n, y_, row * n);
+    stats_[2 * row] = mean;
+    stats_[2 * row + 1] = scale;
+  }
+
+ private:
+  const NormInputs& norm_;
+  const Array& y_;
+  float* const stats_;
+  const int64_t n_;
+  float* const scratch_;
+  const float* const weight_;
+  const float* const bias_;
+};
+
+void Norm(const Array& x, const NormInputs& norm, const Array& y, const Array& stats) {
+  ParallelFor(x.rows(), x.columns(), [&](int64_t begin, int64_t end) HWY_ATTR {
+    const NormWriter writer(norm, y, stats, Workspace(3 * x.columns())[0]);
+    for (int64_t row = begin; row < end; ++row) writer.Row(x, row);
+  });
+}
+
+void ResidualAdd(const Array& x, const DropoutMask& mask, const Array& residual, const Array& sum,
+                 const NormInputs& norm, const Array& y, const Array& stats) {
   const int64_t n = x.columns();
-  const auto count = static_cast<float>(n);
   ParallelFor(x.rows(), n, [&](int64_t begin, int64_t end) HWY_ATTR {
-    const auto [scratch, weight_scratch, bias_scratch] = Workspace(n, n, n);
-    const float* w = Read(weight, 0, n, weight_scratch);
-    const float* b = bias ? Read(bias, 0, n, bias_scratch) : nullptr;
-    for (int64_t row = begin; row < end; ++row) {
-      const float* in = Read(x, row * n, n, scratch);
-      const float mean =
-          centered ? SumBlocks(n, [&](auto block) HWY_ATTR { return block.Load(in); }) / count : 0;
-      const float squares = SumBlocks(n, [&](auto block) HWY_ATTR {
-        const V offset = block.Load(in) - Splat(mean);
-        return offset * offset;
-      });
-      const float scale = 1 / std::sqrt(squares / count + epsilon);
-      float* out = Target(y, row * n, scratch);
-      ForBlocks(n, [&](auto block) HWY_ATTR {
-        const V unit = (block.Load(in) - Splat(mean)) * Splat(scale);
-        block.Store(b ? hn::MulAdd(unit, block.Load(w), block.Load(b)) : unit * block.Load(w), out);
-      });
-      Write(out, n, y, row * n);
-      stats.as<float>()[2 * row] = mean;
-      stats.as<float>()[2 * row + 1] = scale;
-    }
+    const auto memory = Workspace(n, n, 3 * n);
+    float* const term = memory[0];
+    float* const other = memory[1];
+    const Array narrow{other, x.dtype};
+    const auto writer = y ? std::optional(NormWriter(norm, y, stats, memory[2])) : std::nullopt;
+    ForDroppedRows(x, mask, begin, end,
+                   [&](int64_t row, const SampleDropout& dropout, int64_t place) HWY_ATTR {
+                     const float* in = Read(x, row * n, n, term);
+                     if (mask.rate != 0) {
+                       dropout.Apply(place, std::exchange(in, term), n, term, mask.first);
+                       if (x.dtype != DType::kF32) {
+                         Write(term, n, narrow, 0);
+                         CopyToFloats(narrow, 0, n, term);
+                       }
+                     }
+                     const float* stream = Read(residual, row * n, n, other);
+                     float* out = Target(sum, row * n, term);
+                     ForBlocks(n, [&](auto block) HWY_ATTR {
+                       block.Store(block.Load(stream) + block.Load(in), out);
+                     });
+                     Write(out, n, sum, row * n);
+                     if (writer) writer->Row(sum, row);
+                   });
   });
 }
 
 void NormInputGrad(const Array& dy, const Array& x, const Array& weight, const Array& stats,
-                   bool centered, const Array& dx) {
+                   bool centered, const Array& addend, const Array& dx) {
   const int64_t n = x.columns();
   const auto count = static_cast<float>(n);
   ParallelFor(x.rows(), n, [&](int64_t begin, int64_t end) HWY_ATTR {
@@ -63,6 +120,7 @@ void NormInputGrad(const Array& dy, const Array& x, const Array& weight, const A
       ForBlocks(n, [&](auto block) HWY_ATTR {
         block.Store(hn::NegMulAdd(unit(block), along, dunit(block) - shift) * scale, out);
       });
+      if (addend) AddRow(Read(addend, row * n, n, dy_scratch), n, out);
       Write(out, n, dx, row * n);
     }
   });
@@ -88,6 +146,7 @@ void NormWeightGrad(const Array& dy, const Array& x, const Array& stats, const A
 
 void Install(Backend& backend) {
   backend.norm = Norm;
+  backend.residual_add = ResidualAdd;
   backend.norm_input_grad = NormInputGrad;
   backend.norm_weight_grad = NormWeightGrad;
 }

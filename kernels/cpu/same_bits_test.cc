@@ -200,7 +200,7 @@ TEST_P(OtherKernels, ProductsGiveTheRecordedBits) {
                     Random({s.n}, 3, 1, dtype), c);
     Record(c);
   }
-  EXPECT_EQ(hash_, 10676337193247741243U);
+  EXPECT_EQ(hash_, 15291312465141730842U);
 }
 
 // Any bits at all, ordinary values, and then the special ones.
@@ -238,9 +238,9 @@ TEST_P(OtherKernels, ReductionsGiveTheRecordedBits) {
     const Owned sums({3, 1});
     Tested().reduce(Reduction::kSum, x, sums.extents, sums);
     Record(sums);
-    Tested().norm(x, weight, weight, 1e-5F, true, y, stats);
+    Tested().norm(x, {weight, weight, 1e-5F, true}, y, stats);
     Record(y);
-    Tested().norm_input_grad(Random({3, n}, 2), x, weight, stats, true, y);
+    Tested().norm_input_grad(Random({3, n}, 2), x, weight, stats, true, {}, y);
     Record(y);
     for (const bool log : {false, true}) {
       Tested().softmax(x, log, y);

@@ -26,6 +26,14 @@ __device__ inline Pack MakePack(const Element& element) {
   return pack;
 }
 
+__device__ inline Pack operator+(const Pack& a, const Pack& b) {
+  return MakePack([&](int i) { return a[i] + b[i]; });
+}
+
+__device__ inline Pack operator*(const Pack& a, const Pack& b) {
+  return MakePack([&](int i) { return a[i] * b[i]; });
+}
+
 // How many of a run's `length` elements the pack at `at` has.
 __device__ inline int PackSize(int64_t at, int64_t length) {
   return length - at < kPack ? static_cast<int>(length - at) : kPack;
@@ -116,6 +124,11 @@ struct Data {
 #pragma unroll
     for (int i = 0; i < kPack; ++i) bits.values[i] = Narrow(pack[i]);
     StoreVector(bits, n, as<uint16_t>() + at);
+  }
+
+  // What storing the value and loading it again would give.
+  __device__ float Rounded(float value) const {
+    return dtype == DType::kF32 ? value : Widen(Narrow(value));
   }
 
   __device__ float Widen(uint16_t bits) const {

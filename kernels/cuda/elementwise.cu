@@ -1,4 +1,5 @@
-// Arithmetic, casts, dropout and copies: kernels in which each output has one thread.
+// Arithmetic, gates, rotary positions, casts, dropout and copies: kernels in which each output has
+// one thread.
 #include <cmath>
 
 #include "kernels/cuda/arrays.cuh"
@@ -161,6 +162,59 @@ void BinaryKernel(Binary kind, const Array& left, const Array& right, const Arra
   });
 }
 
+void Gated(Unary activation, const Array& gates, const Array& in, const Array& out) {
+  const Data gate(gates);
+  const Data x(in);
+  const Data y(out);
+  ForPacks(1, in.size(), [=] __device__(int64_t, int64_t at, int n) {
+    const Pack opened = Apply(activation, gate.Load(at, n));
+    y.Store(opened * x.Load(at, n), at, n);
+  });
+}
+
+void GatedGrad(Unary activation, const Array& upstream, const Array& gates, const Array& in,
+               const Array& for_gate, const Array& for_x) {
+  const Data dy(upstream);
+  const Data gate(gates);
+  const Data x(in);
+  const Data dgate(for_gate);
+  const Data dx(for_x);
+  // The activations and their derivatives are listed in one order.
+  const auto derivative =
+      static_cast<Binary>(static_cast<int>(Binary::kReluGrad) + static_cast<int>(activation) -
+                          static_cast<int>(Unary::kRelu));
+  ForPacks(1, in.size(), [=] __device__(int64_t, int64_t at, int n) {
+    const Pack d = dy.Load(at, n);
+    const Pack g = gate.Load(at, n);
+    dgate.Store(Apply(derivative, d * x.Load(at, n), g), at, n);
+    dx.Store(d * Apply(activation, g), at, n);
+  });
+}
+
+void Rotary(const Array& in, const RotaryAngles& angles, const Array& out) {
+  const Data x(in);
+  const Data y(out);
+  const float* cos = angles.cos.as<float>();
+  const float* sin = angles.sin.as<float>();
+  const float sign = angles.reversed ? -1 : 1;
+  const int64_t length = in.extents[1];
+  const int64_t heads = in.extents[2];
+  const int64_t pairs = in.columns() / 2;
+  const int64_t step = angles.interleaved ? 2 : 1;
+  const int64_t apart = angles.interleaved ? 1 : pairs;
+  ForEach(in.size() / 2, [=] __device__(int64_t i) {
+    const int64_t row = i / pairs;
+    const int64_t pair = i - row * pairs;
+    const int64_t at = 2 * row * pairs + pair * step;
+    const int64_t angle = row / heads % length * pairs + pair;
+    const float a = x.Get(at);
+    const float b = x.Get(at + apart);
+    const float s = sign * sin[angle];
+    y.Set(at, a * cos[angle] - b * s);
+    y.Set(at + apart, b * cos[angle] + a * s);
+  });
+}
+
 void Where(const Array& condition, const Array& left, const Array& right, const Array& out) {
   const auto* chosen = condition.as<uint8_t>();
   const Data a(left);
@@ -242,10 +296,10 @@ void Dropout(const Array& in, const DropoutMask& mask, const Array& out) {
   const Data y(out);
   const Dropper dropper(mask);
   const int64_t columns = in.columns();
-  const int64_t sample_rows = in.extents.size() < 2 ? 1 : in.rows() / in.extents[0];
+  const int64_t sample_rows = RowsOfSample(in);
   // A team for each row, since its key costs as much as several packs.
   ForTeams(in.rows(), columns, [=] __device__(int64_t row, const Team& team) {
-    const uint64_t key = FoldKey(dropper.SampleKey(row / sample_rows), row % sample_rows);
+    const uint64_t key = dropper.KeyOfRow(row, sample_rows);
     ForOwnPacks(team, columns, [&](int64_t column, int n) {
       const Pack values = x.Load(row * columns + column, n);
       y.Store(MakePack([&](int i) {
@@ -283,6 +337,9 @@ void Resize(const Array& in, const Array& out) {
 void InstallElementwise(Backend& backend) {
   backend.unary = UnaryKernel;
   backend.binary = BinaryKernel;
+  backend.gated = Gated;
+  backend.gated_grad = GatedGrad;
+  backend.rotary = Rotary;
   backend.where = Where;
   backend.cast = Cast;
   backend.fill = Fill;

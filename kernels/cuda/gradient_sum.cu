@@ -17,7 +17,7 @@ void AccumulateGradient(const Array& gradient, const Contribution& how,
   ForPacks(1, gradient.size(), [=] __device__(int64_t, int64_t at, int n) {
     sum.Add(terms.Load(at, n), at, n, how, how.alone || sum.status[SummedGradient::kCount] == 0);
   });
-  if (!how.alone) CountTerm(sum);
+  if (!how.alone && !how.more_parts) CountTerm(sum);
 }
 
 void BeginTerm(const SummedGradient& of) {

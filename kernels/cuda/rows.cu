@@ -1,5 +1,6 @@
 // Norms, softmax and cross-entropy. A team takes a row, and its later passes find it in the cache.
 #include "kernels/cuda/columns.cuh"
+#include "kernels/cuda/dropout.cuh"
 
 namespace lockstep::kernels::cuda {
 namespace {
@@ -21,20 +22,19 @@ __device__ Pack Normalize(const Pack& x, float mean, float scale) {
   return MakePack([&](int i) { return (x[i] - mean) * scale; });
 }
 
-__device__ Pack operator*(const Pack& a, const Pack& b) {
-  return MakePack([&](int i) { return a[i] * b[i]; });
-}
+struct NormWriter {
+  NormWriter(const NormInputs& norm, const Array& out, const Array& statistics)
+      : weight(norm.weight),
+        bias(norm.bias),
+        y(out),
+        stats(statistics.as<float>()),
+        columns(out.columns()),
+        epsilon(norm.epsilon),
+        centered(norm.centered) {}
 
-void Norm(const Array& in, const Array& weights, const Array& biases, float epsilon, bool centered,
-          const Array& out, const Array& statistics) {
-  const Data x(in);
-  const Data weight(weights);
-  const Data bias(biases);
-  const Data y(out);
-  auto* stats = statistics.as<float>();
-  const int64_t columns = in.columns();
-  const auto count = static_cast<float>(columns);
-  ForTeams(in.rows(), columns, [=] __device__(int64_t row, const Team& team) {
+  // A thread reads only its own packs of the row.
+  __device__ void Row(const Data& x, int64_t row, const Team& team) const {
+    const auto count = static_cast<float>(columns);
     const auto load = [&](int64_t column, int n) { return x.Load(row * columns + column, n); };
     const float mean = centered ? SumRow(team, columns, load) / count : 0;
     const float squares = SumRow(team, columns, [&](int64_t column, int n) {
@@ -52,11 +52,53 @@ void Norm(const Array& in, const Array& weights, const Array& biases, float epsi
     if (team.rank != 0) return;
     stats[2 * row] = mean;
     stats[2 * row + 1] = scale;
+  }
+
+  Data weight;
+  Data bias;
+  Data y;
+  float* stats;
+  int64_t columns;
+  float epsilon;
+  bool centered;
+};
+
+void Norm(const Array& in, const NormInputs& norm, const Array& out, const Array& statistics) {
+  const Data x(in);
+  const NormWriter writer(norm, out, statistics);
+  ForTeams(in.rows(), in.columns(),
+           [=] __device__(int64_t row, const Team& team) { writer.Row(x, row, team); });
+}
+
+void ResidualAdd(const Array& in, const DropoutMask& mask, const Array& stream, const Array& total,
+                 const NormInputs& norm, const Array& out, const Array& statistics) {
+  if (in.rows() == 0) return;
+  const Data x(in);
+  const Data residual(stream);
+  const Data sum(total);
+  const Dropper dropper(mask);
+  const NormWriter writer(norm, out, statistics);
+  const int64_t columns = in.columns();
+  const int64_t sample_rows = RowsOfSample(in);
+  ForTeams(in.rows(), columns, [=] __device__(int64_t row, const Team& team) {
+    const uint64_t key = dropper.KeyOfRow(row, sample_rows);
+    ForOwnPacks(team, columns, [&](int64_t column, int n) {
+      const int64_t at = row * columns + column;
+      Pack term = x.Load(at, n);
+      if (dropper.mask.rate != 0) {
+        term = MakePack([&](int i) {
+          return x.Rounded(term[i] * dropper.Factor(key, dropper.mask.first + column + i));
+        });
+      }
+      sum.Store(residual.Load(at, n) + term, at, n);
+    });
+    if (writer.y) writer.Row(sum, row, team);
   });
 }
 
 void NormInputGrad(const Array& upstream, const Array& in, const Array& weights,
-                   const Array& statistics, bool centered, const Array& out) {
+                   const Array& statistics, bool centered, const Array& earlier, const Array& out) {
+  const Data addend(earlier);
   const Data dy(upstream);
   const Data x(in);
   const Data weight(weights);
@@ -81,8 +123,9 @@ void NormInputGrad(const Array& upstream, const Array& in, const Array& weights,
     ForOwnPacks(team, columns, [&](int64_t column, int n) {
       const Pack u = unit(column, n);
       const Pack du = dunit(column, n);
-      dx.Store(MakePack([&](int i) { return fmaf(-u[i], along, du[i] - shift) * scale; }),
-               row * columns + column, n);
+      const Pack own = MakePack([&](int i) { return fmaf(-u[i], along, du[i] - shift) * scale; });
+      const int64_t at = row * columns + column;
+      dx.Store(addend ? own + addend.Load(at, n) : own, at, n);
     });
   });
 }
@@ -211,6 +254,7 @@ void CrossEntropyGrad(const Array& upstream, const Array& in, const Array& targe
 
 void InstallRows(Backend& backend) {
   backend.norm = Norm;
+  backend.residual_add = ResidualAdd;
   backend.norm_input_grad = NormInputGrad;
   backend.norm_weight_grad = NormWeightGrad;
   backend.softmax = Softmax;

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "models/transformer/layer_maker.h"
-#include "models/transformer/sequence.h"
 
 namespace lockstep::models {
 
@@ -14,10 +13,8 @@ class ClassifierHead {
         dropout_(maker.Dropout(Layer::kDropout, dropout)),
         classifier_(maker.Dense(Layer::kClassifier, maker.spec().width, classes)) {}
 
-  // [batch, length, width] to [batch, classes].
-  Tensor operator()(const Tensor& x) const {
-    return classifier_(dropout_(Tanh(pooler_(AtPosition(x, 0)))));
-  }
+  // From the rows' first tokens, [batch, width], to [batch, classes].
+  Tensor operator()(const Tensor& x) const { return classifier_(dropout_(Tanh(pooler_(x)))); }
 
  private:
   nn::Linear pooler_;

@@ -1,5 +1,7 @@
 #include "models/heads/lm_head.h"
 
+#include "nn/module_node.h"
+
 namespace lockstep::models {
 
 LmHead::LmHead(const LayerMaker& maker, Tensor token_table, bool tied)
@@ -20,12 +22,29 @@ LmHead::LmHead(const LayerMaker& maker, Tensor token_table, bool tied)
   }
 }
 
-Tensor LmHead::operator()(Tensor x) const {
-  const ModuleScope scope = Enter();
+Tensor LmHead::Features(Tensor x) const {
   if (scale_) x = x * *scale_;
   if (transform_) x = activation_((*transform_)(x));
-  const Tensor logits = untied_ ? (*untied_)(norm_(x)) : Linear(norm_(x), weight_, bias_);
+  return norm_(x);
+}
+
+Tensor LmHead::operator()(const Tensor& x) const {
+  const ModuleScope scope = Enter();
+  const Tensor logits = untied_ ? (*untied_)(Features(x)) : Linear(Features(x), weight_, bias_);
   return cap_ ? Tanh(logits / *cap_) * *cap_ : logits;
+}
+
+TokenScores LmHead::Score(const Tensor& x, const Tensor& labels, int64_t kept_classes) const {
+  const ModuleScope scope = Enter();
+  // An adapter on the output layer adds to whole logits.
+  if (untied_ && NodeOf(*untied_).linear->adapter) {
+    const Tensor logits = (*this)(x);
+    return {CrossEntropy(logits, labels), training() ? Tensor() : ArgMax(logits)};
+  }
+  const OutputLayer layer{untied_ ? untied_->weight() : weight_, untied_ ? untied_->bias() : bias_,
+                          cap_};
+  return LinearCrossEntropy(Features(x), layer, labels,
+                            {.kept_classes = kept_classes, .predicts = !training()});
 }
 
 }  // namespace lockstep::models

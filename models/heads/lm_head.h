@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "models/transformer/layer_maker.h"
+#include "ops/autodiff/linear_cross_entropy.h"
 
 namespace lockstep::models {
 
@@ -13,9 +14,15 @@ class LmHead : public nn::Module {
   LmHead(const LayerMaker& maker, Tensor token_table, bool tied);
 
   // [..., width] to [..., vocabulary].
-  Tensor operator()(Tensor x) const;
+  Tensor operator()(const Tensor& x) const;
+
+  // For `x` [tokens, width], without ever holding all the logits. It predicts outside training.
+  TokenScores Score(const Tensor& x, const Tensor& labels, int64_t kept_classes) const;
 
  private:
+  // The output layer's input.
+  Tensor Features(Tensor x) const;
+
   std::optional<double> scale_;
   std::optional<double> cap_;
   std::optional<nn::Linear> transform_;

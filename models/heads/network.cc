@@ -28,14 +28,21 @@ class TransformerWithHead final : public Network {
   }
 
   TensorMap Forward(const TensorMap& inputs) const override {
-    Tensor x = transformer_(inputs);
-    TensorMap outputs;
-    if (classifier_) outputs[lm_head_ ? "order_logits" : "logits"] = (*classifier_)(x);
-    if (lm_head_) {
-      if (inputs.contains("label_positions"))
-        x = Embedding(Reshape(x, {-1, x.dim(2)}), inputs.at("label_positions"));
-      outputs["logits"] = (*lm_head_)(x);
-    }
+    if (!lm_head_) return {{"logits", (*classifier_)(transformer_.FirstTokens(inputs))}};
+    const Tensor x = transformer_(inputs);
+    TensorMap outputs = OrderOfSentences(x, inputs);
+    outputs["logits"] = (*lm_head_)(x);
+    return outputs;
+  }
+
+  TensorMap Score(const TensorMap& inputs) const override {
+    if (!lm_head_) return Network::Score(inputs);
+    const Tensor x = transformer_(inputs);
+    TensorMap outputs = OrderOfSentences(x, inputs);
+    const TokenScores scores = lm_head_->Score(TokensAt(x, inputs.at("label_positions")),
+                                               inputs.at("labels"), kept_classes());
+    outputs["losses"] = scores.losses;
+    if (scores.predictions.defined()) outputs["predictions"] = scores.predictions;
     return outputs;
   }
 
@@ -47,6 +54,13 @@ class TransformerWithHead final : public Network {
   nn::TensorPlan Cuts() const override { return plan_; }
 
  private:
+  TensorMap OrderOfSentences(const Tensor& x, const TensorMap& inputs) const {
+    if (!classifier_) return {};
+    const std::optional<TokenPlaces> places = TokenPlaces::In(inputs, FirstStack());
+    const Tensor firsts = places ? TokensAt(x, places->rows.starts) : AtPosition(x, 0);
+    return {{"order_logits", (*classifier_)(firsts)}};
+  }
+
   Transformer transformer_;
   std::optional<LmHead> lm_head_;
   std::optional<ClassifierHead> classifier_;
@@ -54,6 +68,10 @@ class TransformerWithHead final : public Network {
 };
 
 }  // namespace
+
+TensorMap Network::Score(const TensorMap& /*inputs*/) const {
+  Fail("this model has no language-model head of Lockstep's own");
+}
 
 Tensor Network::NextLogits(const TensorMap& /*inputs*/, KvCache& /*cache*/) const {
   Fail("this model does not generate text");

@@ -21,18 +21,30 @@ class Network : public nn::Module {
   // Inputs and outputs have Transformers' names: "input_ids" in, "logits" out, and so on.
   virtual TensorMap Forward(const TensorMap& inputs) const = 0;
 
+  // As Forward, but in place of a language-model head's logits, it gives the "losses" of the
+  // "labels" at "label_positions", which index the flattened batch. Outside training it adds
+  // "predictions".
+  virtual TensorMap Score(const TensorMap& inputs) const;
+
+  // Lets Score keep the logits of so many classes for the backward pass. It changes no bit.
+  void KeepLogits(int64_t classes) const { kept_classes_ = classes; }
+
   // One step of generation: the logits [batch, vocabulary] that follow "decoder_input_ids", which
   // follow what `cache` holds.
   virtual Tensor NextLogits(const TensorMap& inputs, KvCache& cache) const;
 
   // Where tensor parallelism cuts the weights.
   virtual nn::TensorPlan Cuts() const;
+
+ protected:
+  int64_t kept_classes() const { return kept_classes_; }
+
+ private:
+  mutable int64_t kept_classes_ = 0;
 };
 
 // The transformer of `spec`, with a head that reads its own keys from `config`.
-//
-// With "label_positions", indices into the flattened batch, a language-model head gives "logits"
-// for those positions alone. The pre-training head also gives "order_logits".
+// The pre-training head also gives "order_logits".
 std::unique_ptr<Network> MakeNetwork(const nn::Place& place, const TransformerSpec& spec,
                                      const Config& config, Head head);
 

@@ -62,6 +62,7 @@ Tensor MultiHeadAttention::operator()(const Tensor& x, const AttentionContext& c
     return context.rotation ? (*context.rotation)(heads) : heads;
   };
   const auto cached = [&](Projection projection) {
+    const UnpaddedScope rows(context.key_rows);  // An adapter has dropout.
     if (!context.source.defined())
       return cache.Extend(CacheName(projection), project(projection, x));
     return cache.Keep(CacheName(projection), [&] { return project(projection, context.source); });
@@ -72,7 +73,10 @@ Tensor MultiHeadAttention::operator()(const Tensor& x, const AttentionContext& c
   AttentionOptions options = context.options;
   options.scale = scale_;
   options.dropout = training() ? dropout_ : 0;
-  return output_(JoinHeads(Attention(query, key, value, options)));
+  return output_(JoinHeads(
+      context.query_rows
+          ? UnpaddedAttention(query, key, value, options, context.query_rows, context.key_rows)
+          : Attention(query, key, value, options)));
 }
 
 }  // namespace lockstep::models

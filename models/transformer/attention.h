@@ -7,6 +7,7 @@
 
 #include "generation/kv_cache.h"
 #include "models/transformer/layer_maker.h"
+#include "ops/math/unpadded.h"
 
 namespace lockstep::models {
 
@@ -15,6 +16,10 @@ struct AttentionContext {
   AttentionOptions options;  // The masks and the bias. Each layer sets its own scale and dropout.
   std::optional<Rotation> rotation;
   Tensor source;  // For cross-attention: what the keys and values are projected from.
+
+  // Both are set if the batch has no padding.
+  UnpaddedRows query_rows;
+  UnpaddedRows key_rows;
 };
 
 class MultiHeadAttention : public nn::Module {

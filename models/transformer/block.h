@@ -5,6 +5,7 @@
 
 #include "models/transformer/attention.h"
 #include "models/transformer/mlp.h"
+#include "models/transformer/sequence.h"
 
 namespace lockstep::models {
 
@@ -44,11 +45,15 @@ class TransformerBlock {
       cross_attention_.emplace(maker.Within(*stack.cross_attention), index);
   }
 
+  // With `only_firsts`, the rows have no padding, and it gives their first tokens, [batch, 1,
+  // width].
   Tensor operator()(Tensor x, const AttentionContext& self, const AttentionContext& cross,
-                    KvCache& cache) const {
+                    KvCache& cache, bool only_firsts) const {
     x = attention_(x, self, cache);
     if (cross_attention_) x = (*cross_attention_)(x, cross, cache);
-    return mlp_(x);
+    if (!only_firsts) return mlp_(x);
+    const UnpaddedScope padded({});
+    return mlp_(Unsqueeze(TokensAt(x, self.query_rows.starts), 1));
   }
 
  private:

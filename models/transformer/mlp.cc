@@ -1,6 +1,7 @@
 #include "models/transformer/mlp.h"
 
 #include "amp/autocast.h"
+#include "ops/math/fused.h"
 #include "ops/recompute.h"
 
 namespace lockstep::models {
@@ -17,9 +18,8 @@ Mlp::Mlp(const LayerMaker& maker)
 
 Tensor Mlp::operator()(const Tensor& x) const {
   const auto finish = [&](const Tensors& wide) -> Tensors {
-    Tensor hidden = activation_(wide[0]);
-    if (gate_) hidden = hidden * wide[1];
-    hidden = dropout_(hidden);
+    const Tensor hidden =
+        dropout_(gate_ ? Gated(activation_, wide[0], wide[1]) : activation_(wide[0]));
     if (!output_avoids_fp16_ || hidden.dtype() != DType::kF16) return {output_(hidden)};
     const amp::AutocastScope off({.dtype = DType::kF32});
     return {output_(Cast(hidden, DType::kF32))};

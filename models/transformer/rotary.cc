@@ -5,7 +5,7 @@
 #include <numbers>
 
 #include "core/math/portable_math.h"
-#include "models/transformer/sequence.h"
+#include "ops/math/fused.h"
 #include "ops/ops.h"
 
 namespace lockstep::models {
@@ -53,17 +53,6 @@ KeptShare YarnShare(const Json& rope, double context, double base, double width)
   return [=](int64_t i, double) {
     return 1 - std::clamp((static_cast<double>(i) - first) / span, 0.0, 1.0);
   };
-}
-
-Tensor SwapHalves(const Tensor& x) {
-  const int64_t half = x.dim(-1).value() / 2;
-  const Tensors halves = Split(x, -1, {half, half});
-  return Concat({halves[1], halves[0]}, -1);
-}
-
-Tensor SwapNeighbours(const Tensor& x) {
-  const Tensor pairs = Reshape(x, {x.dim(0), x.dim(1), x.dim(2), x.dim(3).value() / 2, 2});
-  return Reshape(SwapHalves(pairs), x.shape());
 }
 
 }  // namespace
@@ -137,32 +126,24 @@ Rotary::Rotary(const Config& config, int64_t head_width, Pairing pairing)
   frequencies_ = Tensor::FromFloats({head_width / 2}, frequencies);
 }
 
-Rotation Rotary::At(const Dim& past, const Dim& count) const {
+Rotation Rotary::At(const Tensor& positions, const Tensor& lengths) const {
+  const auto column = [](const Tensor& x) { return Reshape(Cast(x, DType::kF32), {-1, 1}); };
   Tensor frequencies = frequencies_;
   if (dynamic_factor_ != 0) {
     // Past the trained length the base grows, so that the slowest pair slows by `stretch`.
-    const Tensor excess = Maximum(LengthAsTensor(past + count - trained_positions_), 0);
+    const Tensor excess = Maximum(column(lengths - static_cast<double>(trained_positions_)), 0);
     const Tensor stretch = excess * (dynamic_factor_ / static_cast<double>(trained_positions_)) + 1;
     const int64_t pairs = frequencies.dim(0).value();
     const Tensor place =
         Cast(Arange(pairs), DType::kF32) / static_cast<double>(std::max<int64_t>(1, pairs - 1));
     frequencies = frequencies / Pow(stretch, place);
   }
-  const Tensor angles =
-      Reshape(Cast(PositionsAfter(past, count), DType::kF32), {count, 1, 1}) * frequencies;
-  const Tensor cos = Cos(angles) * amplitude_;
-  const Tensor sin = Sin(angles) * amplitude_;
-  const auto paired = [&](const Tensor& first, const Tensor& second) {
-    if (pairing_ == Pairing::kHalves) return Concat({first, second}, -1);
-    return Reshape(Concat({Unsqueeze(first, -1), Unsqueeze(second, -1)}, -1),
-                   {count, 1, first.dim(-1) * 2});
-  };
-  return {paired(cos, cos), paired(-sin, sin), pairing_};
+  const Tensor angles = column(positions) * frequencies;
+  return {Cos(angles) * amplitude_, Sin(angles) * amplitude_, pairing_};
 }
 
 Tensor Rotation::operator()(const Tensor& x) const {
-  const Tensor turned = (pairing == Pairing::kHalves ? SwapHalves : SwapNeighbours)(x)*signed_sin;
-  return x * cos + turned;
+  return Rotate(x, cos, sin, pairing == Pairing::kInterleaved);
 }
 
 }  // namespace lockstep::models

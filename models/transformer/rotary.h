@@ -16,8 +16,8 @@ struct Rotation {
   // `x` is [batch, length, heads, width].
   Tensor operator()(const Tensor& x) const;
 
-  Tensor cos;
-  Tensor signed_sin;
+  Tensor cos;  // [length, width / 2]
+  Tensor sin;
   Pairing pairing;
 };
 
@@ -35,8 +35,8 @@ class Rotary {
   // How many positions the model has, with its scaling.
   int64_t positions() const { return positions_; }
 
-  // For `count` tokens that follow `past` others.
-  Rotation At(const Dim& past, const Dim& count) const;
+  // For tokens at these i64 `positions`. `lengths` has that of each one's row, or one for all.
+  Rotation At(const Tensor& positions, const Tensor& lengths) const;
 
  private:
   Pairing pairing_;

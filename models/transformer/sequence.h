@@ -16,4 +16,9 @@ inline Tensor AtPosition(const Tensor& x, int64_t position) {
   return Reshape(Slice(x, 1, start, start + 1), {x.dim(0), x.dim(2)});
 }
 
+// [batch, length, width] to [indices, width], at indices into the flattened batch.
+inline Tensor TokensAt(const Tensor& x, const Tensor& indices) {
+  return Embedding(Reshape(x, {-1, x.dim(2)}), indices);
+}
+
 }  // namespace lockstep::models

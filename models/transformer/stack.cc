@@ -53,17 +53,15 @@ Stack::Stack(const LayerMaker& maker, const StackSpec& stack, nn::Embedding toke
     blocks_.emplace_back(maker.Within({.name = absl::StrCat(stack.blocks, ".", i)}), stack, i);
 }
 
-Tensor Stack::Embed(const StackInputs& inputs, const Dim& past) const {
-  const Dim& length = inputs.ids.dim(1);
-  // A decoder's positions go on from the cache. An encoder has none, and starts at zero.
-  const Tensor continued =
-      positions_ && causal_ ? (*positions_)(PositionsAfter(past, length)) : Tensor();
+Tensor Stack::Embed(const StackInputs& inputs, const Tensor& positions) const {
+  // A pipeline's stages follow the order of the lookups, and a decoder's begin with its positions.
+  const Tensor continued = positions_ && causal_ ? (*positions_)(positions) : Tensor();
   const Tensor first_row = token_types_ || task_types_ ? Zeros({}, DType::kI64) : Tensor();
   Tensor x = EmbedTokens(tokens_, inputs.ids, padding_token_);
   if (token_scale_) x = x * *token_scale_;
   if (token_types_)
     x = x + (*token_types_)(inputs.token_types.defined() ? inputs.token_types : first_row);
-  if (positions_) x = x + (causal_ ? continued : (*positions_)(Arange(length)));
+  if (positions_) x = x + (causal_ ? continued : (*positions_)(positions));
   if (task_types_) x = x + (*task_types_)(first_row);
   return x;
 }
@@ -71,21 +69,36 @@ Tensor Stack::Embed(const StackInputs& inputs, const Dim& past) const {
 Tensor Stack::operator()(const StackInputs& inputs, KvCache& cache) const {
   const ModuleScope scope = Enter();
   const Dim past = cache.length();
-  const Dim& length = inputs.ids.dim(1);
-  AttentionContext self{.options = {.causal = causal_, .key_mask = inputs.mask}};
+  const std::optional<TokenPlaces>& places = inputs.places;
+  const UnpaddedRows rows = places ? places->rows : UnpaddedRows();
+  const UnpaddedScope unpadded(rows);
+  const Dim& length = places ? rows.longest : inputs.ids.dim(1);
+  const Tensor positions = places ? places->positions : PositionsAfter(past, length);
+  AttentionContext self{.options = {.causal = causal_, .key_mask = inputs.mask},
+                        .query_rows = rows,
+                        .key_rows = rows};
   const AttentionContext cross{.options = {.key_mask = inputs.source_mask},
-                               .source = inputs.source};
-  if (rotary_) self.rotation = rotary_->At(past, length);
-  const auto window_rotation = window_rotary_ ? window_rotary_->At(past, length) : self.rotation;
-  Tensor x = Embed(inputs, past);
+                               .source = inputs.source,
+                               .query_rows = rows,
+                               .key_rows = inputs.source_rows};
+  const auto rotation_of = [&](const Rotary& rotary) {
+    return rotary.At(positions,
+                     places ? places->row_lengths : LengthAsTensor(past + length, DType::kI64));
+  };
+  if (rotary_) self.rotation = rotation_of(*rotary_);
+  const auto window_rotation = window_rotary_ ? rotation_of(*window_rotary_) : self.rotation;
+  Tensor x = Embed(inputs, positions);
   if (relative_bias_) self.options.relative_bias = (*relative_bias_)(length, past + length);
   x = input_dropout_(input_norm_(x));
+  const bool only_firsts = places && inputs.only_firsts;
   for (size_t i = 0; i < blocks_.size(); ++i) {
     AttentionContext own = self;
     own.options.window = windows_[i];
     if (windows_[i] != 0) own.rotation = window_rotation;
-    x = AsBlock([&] { return blocks_[i](x, own, cross, cache); });
+    x = AsBlock(
+        [&] { return blocks_[i](x, own, cross, cache, only_firsts && i + 1 == blocks_.size()); });
   }
+  const UnpaddedScope remaining(only_firsts ? UnpaddedRows() : rows);
   return final_dropout_(final_norm_(x));
 }
 

@@ -6,6 +6,7 @@
 
 #include "models/transformer/block.h"
 #include "models/transformer/relative_bias.h"
+#include "models/transformer/token_places.h"
 
 namespace lockstep::models {
 
@@ -16,6 +17,13 @@ struct StackInputs {
   Tensor token_types;
   Tensor source;  // The encoder's output, for cross-attention.
   Tensor source_mask;
+
+  // In place of the masks, if the batch has no padding. The ids are then [1, tokens].
+  std::optional<TokenPlaces> places;
+  UnpaddedRows source_rows;
+
+  // Only each row's first token will be read, so without padding the result is [batch, 1, width].
+  bool only_firsts = false;
 };
 
 class Stack : public nn::Module {
@@ -27,7 +35,7 @@ class Stack : public nn::Module {
   Tensor operator()(const StackInputs& inputs, KvCache& cache) const;
 
  private:
-  Tensor Embed(const StackInputs& inputs, const Dim& past) const;
+  Tensor Embed(const StackInputs& inputs, const Tensor& positions) const;
 
   bool causal_;
   int64_t padding_token_;

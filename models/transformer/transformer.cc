@@ -20,12 +20,14 @@ Transformer::Transformer(const LayerMaker& maker)
     decoder_.emplace(maker.Within(stack->module), *stack, tokens_, /*causal=*/true);
 }
 
-Tensor Transformer::RunFirstStack(const TensorMap& inputs) const {
+Tensor Transformer::RunFirstStack(const TensorMap& inputs, bool only_firsts) const {
   KvCache none;
   const Stack& stack = encoder_ ? *encoder_ : *decoder_;
   return stack({.ids = inputs.at("input_ids"),
                 .mask = OptionalInput(inputs, "attention_mask"),
-                .token_types = OptionalInput(inputs, "token_type_ids")},
+                .token_types = OptionalInput(inputs, "token_type_ids"),
+                .places = TokenPlaces::In(inputs, FirstStack()),
+                .only_firsts = only_firsts},
                none);
 }
 
@@ -34,12 +36,19 @@ Tensor Transformer::operator()(const TensorMap& inputs) const {
   return encoder_ && decoder_ ? Continue(inputs, none) : RunFirstStack(inputs);
 }
 
+Tensor Transformer::FirstTokens(const TensorMap& inputs) const {
+  return AtPosition(RunFirstStack(inputs, /*only_firsts=*/true), 0);
+}
+
 Tensor Transformer::Continue(const TensorMap& inputs, KvCache& cache) const {
-  StackInputs decoder_inputs{.ids = inputs.at("decoder_input_ids")};
+  StackInputs decoder_inputs{.ids = inputs.at("decoder_input_ids"),
+                             .places = TokenPlaces::In(inputs, SecondStack())};
   if (encoder_) {
     // After the first step the cache has the source's keys and values, and any tensor stands in.
     decoder_inputs.source = cache.length() == 0 ? RunFirstStack(inputs) : inputs.at("input_ids");
     decoder_inputs.source_mask = OptionalInput(inputs, "attention_mask");
+    if (const auto source = TokenPlaces::In(inputs, FirstStack()))
+      decoder_inputs.source_rows = source->rows;
   }
   return (*decoder_)(decoder_inputs, cache);
 }

@@ -13,8 +13,12 @@ class Transformer {
   explicit Transformer(const LayerMaker& maker);
 
   // Reads "input_ids", and any "attention_mask" and "token_type_ids". With both stacks, those go to
-  // the encoder, and "decoder_input_ids" to the decoder.
+  // the encoder, and "decoder_input_ids" to the decoder. A batch without padding has each stack's
+  // TokenPlaces in place of the mask.
   Tensor operator()(const TensorMap& inputs) const;
+
+  // [batch, width]: the encoder's states of each row's first token. Its last MLP skips the others.
+  Tensor FirstTokens(const TensorMap& inputs) const;
 
   // Runs the decoder on "decoder_input_ids", which follow what `cache` holds.
   Tensor Continue(const TensorMap& inputs, KvCache& cache) const;
@@ -24,7 +28,7 @@ class Transformer {
 
  private:
   // The encoder if there is one, or else the decoder, on "input_ids".
-  Tensor RunFirstStack(const TensorMap& inputs) const;
+  Tensor RunFirstStack(const TensorMap& inputs, bool only_firsts = false) const;
 
   nn::Embedding tokens_;
   std::optional<Stack> encoder_;

@@ -1,6 +1,7 @@
 // Gradients of elementwise ops.
 #include "ops/autodiff/rule.h"
 #include "ops/math/elementwise_defs.h"
+#include "ops/math/fused.h"
 
 namespace lockstep {
 namespace {
@@ -11,6 +12,22 @@ const OpDef& kReluGrad = DefineBinary<Binary::kReluGrad>("relu_grad");
 const OpDef& kGeluGrad = DefineBinary<Binary::kGeluGrad>("gelu_grad");
 const OpDef& kGeluTanhGrad = DefineBinary<Binary::kGeluTanhGrad>("gelu_tanh_grad");
 const OpDef& kSiluGrad = DefineBinary<Binary::kSiluGrad>("silu_grad");
+
+// Of the gate, and of the gated input.
+const OpDef& kGatedGrad = DefineOp({
+    .name = "gated_grad",
+    .inputs = 3,
+    .infer = [](const Operands& in, const Attrs& attrs) -> Types {
+      RequireType("the gradient", in[0],
+                  FindOp("gated").infer({{in.types[1], in.types[2]}}, attrs)[0]);
+      return {in[0], in[0]};
+    },
+    .kernel =
+        [](const Call& c) {
+          c.backend.gated_grad(GateActivation(c.attrs), c.in[0], c.in[1], c.in[2], c.out[0],
+                               c.out[1]);
+        },
+});
 
 // The gradient of input i of a broadcasting op, if it is needed.
 template <typename Compute>
@@ -66,6 +83,11 @@ const bool kElementwiseRules = DefineGradients({
     {"gelu_tanh", kInput,
      [](const Backprop& b) { return ApplyAll(kGeluTanhGrad, {b.dy(), b.input(0)}); }},
     {"silu", kInput, [](const Backprop& b) { return ApplyAll(kSiluGrad, {b.dy(), b.input(0)}); }},
+    {"gated",
+     {Inputs(0, 1)},
+     [](const Backprop& b) {
+       return ApplyAll(kGatedGrad, {b.dy(), b.input(0), b.input(1)}, b.attrs);
+     }},
     {"add",
      {},
      [](const Backprop& b) -> Tensors {

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -46,6 +47,13 @@ struct Addend {
 
   Form form;
   Tensors operands;
+
+  // A product may come in parts, one right after the other, which together cover the leaf once.
+  struct Part {
+    int64_t first_row;
+    bool is_last;
+  };
+  std::optional<Part> part;
 };
 
 // Offers the walk an input's gradient as an Addend, so that it need never exist whole. False if the

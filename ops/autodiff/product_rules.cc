@@ -19,9 +19,7 @@ const OpDef& kAttentionGrad = DefineOp({
           RequireType("the output", in[7], in[0]);
           RequireType("the statistics", in[8], AttentionStatsType(in[0]));
           Types types = {in[0], in[1], in[2]};
-          if (in.has(3)) {
-            types.push_back({DType::kF32, {in[0].shape[0], in[3].shape[0], in[3].shape[1]}});
-          }
+          if (in.has(3)) types.push_back(BiasGradientType(in, attrs));
           return types;
         },
     .kernel =
@@ -32,6 +30,8 @@ const OpDef& kAttentionGrad = DefineOp({
         },
     .flops = [](const Call& c) { return 2 * AttentionFlops(c); },
 });
+
+const OpDef& kUnpaddedAttentionGrad = DefineVariant(kAttentionGrad, "unpadded_attention_grad", 2);
 
 // In f32, since a weight may take it.
 Tensor Product(const Tensor& a, bool transpose_a, const Tensor& b, bool transpose_b) {
@@ -51,10 +51,9 @@ Tensors LinearGradients(const Backprop& b) {
         Linear(b.dy(), b.input(1), {}, out_in ? WeightLayout::kInOut : WeightLayout::kOutIn);
   }
   if (b.needs(1)) {
-    const Tensor first = out_in ? b.dy() : b.input(0);
-    const Tensor second = out_in ? b.input(0) : b.dy();
-    if (!b.add_directly(1, {Addend::kProduct, {first, second}}))
-      gradients[1] = Product(AsMatrix(first), true, AsMatrix(second), false);
+    const Addend product{Addend::kProduct,
+                         {out_in ? b.dy() : b.input(0), out_in ? b.input(0) : b.dy()}};
+    if (!b.add_directly(1, product)) gradients[1] = WholeOf(product);
   }
   if (b.needs(2)) gradients[2] = SumTo(b.dy(), b.input_type(2).shape);
   return gradients;
@@ -86,10 +85,11 @@ Tensors MatMulGradients(const Backprop& b) {
 }
 
 Tensors AttentionGradients(const Backprop& b) {
-  Tensors gradients = ApplyAll(kAttentionGrad,
-                               {b.input(0), b.input(1), b.input(2), b.input(3), b.input(4),
-                                b.input(5), b.dy(), b.output(0), b.output(1)},
-                               b.attrs);
+  const bool unpadded = b.node.inputs.size() > 6;
+  Tensors inputs = {b.input(0), b.input(1), b.input(2),  b.input(3), b.input(4),
+                    b.input(5), b.dy(),     b.output(0), b.output(1)};
+  if (unpadded) inputs.insert(inputs.end(), {b.input(6), b.input(7)});
+  Tensors gradients = ApplyAll(unpadded ? kUnpaddedAttentionGrad : kAttentionGrad, inputs, b.attrs);
   if (b.needs(3)) gradients[3] = SumTo(gradients[3], b.input_type(3).shape);
   return gradients;
 }
@@ -99,7 +99,14 @@ const bool kProductRules = DefineGradients({
     {"encoded_linear", {Inputs(1), 0}, EncodedLinearGradients},
     {"matmul", {Inputs(1), Inputs(0)}, MatMulGradients},
     {"attention", {Inputs(0, 1, 2, 3, 4, 5) | Outputs(0, 1)}, AttentionGradients},
+    {"unpadded_attention", {Inputs(0, 1, 2, 3, 4, 5, 6, 7) | Outputs(0, 1)}, AttentionGradients},
 });
 
 }  // namespace
+
+Tensor WholeOf(const Addend& product) {
+  const Tensor first = AsMatrix(product.operands[0]);
+  return Product(first, true, AsMatrix(product.operands[1]), false);
+}
+
 }  // namespace lockstep

@@ -1,4 +1,4 @@
-// Gradients of norms, softmax, dropout and cross-entropy.
+// Gradients of norms, softmax, dropout, rotary positions and cross-entropy.
 #include "ops/autodiff/rule.h"
 #include "ops/core/infer.h"
 
@@ -16,17 +16,23 @@ const OpDef& kNormInputGrad = DefineOp({
     .name = "norm_input_grad",
     .inputs = 4,
     .overwritable = Inputs(0),
+    .converts = true,
     .infer = [](const Operands& in, const Attrs&) -> Types {
       CheckNormGrad(in);
       RequireFloats("the weight", in[3], {Width(in[1])});
+      if (in.size() > 4) RequireType("the addend", in[4], in[1]);
       return {in[1]};
     },
     .kernel =
         [](const Call& c) {
           c.backend.norm_input_grad(c.in[0], c.in[1], c.in[3], c.in[2], c.attrs.Flag("centered"),
-                                    c.out[0]);
+                                    c.in.size() > 4 ? c.in[4] : kernels::Array(), c.out[0]);
         },
 });
+
+// It adds its last input to the gradient. Only the pass `fuse` makes it.
+[[maybe_unused]] const OpDef& kNormInputGradAdd =
+    DefineVariant(kNormInputGrad, "norm_input_grad_add", 1);
 
 const OpDef& kNormWeightGrad = DefineOp({
     .name = "norm_weight_grad",
@@ -79,12 +85,25 @@ Tensors SoftmaxGradients(const Backprop& b) {
   return {y * (dy - Sum(dy * y, {-1}, true))};
 }
 
+Tensors RotaryGradients(const Backprop& b) {
+  Require(!b.needs(1) && !b.needs(2), "rotary angles take no gradient");
+  Attrs attrs = b.attrs;
+  attrs.Set("reversed", !b.attrs.Flag("reversed"));
+  return ApplyAll(FindOp("rotary"), {b.dy(), b.input(1), b.input(2)}, attrs);
+}
+
 const bool kRowRules = DefineGradients({
     {"norm", {Inputs(0, 1) | Outputs(1), Inputs(0) | Outputs(1), 0}, NormGradients},
     {"softmax", {Outputs(0)}, SoftmaxGradients},
     {"dropout",
      {Inputs(1)},
      [](const Backprop& b) { return ApplyAll(FindOp("dropout"), {b.dy(), b.input(1)}, b.attrs); }},
+    {"unpadded_dropout",
+     {Inputs(1, 2)},
+     [](const Backprop& b) {
+       return ApplyAll(FindOp("unpadded_dropout"), {b.dy(), b.input(1), b.input(2)}, b.attrs);
+     }},
+    {"rotary", {Inputs(1, 2)}, RotaryGradients},
     {"cross_entropy",
      {Inputs(0, 1) | Outputs(1)},
      [](const Backprop& b) {

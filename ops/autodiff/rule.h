@@ -57,6 +57,9 @@ bool DefineGradients(const std::vector<GradientRule>& rules);
 // Null if the op has no rule.
 const GradientRule* FindGradientRule(std::string_view op);
 
+// The gradient that an Addend::kProduct stands for, in f32.
+Tensor WholeOf(const Addend& product);
+
 // Sums a gradient over the axes along which `shape` was broadcast.
 Tensor SumTo(const Tensor& gradient, const Shape& shape);
 

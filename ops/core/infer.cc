@@ -15,9 +15,9 @@ Shape BroadcastShapes(const Shape& a, const Shape& b) {
   return shape;
 }
 
-DType DTypeAttr(const Attrs& attrs) {
-  const std::optional<DType> dtype = ParseDType(attrs.String("dtype"));
-  if (!dtype) Fail("there is no dtype '", attrs.String("dtype"), "'");
+DType DTypeAttr(const Attrs& attrs, std::string_view name) {
+  const std::optional<DType> dtype = ParseDType(attrs.String(name));
+  if (!dtype) Fail("there is no dtype '", attrs.String(name), "'");
   return *dtype;
 }
 
@@ -30,9 +30,20 @@ void CheckDropout(const Operands& in, size_t step_key, const Attrs& attrs) {
   attrs.Int("site");
 }
 
-kernels::DropoutMask DropoutMaskOf(const kernels::Array& step_key, const Attrs& attrs) {
+kernels::DropoutMask DropoutMaskOf(const kernels::Array& step_key, const Attrs& attrs,
+                                   const kernels::Array& row_starts) {
   const auto rate = static_cast<float>(attrs.Float("rate"));
-  return {rate, step_key.as<int64_t>(), rate == 0 ? 0 : attrs.Int("site"), attrs.Int("first")};
+  return {rate,
+          step_key.as<int64_t>(),
+          rate == 0 ? 0 : attrs.Int("site"),
+          attrs.Int("first"),
+          {row_starts.as<int64_t>(), row_starts.size()}};
+}
+
+void CheckRowStarts(const TensorType& starts, const TensorType& tokens) {
+  Require(starts.dtype == DType::kI64 && starts.rank() == 1 && MayBeAtMost(1, starts.shape[0]),
+          "the rows' starts must be an i64 vector, and not empty");
+  Require(tokens.rank() >= 3 && tokens.shape[0] == 1, "rows without padding are [1, tokens, ...]");
 }
 
 Tensor DrawDropout(double rate, Attrs& attrs) {

@@ -62,14 +62,18 @@ inline bool MayBeAtMost(const Dim& a, const Dim& b) {
 
 Shape BroadcastShapes(const Shape& a, const Shape& b);
 
-DType DTypeAttr(const Attrs& attrs);
+DType DTypeAttr(const Attrs& attrs, std::string_view name = "dtype");
 inline Attrs::Entry DTypeEntry(DType dtype) { return {"dtype", std::string(NameOf(dtype))}; }
 
 // Random ops take the step key as an input, and the attributes "rate", "site" and "first". The last
 // is where this rank's columns or heads begin among all, and is 0 by default.
 inline Attrs DropoutDefaults() { return {{"first", 0}}; }
 void CheckDropout(const Operands& in, size_t step_key, const Attrs& attrs);
-kernels::DropoutMask DropoutMaskOf(const kernels::Array& step_key, const Attrs& attrs);
+kernels::DropoutMask DropoutMaskOf(const kernels::Array& step_key, const Attrs& attrs,
+                                   const kernels::Array& row_starts = {});
+
+// For an input that is UnpaddedRows::starts, and a tensor of those rows' tokens.
+void CheckRowStarts(const TensorType& starts, const TensorType& tokens);
 
 // Sets those attributes, and returns the step key, which is undefined at a rate of zero.
 Tensor DrawDropout(double rate, Attrs& attrs);

@@ -7,6 +7,7 @@
 #include "core/limits.h"
 #include "core/scoped.h"
 #include "glog/logging.h"
+#include "ops/core/infer.h"
 #include "ops/core/runtime.h"
 #include "ops/core/storage.h"
 #include "ops/math/encoded.h"
@@ -23,6 +24,20 @@ std::map<std::string, OpDef, std::less<>>& Registry() {
 
 bool HasPlacements(const Tensor& x) { return x.defined() && !x.impl().placements.empty(); }
 
+Types InferConverted(const OpDef& op, Operands in, const Attrs& attrs) {
+  Types wide(in.size());
+  for (size_t i = 0; i < in.size(); ++i) {
+    if (!in.has(i) || !IsFloat(in[i].dtype)) continue;
+    wide[i] = {DType::kF32, in[i].shape};
+    in.types[i] = &wide[i];
+  }
+  Types types = op.infer(in, attrs);
+  const DType dtype = DTypeAttr(attrs, kConvertsTo);
+  Require(IsFloat(types[0].dtype) && IsFloat(dtype), "it converts only floats");
+  types[0].dtype = dtype;
+  return types;
+}
+
 }  // namespace
 
 Operands OperandsOf(const Tensors& inputs) {
@@ -37,6 +52,12 @@ const OpDef& DefineOp(OpDef op) {
   CHECK(is_new) << "two ops are named " << entry->first;
   entry->second.name = entry->first;
   return entry->second;
+}
+
+const OpDef& DefineVariant(OpDef op, std::string_view name, int more) {
+  op.name = name;
+  op.inputs += more;
+  return DefineOp(std::move(op));
 }
 
 const OpDef& FindOp(std::string_view name) {
@@ -61,7 +82,8 @@ Types InferTypes(const OpDef& op, const Operands& in, const Attrs& attrs) {
   for (size_t i = 0; i < in.size(); ++i) {
     Require(in.has(i) || op.Has(op.optional, i), "input ", i, " is undefined");
   }
-  Types types = op.infer(in, attrs);
+  Types types =
+      op.converts && attrs.Find(kConvertsTo) ? InferConverted(op, in, attrs) : op.infer(in, attrs);
   for (const TensorType& type : types) {
     CheckAxes(type.shape.size());
     for (const Dim& dim : type.shape) {

@@ -80,8 +80,10 @@ struct OpDef {
   bool streams_state = false;  // It moves a piece of offloaded state, and leaves the rest away.
   bool stages_input = false;   // While it runs, it holds a buffer as large as its first input.
   bool draws_dropout = false;  // It takes the attributes "rate" and "site": see CheckDropout.
+  bool converts = false;       // Its kernel takes any mixture of float dtypes: see kConvertsTo.
   std::optional<IdLookup> looks_up;
-  const OpDef* packed_form = nullptr;  // The same op, for a weight in the CPU kernel's panels.
+  std::string_view
+      packed_form;  // The op that does the same, for a weight in the CPU kernel's panels.
   AmpClass amp = AmpClass::kFollow;
 
   // The output types. Throws on misuse, saying only what is wrong: the caller adds the rest. It
@@ -122,6 +124,10 @@ struct OpDef {
   }
 };
 
+// An attribute for an op that `converts`. The op then acts as if its float inputs were f32, and
+// rounds its first output to this dtype.
+inline constexpr char kConvertsTo[] = "converts_to";
+
 // In elements.
 inline int64_t ViewStart(const Attrs& attrs) {
   return attrs.Find("start") ? attrs.Int("start") : 0;
@@ -129,6 +135,9 @@ inline int64_t ViewStart(const Attrs& attrs) {
 
 // For a constant at namespace scope. Names are unique.
 [[gnu::no_dangling]] const OpDef& DefineOp(OpDef op);
+
+// Defines a copy of `op` that takes `more` inputs at its end.
+[[gnu::no_dangling]] const OpDef& DefineVariant(OpDef op, std::string_view name, int more);
 
 const OpDef& FindOp(std::string_view name);
 std::vector<const OpDef*> AllOps();

@@ -59,6 +59,9 @@ class CastPolicy {
  public:
   virtual ~CastPolicy() = default;
   virtual Tensors CastInputs(const OpDef& op, const Tensors& inputs) const = 0;
+
+  // True if the user has put `op` on a cast list, so that no fused op may stand in for it.
+  virtual bool Lists(const OpDef& op) const = 0;
 };
 
 // Scopes change these fields with ScopedValue.
@@ -70,6 +73,7 @@ struct ThreadContext {
   bool grad_enabled = true;
   bool local = false;  // Ops skip their placement rules: see LocalScope.
   std::shared_ptr<const CastPolicy> autocast;
+  Tensor row_starts;  // For dropout: see UnpaddedScope.
 };
 
 ThreadContext& Context();

@@ -4,6 +4,7 @@
 
 #include "ops/core/infer.h"
 #include "ops/core/runtime.h"
+#include "ops/math/unpadded.h"
 #include "ops/ops.h"
 #include "ops/placement/sharded_call.h"
 
@@ -12,6 +13,15 @@ namespace {
 
 // The attribute is left out where there is no window, so that older releases read such a program.
 int64_t WindowOf(const Attrs& attrs) { return attrs.Find("window") ? attrs.Int("window") : 0; }
+
+bool IsUnpadded(const Attrs& attrs) { return attrs.Find("longest") != nullptr; }
+
+// `side` is 0 for the queries and 1 for the keys.
+kernels::SampleStarts SamplesOf(const Call& call, int side) {
+  if (!IsUnpadded(call.attrs)) return {};
+  const kernels::Array& starts = call.in.last(2)[side];
+  return {starts.as<int64_t>(), starts.size(), call.attrs.Dims("longest")[side].value()};
+}
 
 // 1 + 2 + ... + n
 double Triangle(double n) { return n > 0 ? n * (n + 1) / 2 : 0; }
@@ -56,6 +66,32 @@ const OpDef& kAttention = DefineOp({
     .flops = AttentionFlops,
 });
 
+const OpDef& kUnpaddedAttention = DefineVariant(kAttention, "unpadded_attention", 2);
+
+// Returns the longest rows.
+const Shape& CheckUnpadded(const Operands& in, const Attrs& attrs) {
+  const size_t first = in.size() - 2;
+  const Shape& longest = attrs.Dims("longest");
+  Require(longest.size() == 2 && in.has(first) && in.has(first + 1) && !in.has(4),
+          "rows without padding need both sides' starts and longest rows, and take no key mask");
+  CheckRowStarts(in[first], in[0]);
+  RequireType("the starts of the keys' rows", in[first + 1], in[first]);
+  for (const int side : {0, 1}) {
+    Require(MayBeAtMost(0, longest[side]) && MayBeAtMost(longest[side], in[side].shape[1]),
+            "the longest row cannot have ", longest[side], " tokens");
+  }
+  return longest;
+}
+
+Tensor Attend(const OpDef& op, Tensors inputs, const AttentionOptions& options, Attrs attrs) {
+  attrs.Set("causal", options.causal);
+  if (options.scale) attrs.Set("scale", *options.scale);
+  if (options.window != 0) attrs.Set("window", options.window);
+  inputs.insert(inputs.begin() + 3,
+                {options.relative_bias, options.key_mask, DrawDropout(options.dropout, attrs)});
+  return Apply(op, inputs, attrs);
+}
+
 }  // namespace
 
 void CheckAttention(const Operands& in, const Attrs& attrs) {
@@ -68,7 +104,8 @@ void CheckAttention(const Operands& in, const Attrs& attrs) {
   RequireType("the value", in[2], in[1]);
   Require(query[2].DivideExactly(key[2]).has_value(), "the ", key[2],
           " key heads do not divide the ", query[2], " query heads");
-  if (in.has(3)) RequireFloats("the relative bias", in[3], {query[2], query[1] + key[1] - 1});
+  const Shape most = IsUnpadded(attrs) ? CheckUnpadded(in, attrs) : Shape{query[1], key[1]};
+  if (in.has(3)) RequireFloats("the relative bias", in[3], {query[2], most[0] + most[1] - 1});
   if (in.has(4)) RequireType("the key mask", in[4], {DType::kBool, {key[0], key[1]}});
   CheckDropout(in, 5, attrs);
   const bool causal = attrs.Flag("causal");
@@ -87,16 +124,25 @@ kernels::AttentionInputs AttentionInputsOf(const Call& call) {
           .scale = static_cast<float>(scale),
           .causal = call.attrs.Flag("causal"),
           .dropout = DropoutMaskOf(call.in[5], call.attrs),
-          .window = WindowOf(call.attrs)};
+          .window = WindowOf(call.attrs),
+          .query_samples = SamplesOf(call, 0),
+          .key_samples = SamplesOf(call, 1)};
 }
 
 TensorType AttentionStatsType(const TensorType& query) {
   return {DType::kF32, {query.shape[0], query.shape[2], query.shape[1], 2}};
 }
 
+TensorType BiasGradientType(const Operands& in, const Attrs& attrs) {
+  const Dim& rows = in[IsUnpadded(attrs) ? in.size() - 1 : 0].shape[0];
+  return {DType::kF32, {rows, in[3].shape[0], in[3].shape[1]}};
+}
+
+// Rows without padding count as if all had the mean length.
 double AttentionFlops(const Call& call) {
-  const auto queries = static_cast<double>(call.in[0].extents[1]);
-  const auto keys = static_cast<double>(call.in[1].extents[1]);
+  const auto rows = static_cast<double>(IsUnpadded(call.attrs) ? call.in.back().size() : 1);
+  const double queries = static_cast<double>(call.in[0].extents[1]) / rows;
+  const double keys = static_cast<double>(call.in[1].extents[1]) / rows;
   const auto window = static_cast<double>(WindowOf(call.attrs));
   double hidden = call.attrs.Flag("causal") ? (queries - 1) / 2 : 0;  // From the average query.
   if (window > 0 && queries > 0)
@@ -106,12 +152,14 @@ double AttentionFlops(const Call& call) {
 
 Tensor Attention(const Tensor& query, const Tensor& key, const Tensor& value,
                  const AttentionOptions& options) {
-  Attrs attrs = {{"causal", options.causal}};
-  if (options.scale) attrs.Set("scale", *options.scale);
-  if (options.window != 0) attrs.Set("window", options.window);
-  const Tensor step_key = DrawDropout(options.dropout, attrs);
-  return Apply(kAttention, {query, key, value, options.relative_bias, options.key_mask, step_key},
-               attrs);
+  return Attend(kAttention, {query, key, value}, options, {});
+}
+
+Tensor UnpaddedAttention(const Tensor& query, const Tensor& key, const Tensor& value,
+                         const AttentionOptions& options, const UnpaddedRows& query_rows,
+                         const UnpaddedRows& key_rows) {
+  return Attend(kUnpaddedAttention, {query, key, value, query_rows.starts, key_rows.starts},
+                options, {{"longest", Shape{query_rows.longest, key_rows.longest}}});
 }
 
 }  // namespace lockstep

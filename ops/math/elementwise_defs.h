@@ -12,6 +12,7 @@ const OpDef& DefineBinary(std::string_view name, AmpClass amp = AmpClass::kArith
       .name = name,
       .inputs = 2,
       .overwritable = Inputs(0, 1),
+      .converts = kKind < kernels::Binary::kEqual,
       .amp = amp,
       .infer = [](const Operands& in, const Attrs&) -> Types {
         constexpr bool kCompares = kKind >= kernels::Binary::kEqual;
@@ -34,6 +35,7 @@ const OpDef& DefineUnary(std::string_view name, AmpClass amp = AmpClass::kFollow
       .name = name,
       .inputs = 1,
       .overwritable = Inputs(0),
+      .converts = true,
       .amp = amp,
       .infer = [](const Operands& in, const Attrs&) -> Types {
         RequireFloat(in[0]);

@@ -2,6 +2,7 @@
 #include "core/memory/buffer.h"
 #include "ops/core/infer.h"
 #include "ops/math/encoded.h"
+#include "ops/math/linear_part.h"
 #include "ops/ops.h"
 #include "ops/placement/sharded_call.h"
 
@@ -12,7 +13,8 @@ double LinearFlops(const Call& c) {
   return 2 * static_cast<double>(c.out[0].size() * c.in[0].columns());
 }
 
-// A linear layer whose weight the pass pack_weights has laid out.
+// A linear layer whose weight the pass pack_weights has laid out. It may give only some of its
+// outputs, as `linear_part` does.
 const OpDef& kPackedLinear = DefineOp({
     .name = "packed_linear",
     .inputs = 3,
@@ -24,15 +26,21 @@ const OpDef& kPackedLinear = DefineOp({
               "it takes f32, and gives some features");
       RequireType("the weight", in[1], {DType::kF32, {CeilDiv(out, kPanel), Width(in[0]), kPanel}});
       if (in.has(2)) RequireFloats("the bias", in[2], {out});
-      return {{DType::kF32, Rows(in[0], {out})}};
+      const distributed::Range part = OutputsOf(attrs, out);
+      Require(part.start % kPanel == 0, "its outputs must begin with a panel");
+      return {{DType::kF32, Rows(in[0], {part.count})}};
     },
     .kernel =
         [](const Call& c) {
+          constexpr int64_t kPanel = kernels::MatMulSizes::kPanel;
+          const distributed::Range part = OutputsOf(c.attrs, c.attrs.Int("features"));
           c.backend.matmul({.m = c.in[0].rows(),
                             .n = c.out[0].columns(),
                             .k = c.in[0].columns(),
                             .b_in_panels = true},
-                           c.in[0], c.in[1], c.in[2], c.out[0]);
+                           c.in[0],
+                           PartOf(c.in[1], {part.start / kPanel, CeilDiv(part.count, kPanel)}),
+                           PartOf(c.in[2], part), c.out[0]);
         },
     .flops = LinearFlops,
 });
@@ -60,7 +68,7 @@ const OpDef& kLinear = DefineOp({
     .name = "linear",
     .inputs = 3,
     .optional = Inputs(2),
-    .packed_form = &kPackedLinear,
+    .packed_form = kPackedLinear.name,
     .amp = AmpClass::kLow,
     .infer = [](const Operands& in, const Attrs& attrs) -> Types {
       RequireFloat(in[0]);
@@ -83,6 +91,38 @@ const OpDef& kLinear = DefineOp({
                            c.in[0], c.in[1], c.in[2], c.out[0]);
         },
     .flops = LinearFlops,
+});
+
+// linears(x, weight, bias, weight, bias, weight, bias) is two or three linear layers on one input,
+// which is then packed once. Only the pass `join_products` makes it.
+[[maybe_unused]] const OpDef& kLinears = DefineOp({
+    .name = "linears",
+    .inputs = 7,
+    .optional = Inputs(2, 4, 5, 6),
+    .infer =
+        [](const Operands& in, const Attrs& attrs) {
+          Types types;
+          for (size_t i = 1; i < in.size() && in.has(i); i += 2)
+            types.push_back(kLinear.infer({{in.types[0], in.types[i], in.types[i + 1]}}, attrs)[0]);
+          return types;
+        },
+    .kernel =
+        [](const Call& c) {
+          for (size_t i = 0; i < c.out.size(); ++i) {
+            c.backend.matmul({.m = c.in[0].rows(),
+                              .n = c.out[i].columns(),
+                              .k = c.in[0].columns(),
+                              .transpose_b = c.attrs.Flag("out_in"),
+                              .repeats_a = i > 0 && c.out[i - 1].size() > 0},
+                             c.in[0], c.in[2 * i + 1], c.in[2 * i + 2], c.out[i]);
+          }
+        },
+    .flops =
+        [](const Call& c) {
+          int64_t outputs = 0;
+          for (const kernels::Array& y : c.out) outputs += y.size();
+          return 2 * static_cast<double>(outputs * c.in[0].columns());
+        },
 });
 
 // Only gradient rules transpose, and they compute on each rank's parts.

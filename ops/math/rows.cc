@@ -1,5 +1,6 @@
 // Ops on each row of the last axis: norms, softmax and dropout.
 #include "ops/core/infer.h"
+#include "ops/core/runtime.h"
 #include "ops/core/storage.h"
 #include "ops/ops.h"
 #include "ops/placement/redistribute.h"
@@ -8,11 +9,19 @@
 namespace lockstep {
 namespace {
 
+// The weight is input `first`, and the bias the next.
+kernels::NormInputs NormInputsOf(const Call& c, size_t first) {
+  const bool given = c.in[first].data != nullptr;
+  return {c.in[first], c.in[first + 1], given ? static_cast<float>(c.attrs.Float("epsilon")) : 0,
+          given && c.attrs.Flag("centered")};
+}
+
 // The second output is what the gradient needs of each row.
 const OpDef& kNorm = DefineOp({
     .name = "norm",
     .inputs = 3,
     .optional = Inputs(2),
+    .converts = true,
     .amp = AmpClass::kKeepWeights,
     .infer = [](const Operands& in, const Attrs&) -> Types {
       RequireFloat(in[0]);
@@ -22,10 +31,7 @@ const OpDef& kNorm = DefineOp({
     },
     .placement = PlaceRows,
     .kernel =
-        [](const Call& c) {
-          c.backend.norm(c.in[0], c.in[1], c.in[2], static_cast<float>(c.attrs.Float("epsilon")),
-                         c.attrs.Flag("centered"), c.out[0], c.out[1]);
-        },
+        [](const Call& c) { c.backend.norm(c.in[0], NormInputsOf(c, 1), c.out[0], c.out[1]); },
 });
 
 const OpDef& kSoftmax = DefineOp({
@@ -50,8 +56,9 @@ Tensors PlaceDropout(ShardedCall& call) {
     return call.Run({shard});
   }
   // The kernel can skip only columns, so here it draws the whole mask.
-  const Tensor whole = PadShard(call.input(0), shard);
-  const Tensor part = TakeShard(Apply(call.op(), {whole, call.input(1)}, call.attrs()), shard);
+  Tensors whole = call.inputs();
+  whole[0] = PadShard(whole[0], shard);
+  const Tensor part = TakeShard(Apply(call.op(), whole, call.attrs()), shard);
   part.impl().placements = call.input(0).impl().placements;
   return {part};
 }
@@ -62,15 +69,51 @@ const OpDef& kDropout = DefineOp({
     .defaults = DropoutDefaults(),
     .overwritable = Inputs(0),
     .draws_dropout = true,
+    .converts = true,
     .infer = [](const Operands& in, const Attrs& attrs) -> Types {
       RequireFloat(in[0]);
       CheckDropout(in, 1, attrs);
+      if (in.size() > 2) CheckRowStarts(in[2], in[0]);
       return {in[0]};
     },
     .placement = PlaceDropout,
     .kernel =
         [](const Call& c) {
-          c.backend.dropout(c.in[0], DropoutMaskOf(c.in[1], c.attrs), c.out[0]);
+          const kernels::Array starts = c.in.size() > 2 ? c.in[2] : kernels::Array();
+          c.backend.dropout(c.in[0], DropoutMaskOf(c.in[1], c.attrs, starts), c.out[0]);
+        },
+});
+
+const OpDef& kUnpaddedDropout = DefineVariant(kDropout, "unpadded_dropout", 1);
+
+// residual_add(x, residual, step key, row starts, weight, bias) gives residual + dropout(x). With a
+// weight, the outputs of that sum's norm follow, the first in "dtype". Only the pass `fuse` makes
+// it.
+[[maybe_unused]] const OpDef& kResidualAdd = DefineOp({
+    .name = "residual_add",
+    .inputs = 6,
+    .optional = Inputs(2, 3, 4, 5),
+    .defaults = DropoutDefaults(),
+    .draws_dropout = true,
+    .converts = true,
+    .infer = [](const Operands& in, const Attrs& attrs) -> Types {
+      RequireFloat(in[0]);
+      RequireType("the residual", in[1], in[0]);
+      CheckDropout(in, 2, attrs);
+      if (in.has(3)) CheckRowStarts(in[3], in[0]);
+      if (!in.has(4)) return {in[0]};
+      const Types norm = kNorm.infer({{in.types[0], in.types[4], in.types[5]}}, attrs);
+      const TensorType normed{DTypeAttr(attrs), in[0].shape};
+      RequireFloat(normed);
+      return {in[0], normed, norm[1]};
+    },
+    .kernel =
+        [](const Call& c) {
+          const kernels::Array none;
+          const bool norms = c.out.size() > 1;
+          c.backend.residual_add(c.in[0], DropoutMaskOf(c.in[2], c.attrs, c.in[3]), c.in[1],
+                                 c.out[0], NormInputsOf(c, 4), norms ? c.out[1] : none,
+                                 norms ? c.out[2] : none);
         },
 });
 
@@ -91,7 +134,9 @@ Tensor Dropout(const Tensor& x, double rate) {
   if (rate == 0) return x;
   Attrs attrs;
   const Tensor step_key = DrawDropout(rate, attrs);
-  return Apply(kDropout, {x, step_key}, attrs);
+  const Tensor& starts = Context().row_starts;
+  return starts.defined() ? Apply(kUnpaddedDropout, {x, step_key, starts}, attrs)
+                          : Apply(kDropout, {x, step_key}, attrs);
 }
 
 }  // namespace lockstep

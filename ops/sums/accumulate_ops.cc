@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "ops/core/infer.h"
+#include "ops/math/linear_part.h"
 
 namespace lockstep {
 namespace {
@@ -47,17 +48,27 @@ const OpDef& kAccumulateProduct = DefineOp({
     .infer =
         [](const Operands& in, const Attrs& attrs) {
           RequireType("the second factor", in[4], {in[2].dtype, Rows(in[2], {Width(in[4])})});
-          return CheckAccumulation(in, attrs, Width(in[2]) * Width(in[4]));
+          if (!AddsPart(attrs)) return CheckAccumulation(in, attrs, Width(in[2]) * Width(in[4]));
+          Require(in[0].rank() == 2 && attrs.Int("first_row") >= 0 &&
+                      MayBeAtMost(attrs.Int("first_row") + Width(in[2]), in[0].shape[0]),
+                  "the part is not among the sum's rows");
+          return CheckAccumulation(in, attrs, in[0].shape[0] * Width(in[4]));
         },
     .kernel =
         [](const Call& c) {
+          kernels::Contribution how = HowOf(c);
+          how.more_parts = !EndsContribution(c.attrs);
+          const kernels::Array sum =
+              AddsPart(c.attrs) ? PartOf(c.in[0], {c.attrs.Int("first_row"), c.in[2].columns()})
+                                : c.in[0];
           c.backend.accumulate_product({.m = c.in[2].columns(),
                                         .n = c.in[4].columns(),
                                         .k = c.in[2].rows(),
                                         .transpose_a = true},
-                                       c.in[2], c.in[4], HowOf(c), {c.in[0], c.in[1]});
+                                       c.in[2], c.in[4], how, {sum, c.in[1]});
         },
-    .flops = [](const Call& c) { return 2 * static_cast<double>(c.in[0].size() * c.in[2].rows()); },
+    .flops =
+        [](const Call& c) { return 2 * static_cast<double>(c.in[2].size() * c.in[4].columns()); },
 });
 
 const OpDef& kAccumulateRows = DefineOp({

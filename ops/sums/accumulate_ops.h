@@ -8,7 +8,13 @@ namespace lockstep {
 // accumulate_gradient(sum, status, gradient, loss_scale), with the attributes "terms", the number
 // of contributions in a whole step, and "exact". The scale may be absent.
 // accumulate_product and accumulate_rows also take an Addend's second operand, after the scale.
+// For an Addend::Part, accumulate_product has the attributes "first_row" and "is_last".
 const OpDef& AccumulateOp(Addend::Form form);
+
+inline bool AddsPart(const Attrs& attrs) { return attrs.Find("first_row") != nullptr; }
+inline bool EndsContribution(const Attrs& attrs) {
+  return !AddsPart(attrs) || attrs.Flag("is_last");
+}
 
 // True for the op of any form.
 bool Accumulates(const OpDef& op);

@@ -124,9 +124,13 @@ class SummingSink final : public GradientSink {
     Accumulator& accumulator = CurrentRuntime().AccumulatorOf(leaf);
     Tensors inputs = {accumulator.sum, accumulator.status, addend.operands[0], divisor_};
     inputs.insert(inputs.end(), addend.operands.begin() + 1, addend.operands.end());
-    const Attrs attrs = {{"terms", uses_.at(leaf.get()) * GlobalMicroBatches()},
-                         {"exact", sum_ == GradientSum::kExact}};
-    ++accumulator.terms;
+    Attrs attrs = {{"terms", uses_.at(leaf.get()) * GlobalMicroBatches()},
+                   {"exact", sum_ == GradientSum::kExact}};
+    if (addend.part) {
+      attrs.Set("first_row", addend.part->first_row);
+      attrs.Set("is_last", addend.part->is_last);
+    }
+    accumulator.terms += EndsContribution(attrs);
     accumulator.stages.insert(Context().stage);
     if (accumulator.reducer) {
       accumulator.reducer->Add(*leaf, AccumulateOp(addend.form), inputs, attrs);

@@ -35,7 +35,7 @@ void BucketReducer::Add(const Node& leaf, const OpDef& op, const Tensors& inputs
   if (zero_stage_ >= 2)
     return gradients_.Add({HeldPart(inputs[0]), inputs[1], inputs[2], inputs[3]}, attrs, leaf.name);
   ApplyAll(op, inputs, attrs);
-  --awaited_[&leaf];
+  awaited_[&leaf] -= EndsContribution(attrs);
   if (syncs_) SendReady();
 }
 

@@ -12,10 +12,25 @@
 namespace lockstep::ir {
 namespace {
 
-constexpr size_t kCachedPlans = 64;
+// Batches without padding seldom repeat their lengths, and a large program's plan takes megabytes.
+size_t CachedPlans(const StaticProgram& program) {
+  return std::clamp<size_t>((16 << 10) / (program.instructions.size() + 1), 2, 64);
+}
+
+// Sets the lengths of `resolved` that `shape` names. True if there are any.
+bool ResolveInto(const Shape& shape, const DimValues& lengths, Shape& resolved) {
+  bool named = false;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis].is_constant()) continue;
+    resolved[axis] = shape[axis].Evaluate(lengths);
+    named = true;
+  }
+  return named;
+}
 
 Operands OperandsOf(const Instruction& instruction, const Types& types) {
   Operands operands;
+  operands.types.reserve(instruction.inputs.size());
   for (const ValueId id : instruction.inputs) {
     operands.types.push_back(id == kAbsent ? nullptr : &types[id]);
   }
@@ -24,7 +39,7 @@ Operands OperandsOf(const Instruction& instruction, const Types& types) {
 
 TensorType Resolve(const TensorType& type, const DimValues& lengths) {
   TensorType resolved = type;
-  for (Dim& dim : resolved.shape) dim = dim.Evaluate(lengths);
+  ResolveInto(type.shape, lengths, resolved.shape);
   return resolved;
 }
 
@@ -118,27 +133,56 @@ DimValues Executor::BindInputs(const TensorMap& inputs, Tensors& tensors) const 
   return lengths;
 }
 
-Executor::Plan Executor::MakePlan(const DimValues& lengths) const {
-  Plan plan{lengths};
-  for (const Value& value : program_.values) plan.types.push_back(Resolve(value.type, lengths));
-  for (const Instruction& instruction : program_.instructions) {
-    Attrs attrs = instruction.attrs.Resolve(lengths);
+void Executor::Refit(Plan& plan, const DimValues& lengths) const {
+  const bool is_new = plan.steps.empty() && plan.types.empty();
+  if (is_new) {
+    for (const Value& value : program_.values) plan.types.push_back(value.type);
+    for (const Instruction& one : program_.instructions) {
+      plan.steps.push_back({&one, one.attrs, std::vector<kernels::Array>(one.inputs.size()),
+                            std::vector<kernels::Array>(one.outputs.size())});
+    }
+  }
+  plan.lengths = lengths;
+  std::vector<bool> changed(plan.types.size());
+  for (size_t id = 0; id < changed.size(); ++id)
+    changed[id] =
+        ResolveInto(program_.values[id].type.shape, lengths, plan.types[id].shape) || is_new;
+  const auto refit = [&](const std::vector<ValueId>& ids, std::vector<kernels::Array>& arrays) {
+    bool any = false;
+    for (size_t i = 0; i < ids.size(); ++i) {
+      if (ids[i] == kAbsent || !changed[ids[i]]) continue;
+      const TensorType& type = plan.types[ids[i]];
+      arrays[i].dtype = type.dtype;
+      arrays[i].extents.resize(type.shape.size());
+      std::ranges::transform(type.shape, arrays[i].extents.begin(), &Dim::value);
+      any = true;
+    }
+    return any;
+  };
+  for (Step& step : plan.steps) {
+    const Instruction& instruction = *step.instruction;
+    bool differs = refit(instruction.inputs, step.inputs);
+    differs = refit(instruction.outputs, step.outputs) || differs;
+    for (const auto& [name, value] : instruction.attrs.entries()) {
+      const Shape* shape = std::get_if<Shape>(&value);
+      if (shape == nullptr || std::ranges::all_of(*shape, &Dim::is_constant)) continue;
+      Shape resolved = *shape;
+      differs = ResolveInto(*shape, lengths, resolved);
+      step.attrs.Set(name, std::move(resolved));
+    }
+    if (!differs) continue;
     const Operands operands = OperandsOf(instruction, plan.types);
     try {
-      InferTypes(*instruction.op, operands, attrs);  // Bounds on named lengths were left to here.
+      InferTypes(*instruction.op, operands,
+                 step.attrs);  // Bounds on named lengths were left to here.
     } catch (const Error& error) {
       FailInOp(*instruction.op, operands, instruction.module, error);
     }
-    if (instruction.op->IsView()) continue;
-    plan.steps.push_back({&instruction, std::move(attrs),
-                          program_.ArraysOf(instruction.inputs, lengths),
-                          program_.ArraysOf(instruction.outputs, lengths)});
   }
   plan.memory = PlanMemory(program_, lengths);
   VLOG(1) << "planned " << plan.memory.arena_bytes << " bytes of activations for "
-          << plan.steps.size() << " kernels, at {"
+          << plan.steps.size() << " instructions, at {"
           << Printable(absl::StrJoin(lengths, ", ", absl::PairFormatter("="))) << "}";
-  return plan;
 }
 
 Executor::Plan& Executor::PlanFor(const DimValues& lengths) {
@@ -146,8 +190,14 @@ Executor::Plan& Executor::PlanFor(const DimValues& lengths) {
       found != plans_.end()) {
     plans_.splice(plans_.begin(), plans_, found);
   } else {
-    plans_.push_front(MakePlan(lengths));
-    if (plans_.size() > kCachedPlans) plans_.pop_back();
+    std::list<Plan> spare;  // Outside the cache until it is whole.
+    if (plans_.size() < CachedPlans(program_)) {
+      spare.emplace_back();
+    } else {
+      spare.splice(spare.begin(), plans_, std::prev(plans_.end()));
+    }
+    Refit(spare.front(), lengths);
+    plans_.splice(plans_.begin(), spare);
   }
   if (arena_.size() < plans_.front().memory.arena_bytes) {
     arena_ = {};  // First, so that the two are never held together.
@@ -187,7 +237,8 @@ void Executor::Execute(Plan& plan, const Tensors& tensors, bool ends_step) {
   const kernels::Backend& backend = kernels::BackendFor(device_);
   for (Step& step : plan.steps) {
     const Instruction& instruction = *step.instruction;
-    if (instruction.frequency == Frequency::kStep && !ends_step) continue;
+    if (instruction.op->IsView() || (instruction.frequency == Frequency::kStep && !ends_step))
+      continue;
     locate(instruction.inputs, step.inputs);
     locate(instruction.outputs, step.outputs);
     for (size_t i = 0; i < instruction.inputs.size(); ++i) {

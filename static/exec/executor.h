@@ -47,7 +47,7 @@ class Executor {
     DimValues lengths;
     Types types;
     MemoryPlan memory;
-    std::vector<Step> steps;
+    std::vector<Step> steps;  // For each instruction.
   };
 
   // Undefined if it is missing.
@@ -56,7 +56,10 @@ class Executor {
   // Sets the inputs' entries of `tensors`.
   DimValues BindInputs(const TensorMap& inputs, Tensors& tensors) const;
   Plan& PlanFor(const DimValues& lengths);
-  Plan MakePlan(const DimValues& lengths) const;
+
+  // Makes `plan` the one for `lengths`. An earlier plan changes only where a length is named.
+  void Refit(Plan& plan, const DimValues& lengths) const;
+
   bool BeginMicroBatch();
   void Execute(Plan& plan, const Tensors& tensors, bool ends_step);
   void ResetGradients();

@@ -99,6 +99,18 @@ struct StaticProgram {
     return roots;
   }
 
+  // Removes the instructions whose op a pass has taken away. A recomputation forgets its original
+  // if that is gone, or has become another op.
+  void Compact() {
+    std::erase_if(instructions, [](const Instruction& one) { return one.op == nullptr; });
+    std::vector<const OpDef*> ops(values.size());
+    for (Instruction& instruction : instructions) {
+      ValueId& original = instruction.recomputed_from;
+      if (original != kAbsent && ops[original] != instruction.op) original = kAbsent;
+      for (const ValueId id : instruction.outputs) ops[id] = instruction.op;
+    }
+  }
+
   bool WritesState() const {
     return std::ranges::any_of(instructions,
                                [](const Instruction& i) { return i.op->writes != 0; });

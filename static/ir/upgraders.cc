@@ -8,12 +8,12 @@ namespace {
 struct Upgrader {
   int version;  // It applies to programs that are older than this.
   std::string_view old_name;
-  std::string_view new_name;
+  std::string_view new_name;  // If empty, the row is about an attribute of any op.
   void (*edit)(Instruction& instruction) = nullptr;  // For inputs or attributes that changed.
   std::string_view attribute;  // If set, only an instruction that has it needs the version.
 
   bool IsNeededBy(const Instruction& instruction) const {
-    return new_name == instruction.op->name &&
+    return (new_name.empty() || new_name == instruction.op->name) &&
            (attribute.empty() || instruction.attrs.Find(attribute) != nullptr);
   }
 };
@@ -26,6 +26,20 @@ constexpr Upgrader kUpgraders[] = {
     {2, "attention_grad", "attention_grad", nullptr, "window"},
     {2, "decode", "decode"},
     {2, "encoded_linear", "encoded_linear"},
+    {2, "unpadded_attention", "unpadded_attention"},
+    {2, "unpadded_attention_grad", "unpadded_attention_grad"},
+    {2, "unpadded_dropout", "unpadded_dropout"},
+    {2, "linear_part", "linear_part"},
+    {2, "linear_part_grad", "linear_part_grad"},
+    {2, "gated", "gated"},
+    {2, "gated_grad", "gated_grad"},
+    {2, "rotary", "rotary"},
+    {2, "residual_add", "residual_add"},
+    {2, "norm_input_grad_add", "norm_input_grad_add"},
+    {2, "linears", "linears"},
+    {2, "packed_linear", "packed_linear", nullptr, "first"},
+    {2, "accumulate_product", "accumulate_product", nullptr, "first_row"},
+    {2, "", "", nullptr, kConvertsTo},
 };
 
 }  // namespace

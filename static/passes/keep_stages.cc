@@ -3,6 +3,7 @@
 #include <ranges>
 
 #include "ops/core/infer.h"
+#include "ops/sums/accumulate_ops.h"
 #include "static/passes/cut_by_role.h"
 #include "static/passes/passes.h"
 #include "static/pipeline/messages.h"
@@ -22,7 +23,9 @@ void OrderByStage(bool defers, StaticProgram& program) {
   for (const auto& [name, id] : program.outputs) urgent[id] = true;
   for (Instruction& instruction : std::views::reverse(program.instructions)) {
     if (instruction.role != Role::kBackward) continue;
-    instruction.deferred = defers && std::ranges::none_of(instruction.outputs, [&](ValueId id) {
+    // Deferring the parts of a weight's gradient would keep the factors of all of them.
+    instruction.deferred = defers && !AddsPart(instruction.attrs) &&
+                           std::ranges::none_of(instruction.outputs, [&](ValueId id) {
                              return urgent[id] || awaited_below[id] < instruction.stage;
                            });
     for (const ValueId id : instruction.inputs) {

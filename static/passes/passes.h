@@ -13,6 +13,11 @@ void RecomputeRegions(StaticProgram& program);
 // Removes the instructions that neither have an effect nor lead to an output.
 void RemoveDeadCode(StaticProgram& program);
 
+// Saves passes over memory, and keeps every rounding. Equal casts become one, and a cast moves into
+// the op that gives its input or those that read its result. Dropout, the sum with the residual
+// stream and the norm become one op, and so do a norm's gradient and the sum that follows it.
+void FuseNeighbours(StaticProgram& program);
+
 // Turns a program that updates after one batch into one that updates after several micro-batches.
 // The optimize role then runs once a step, and gradient sums widen to hold all the terms.
 void MergeGradients(int64_t micro_batches, StaticProgram& program);
@@ -36,6 +41,10 @@ void KeepStages(const PipelinePlace& place, StaticProgram& program);
 // Removes cast_weight, and has the weight's update write the copy too. A weight that some other op
 // writes keeps its casts.
 void KeepWeightCopies(StaticProgram& program);
+
+// Makes one op of up to three 16-bit linear layers on one input, such as the query, the key and the
+// value, so that the input is packed once. Their weights must be state.
+void JoinProducts(StaticProgram& program);
 
 // Sums gradients over the mesh's data axis.
 // Through ZeRO stage 1, a bucket of sums is sent once a step, as soon as the last micro-batch has

@@ -38,22 +38,43 @@ class Staging {
   }
 
   Encoded operator()(const Encoded& x) { return {Of(x.data), x.coding}; }
-  DropoutMask operator()(const DropoutMask& x) { return {x.rate, Of(x.step_key), x.site, x.first}; }
+  SampleStarts operator()(const SampleStarts& x) {
+    return {Of({const_cast<int64_t*>(x.at), DType::kI64, {x.count}}).as<int64_t>(), x.count,
+            x.longest};
+  }
+  DropoutMask operator()(const DropoutMask& x) {
+    return {x.rate, Of(x.step_key), x.site, x.first, (*this)(x.samples)};
+  }
+  NormInputs operator()(const NormInputs& x) {
+    return {Of(x.weight), Of(x.bias), x.epsilon, x.centered};
+  }
+  RotaryAngles operator()(const RotaryAngles& x) {
+    return {Of(x.cos), Of(x.sin), x.interleaved, x.reversed};
+  }
   AttentionOutputs operator()(const AttentionOutputs& x) { return {Of(x.y), Of(x.stats)}; }
   AttentionGradients operator()(const AttentionGradients& x) {
     return {Of(x.query), Of(x.key), Of(x.value), Of(x.relative_bias)};
   }
   SummedGradient operator()(const SummedGradient& x) { return {Of(x.sum), Of(x.status)}; }
   Contribution operator()(const Contribution& x) {
-    return {x.limit, x.exact, Of(x.loss_scale), x.alone};
+    return {x.limit, x.exact, Of(x.loss_scale), x.alone, x.more_parts};
   }
   AdamOptions operator()(const AdamOptions& x) {
     return {x.beta1, x.beta2, x.epsilon, Of(x.updates)};
   }
 
   AttentionInputs operator()(const AttentionInputs& x) {
-    return {Of(x.query), Of(x.key), Of(x.value),        Of(x.key_mask), Of(x.relative_bias),
-            x.scale,     x.causal,  (*this)(x.dropout), x.window};
+    return {Of(x.query),
+            Of(x.key),
+            Of(x.value),
+            Of(x.key_mask),
+            Of(x.relative_bias),
+            x.scale,
+            x.causal,
+            (*this)(x.dropout),
+            x.window,
+            (*this)(x.query_samples),
+            (*this)(x.key_samples)};
   }
 
   UpdateInputs operator()(const UpdateInputs& x) {
@@ -132,7 +153,8 @@ const Backend& Tested() {
                     &B::reduce, &B::arg_max, &B::gather, &B::gather_grad, &B::embedding,
                     &B::embedding_grad, &B::matmul, &B::decode, &B::encoded_matmul, &B::norm,
                     &B::norm_input_grad, &B::norm_weight_grad, &B::softmax, &B::cross_entropy,
-                    &B::cross_entropy_grad, &B::dropout, &B::attention, &B::attention_grad,
+                    &B::cross_entropy_grad, &B::dropout, &B::residual_add, &B::gated,
+                    &B::gated_grad, &B::rotary, &B::attention, &B::attention_grad,
                     &B::accumulate_gradient, &B::accumulate_product, &B::accumulate_rows,
                     &B::begin_term, &B::read_gradient, &B::add_squares, &B::root_of_sum, &B::adamw,
                     &B::sgd, &B::fetch, &B::store, &B::check>();

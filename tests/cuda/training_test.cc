@@ -89,6 +89,19 @@ TEST_P(Model, HasTheSameBitsEagerlyAndWithTheMemorySavers) {
               expected);
 }
 
+TEST_F(OnGpu, PackedRowsAndAChunkedLossTrainAsOnTheCpu) {
+  const std::string flags = absl::StrCat(
+      "--packing --max_seq_length=64 --max_steps=1 --recompute --config_name=",
+      Scratch(
+          "wide.json",
+          R"({"model_type": "gpt2", "vocab_size": 4200, "n_embd": 8, "n_head": 1, "n_layer": 1})"),
+      kPlainSteps);
+  const std::string expected = Train("gpt2", flags, "gpu");
+  EXPECT_TRUE(Train("gpt2", flags + " --mode=eager") == expected);
+  Train("gpt2", flags + " --device=cpu", "cpu");
+  ExpectNearlyEqual(ScratchPath("gpu"), ScratchPath("cpu"), 2e-5);
+}
+
 TEST_F(OnGpu, TheGridOfTheSumsFollowsLargeGradientsAsOnTheCpu) {
   const std::string flags = absl::StrCat("--task=regression --shuffle=false --train_file=",
                                          RowsWithScores({1e9, 3e9, 1, 2}), kPlainSteps);

@@ -89,7 +89,7 @@ TEST(RandomGraphs, GiveTheSameBytesInBothModesAndMatchFiniteDifferences) {
   }
 }
 
-// The next three check the ops that have no place in Cases(), and return the programs that ran.
+// The next few check the ops that have no place in Cases(), and return the programs that ran.
 
 // The gradients that a step adds to its sums are those of Gradients(), which finite differences
 // check. Each optimizer's first update then has a closed form.
@@ -164,6 +164,19 @@ std::string CheckPackedWeights() {
   return packed.ToText();
 }
 
+std::string CheckJoinedProducts() {
+  const nn::Linear query(nn::Root(1), 3, 5);
+  const nn::Linear key(nn::Root(2), 3, 2, {.bias = false});
+  const TensorFunction forward = [&](const TensorMap&) {
+    const amp::AutocastScope autocast({.keep_weight_copies = true});
+    const Tensor x = Weights({2, 3});
+    return TensorMap{{"y", Concat({query(x), key(x)}, 1)}};
+  };
+  const CompiledFunction compiled = OrThrow(Compile(forward, {}));
+  EXPECT_EQ(compiled({}).at("y").ToFloats(), forward({}).at("y").ToFloats());
+  return compiled.ToText();
+}
+
 // tests/library/frozen_weights_test.cc has the gradients, and the other formats.
 std::string CheckEncodedWeight() {
   const nn::Linear layer(nn::Root(1), 3, 2, {.bias = false, .initializer = nn::Constant(0.5)});
@@ -177,7 +190,7 @@ std::string CheckEncodedWeight() {
 
 TEST(Ops, EveryOpHasACase) {
   std::string programs = CheckFirstUpdate(true) + CheckFirstUpdate(false) + CheckKeptCopy() +
-                         CheckPackedWeights() + CheckEncodedWeight();
+                         CheckPackedWeights() + CheckJoinedProducts() + CheckEncodedWeight();
   for (const Case& test : Cases()) programs += Compiled(test).ToText();
   for (const OpDef* op : AllOps()) {
     const bool needs_ranks = std::ranges::count(kOpsOfSeveralRanks, op->name) != 0;
@@ -243,6 +256,53 @@ TEST(Ops, AWindowIsCausalAndItsFlopsCountTheVisibleKeys) {
   EXPECT_EQ(pairs(2), 2 + 2 + 2 + 2);
   EXPECT_EQ(pairs(4), 3 + 4 + 4 + 4);
   EXPECT_EQ(pairs(9), 3 + 4 + 5 + 6);
+}
+
+TEST(Ops, TheChunkedLossIsThePlainOneWhateverItKeeps) {
+  const nn::Linear layer(nn::Root(1), 6, 23, {.initializer = nn::Normal(1)});
+  const Tensor x = Weights({5, 6});
+  x.set_requires_grad(true);
+  const Tensor labels = Tensor::FromInts({5}, {0, 22, kIgnoreLabel, 8, 7});
+  // The losses, the predictions and all gradients.
+  const auto results = [&](const TokenScores& scores) {
+    Backward(Sum(scores.losses * Weights({5})));
+    Tensors all = {scores.losses.Detach(), Cast(scores.predictions, DType::kF32)};
+    for (const Tensor& leaf : {x, layer.weight(), layer.bias()}) {
+      if (!leaf.requires_grad()) continue;
+      all.push_back(Reshape(Gradient(leaf), {-1}));
+      ClearGradient(leaf);
+    }
+    return Concat(all, 0).ToFloats();
+  };
+  const auto chunked = [&](int64_t classes, int64_t kept, const Tensor& wanted) {
+    return results(
+        LinearCrossEntropy(x, {layer.weight(), layer.bias()}, wanted, {classes, kept, true}));
+  };
+  const auto whole = [&] { return results({CrossEntropy(layer(x), labels), ArgMax(layer(x))}); };
+  const std::vector<float> plain = whole();
+  EXPECT_EQ(chunked(23, 0, labels), plain);
+  EXPECT_THAT(chunked(4, 0, labels), testing::Pointwise(testing::FloatNear(2e-6), plain));
+  for (const int64_t kept : {11, 23}) EXPECT_EQ(chunked(4, kept, labels), chunked(4, 0, labels));
+  for (const int64_t bad : {-1, 23})
+    EXPECT_FAILS(chunked(4, 0, labels * 0 + static_cast<double>(bad)), "is out of range");
+  layer.SetFrozen(true);
+  EXPECT_THAT(chunked(4, 0, labels), testing::Pointwise(testing::FloatNear(2e-6), whole()));
+}
+
+TEST(Ops, AGateWhoseOpsAreOnACastListIsNotFused) {
+  const Tensor x = Cast(Weights({3}), DType::kBF16);
+  const amp::AutocastScope autocast({.black_list = {"silu"}});
+  EXPECT_EQ(Gated(Silu, x, x).dtype(), DType::kF32);
+  EXPECT_EQ(Gated(Gelu, x, x).dtype(), DType::kBF16);
+}
+
+TEST(Ops, RowStartsThatLeaveTheBatchAreRefused) {
+  const Tensor x = Weights({1, 4, 1, 2});
+  for (const std::vector<int64_t>& starts : {std::vector<int64_t>{1, 2}, {0, 5}, {0, -1}, {0, 0}}) {
+    const UnpaddedRows rows{Tensor::FromInts({2}, starts), 3};
+    EXPECT_FAILS(UnpaddedAttention(x, x, x, {}, rows, rows),
+                 "the rows' starts must rise from zero");
+  }
 }
 
 TEST(Ops, ShapeOpsMoveTheRightElements) {

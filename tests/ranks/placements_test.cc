@@ -42,9 +42,49 @@ std::string ExpectBothModesAsOnOneRank(const TensorFunction& sharded, const Tens
   return compiled.ToText();
 }
 
+// The ops that only the built-in models call, with heads and a vocabulary that ranks divide.
+class BuiltInOps : public nn::Module {
+ public:
+  BuiltInOps(bool sharded, bool frozen_words) : Module(nn::Root(1)) {
+    words_.SetFrozen(frozen_words);
+    if (sharded)
+      nn::DivideWeights(
+          Parameters(),
+          {{"in.weight", 0, 12}, {"out.weight", 1, 12}, {"words.weight", 0}, {"words.bias", 0}});
+  }
+
+  TensorMap operator()(const TensorMap& /*inputs*/) const {
+    const UnpaddedRows rows{Arange(2) * 3, 3};
+    const UnpaddedScope scope(rows);
+    const Tensor wide = in_(Wave({1, 5, 3}));
+    const Tensor heads = Reshape(wide, {1, 5, wide.dim(2).value() / 2, 2});
+    const Tensor turned = Rotate(heads, Wave({5, 1}, 1), Wave({5, 1}), false);
+    const Tensor mixed = Reshape(
+        UnpaddedAttention(turned, turned, heads, {.dropout = 0.25}, rows, rows), {1, 5, -1});
+    const Tensor x = Reshape(out_(Dropout(Gated(Silu, mixed, wide), 0.25)), {5, 3});
+    const TokenScores scores = LinearCrossEntropy(x, {words_.weight(), words_.bias()},
+                                                  Arange(5) * 7, {.classes = 4, .predicts = true});
+    Backward(Sum(scores.losses));
+    TensorMap outputs = {{"losses", scores.losses},
+                         {"predictions", Cast(scores.predictions, DType::kF32)}};
+    for (const Tensor& weight : TrainableParameters()) {
+      outputs[weight.name()] = Gradient(weight);
+      ClearGradient(weight);
+    }
+    return outputs;
+  }
+
+ private:
+  nn::Linear in_{Child("in"), 3, 24, {.bias = false}};
+  nn::Linear out_{Child("out"), 24, 3};
+  nn::Linear words_{Child("words"), 3, 33};
+};
+
 TEST_F(TensorRanks, RandomGraphsGiveOneRanksValuesAndGradientsOrAreRefused) {
   ShardedGraph::Counts counts;
   std::string programs;
+  for (const bool frozen : {false, true})
+    programs += ExpectBothModesAsOnOneRank(BuiltInOps(true, frozen), BuiltInOps(false, frozen));
   // Two ranks run enough graphs to meet every op. More ranks are slower, and run fewer, other ones.
   const bool thorough = WorldSize() == 2;
   const int64_t first = int64_t{1000} * (WorldSize() - 2);

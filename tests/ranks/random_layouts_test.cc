@@ -106,6 +106,20 @@ std::string RandomAdapter(Dice& dice) {
   return flags + dice.Word({"", " --use_rslora"});
 }
 
+// A vocabulary that the loss takes in several chunks, even on two tensor ranks, and packed rows.
+void DrawChunksAndPacking(Dice dice, Recipe& recipe, std::string& run) {
+  if (dice.OneIn(3)) {
+    Json config = Json::Parse(recipe.config);
+    config.Set("vocab_size", dice.From(4097, 9000));
+    recipe.config = config.ToString();
+  }
+  const auto is_task = [&](const char* task) {
+    return absl::StrContains(recipe.flags + run, task);
+  };
+  if (!is_task("seq2seq") && !is_task("ernie_pretrain") && !is_task("dpo") && dice.OneIn(2))
+    run += " --packing --max_seq_length=64";
+}
+
 // Ranks take turns at the instruction sets, as if they were on machines of different makes.
 std::string OwnIsa(int64_t trial) {
   std::vector<std::string> isas = kernels::cpu::SupportedIsas();
@@ -150,6 +164,7 @@ void TryLayouts(int64_t trials, Draw draw) {
       if (trial % 2 == 1) run += RandomAdapter(dice) + " --lora_dropout=0";
     }
     if (wild_labels) run += WildLabels(dice, absl::StrContains(run, "--fp16 "));
+    if (!wild_labels) DrawChunksAndPacking(Dice(dice.From(0, 1 << 30)), recipe, run);
     const std::string layout =
         RandomLayout(dice, Ranks() / tensor,
                      absl::StrContains(run, "--bf16") || absl::StrContains(run, "--fp16"));

@@ -3,6 +3,9 @@
 
 #include "core/math/random.h"
 #include "lockstep.h"
+#include "ops/autodiff/linear_cross_entropy.h"
+#include "ops/math/fused.h"
+#include "ops/math/unpadded.h"
 
 namespace lockstep {
 
@@ -65,6 +68,42 @@ inline Tensor MaskedAttention(In x) {
                    {.causal = true, .key_mask = mask, .relative_bias = x[3], .dropout = 0.3});
 }
 
+// Rows of two tokens, and then one of three.
+inline Tensor AttentionAndDropoutWithoutPadding(In x) {
+  const UnpaddedRows rows{Arange(x[0].dim(0)) * 2, 3};
+  const UnpaddedScope scope(rows);
+  const auto tokens = [](const Tensor& pairs, const Tensor& last) {
+    return Unsqueeze(Concat({Reshape(pairs, {-1, 1, 2}), last}, 0), 0);
+  };
+  const Tensor key = tokens(x[1], x[2]);
+  return Dropout(UnpaddedAttention(tokens(x[0], x[2]), key, Sin(key),
+                                   {.relative_bias = x[3], .dropout = 0.3}, rows, rows),
+                 0.3);
+}
+
+// Three chunks, of which the first is computed again.
+inline Tensor ChunkedLoss(In x) {
+  const Tensor labels = Minimum(Arange(x[0].dim(0)) * 3 + 1, 4);
+  return LinearCrossEntropy(x[0], {x[1], x[2], 3}, labels, {.classes = 2, .kept_classes = 3})
+      .losses;
+}
+
+inline Tensor ChunkedLossOfFrozenLayer(In x) {
+  const Tensor weight = Cast(Reshape(Sin(Cast(Arange(15), DType::kF32)), {5, 3}), x[0].dtype());
+  return LinearCrossEntropy(x[0], {weight}, Arange(x[0].dim(0)) * 2, {.classes = 2}).losses;
+}
+
+inline Tensor RotaryPositions(In x) {
+  const Tensor angles = Reshape(Cast(Arange(4), DType::kF32), {2, 2});
+  return Rotate(Rotate(x[0], Cos(angles), Sin(angles), false), Cos(angles), Sin(angles), true);
+}
+
+// What the pass `fuse` joins.
+inline Tensor ResidualAndNorm(In x) {
+  const Tensor sum = x[0] + Dropout(Sin(x[0]), 0.3);
+  return sum + LayerNorm(sum, x[1], x[2]);
+}
+
 inline std::vector<Case> Cases() {
   std::vector<Case> cases = {
       {"add", {{kN, 3}, {3}}, [](In x) { return x[0] + x[1]; }},
@@ -109,6 +148,12 @@ inline std::vector<Case> Cases() {
        [](In x) {
          return Attention(x[0], x[1], x[2], {.causal = true, .dropout = 0.3, .window = 2});
        }},
+      {"unpadded", {{kN, 4}, {kN, 4}, {1, 1, 2}, {1, 5}}, AttentionAndDropoutWithoutPadding},
+      {"chunked_loss", {{kN, 3}, {5, 3}, {5}}, ChunkedLoss},
+      {"chunked_loss_of_frozen_layer", {{kN, 3}}, ChunkedLossOfFrozenLayer},
+      {"rotary", {{kN, 2, 1, 4}}, RotaryPositions},
+      {"gated", {{kN, 3}, {kN, 3}}, [](In x) { return Gated(Silu, x[0], x[1]); }},
+      {"residual", {{kN, 5}, {5}, {5}}, ResidualAndNorm},
       {"norms",
        {{kN, 5}, {5}, {5}},
        [](In x) { return LayerNorm(x[0], x[1], x[2]) + RmsNorm(x[0], x[2]); }},

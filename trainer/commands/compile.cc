@@ -31,7 +31,7 @@ class Compiler {
     HoldFrozenWeights(setup_, loaded_);
     const models::Network& model = *loaded_.model;
     AddEvaluation(model, true);
-    InputTypes inputs = SampleInputs();
+    InputTypes inputs = PaddedInputs();
     std::erase_if(inputs, [&](const auto& input) {
       return o_.spec->targets.contains(input.first) || input.first == "label_positions";
     });
@@ -107,6 +107,12 @@ class Compiler {
 
   InputTypes SampleInputs() const { return setup_.CollateSample({Example()}).feed.types; }
 
+  // The function that users call takes [batch, length].
+  InputTypes PaddedInputs() {
+    const auto padding = setup_.Padding();
+    return SampleInputs();
+  }
+
   // A training program finds its weights when it runs, and stores only its constants.
   void Add(const std::string& name, int variant, ir::Traced traced) {
     if (o_.command == kTrain) ir::NameConstants(traced);
@@ -160,6 +166,7 @@ class Compiler {
          models::FilesBesideWeights(beside, setup_.context().tokenizer))
       WriteFile(JoinPath(writer_.staging(), name), contents);
     manifest.Set(kReadingKey, static_cast<int>(o_.data.reading));
+    manifest.Set(kUnpaddedKey, !setup_.context().pads_rows);
     manifest.Set("flags", flags_);
     manifest.Set("fixed", FixedFlags(o_));
     writer_.Commit(std::move(manifest));

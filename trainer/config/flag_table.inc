@@ -115,6 +115,9 @@ GROUP(DataFlags, data) {
   FLAG(std::string, cache_dir, "", kWithData, kSameResult,
        "For tokenized data; ~/.cache/lockstep/data if unset", .traits = kPerHost | kStoredAbsolute);
   FLAG(bool, shuffle, true, kTrain | kTokenize, kChangesResult, "A new order each epoch");
+  FLAG(bool, packing, false, kTrain, kChangesResult,
+       "Fill sequences of --max_seq_length with whole rows; a batch counts those sequences",
+       .tasks = "causal_lm masked_lm classification regression");
   FLAG(bool, dataloader_drop_last, false, kTrain, kChangesResult,
        "Leave out an epoch's last step if it is short");
   FLAG(int64_t, max_train_samples, 0, kTrain | kTokenize, kIndirect, "Use only the first so many",

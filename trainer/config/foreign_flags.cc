@@ -10,7 +10,10 @@ std::string_view AdviceOnForeignFlag(std::string_view name) {
   static constexpr std::pair<std::string_view, std::string_view> kAdvice[] = {
       {"dataset_name dataset_config dataset_config_name dataset_train_split dataset_test_split",
        "data sets are not downloaded; save the rows in a file, and give --train_file"},
-      {"packing padding_free", "rows are not packed; remove it"},
+      {"padding_free pad_to_max_length pad_to_multiple_of group_by_length",
+       "batches have no padding; remove it"},
+      {"packing_strategy", "--packing always keeps rows whole; remove it"},
+      {"eval_packing", "packing would not change an evaluation; remove it"},
       {"eos_token pad_token", "the special tokens are those of the tokenizer's files; remove it"},
       {"report_to logging_dir run_name",
        "metrics go to metrics.jsonl and TensorBoard's runs/ in --output_dir; remove it"},

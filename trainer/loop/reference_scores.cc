@@ -22,7 +22,7 @@ void ReferenceScores::ComputeForSteps(Evaluator& evaluator, const TrainingPlan& 
   int64_t unseen = data_.size();
   for (int64_t step = steps_done; step < plan.steps && unseen > 0; ++step) {
     for (int64_t i = 0; i < plan.sampler.micro_batches; ++i) {
-      for (const int64_t index : plan.sampler.MicroBatch(step, i)) {
+      for (const int64_t index : plan.MicroBatch(step, i)) {
         unseen -= !is_needed[index];
         is_needed[index] = true;
       }

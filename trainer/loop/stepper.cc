@@ -12,14 +12,6 @@
 namespace lockstep::trainer {
 namespace {
 
-int64_t CeilOf(double value) { return static_cast<int64_t>(std::ceil(value)); }
-
-// For a strategy of "no", "epoch" or "steps".
-int64_t Interval(const std::string& strategy, int64_t steps, const Sampler& sampler) {
-  if (strategy == "no") return 0;
-  return strategy == "epoch" ? sampler.StepsPerEpoch() : steps;
-}
-
 void SumCounts(std::map<std::string, int64_t>& labels, int64_t& tokens) {
   std::vector<int64_t> all = {tokens};
   for (const auto& [term, count] : labels) all.push_back(count);
@@ -72,40 +64,11 @@ void CheckFinite(const StepResult& result, const Options& o) {
 
 }  // namespace
 
-TrainingPlan::TrainingPlan(const Options& o, int64_t examples)
-    : sampler{.examples = examples,
-              .micro_batch_size = o.loop.per_device_train_batch_size,
-              .micro_batches = o.MicroBatches() * o.DataRanks(),
-              .seed = static_cast<uint64_t>(o.loop.seed),
-              .shuffle = o.data.shuffle,
-              .drop_last = o.data.dataloader_drop_last},
-      steps(o.loop.max_steps > 0
-                ? o.loop.max_steps
-                : CeilOf(o.loop.num_train_epochs * static_cast<double>(sampler.StepsPerEpoch()))),
-      warmup_steps(o.optimizer.warmup_steps > 0
-                       ? o.optimizer.warmup_steps
-                       : CeilOf(o.optimizer.warmup_ratio * static_cast<double>(steps))),
-      eval_interval(Interval(
-          o.output.eval_strategy.empty() && o.output.eval_steps == 0 ? "epoch"
-                                                                     : o.output.eval_strategy,
-          o.output.eval_steps > 0 ? o.output.eval_steps : o.output.logging_steps, sampler)),
-      save_interval(Interval(o.output.save_strategy, o.output.save_steps, sampler)) {
-  Require(sampler.StepsPerEpoch() > 0, "--dataloader_drop_last leaves nothing: there are ",
-          examples, " examples, and a step takes ",
-          sampler.micro_batch_size * sampler.micro_batches);
-}
-
-std::vector<Example> TrainingPlan::FirstBatch(const Dataset& data) const {
-  std::vector<Example> examples;
-  for (const int64_t index : sampler.MicroBatch(0, 0)) examples.push_back(data[index]);
-  return examples;
-}
-
 Stepper::Stepper(const Setup& setup, const models::Network& model, const Dataset& data,
                  const TrainingPlan& plan)
     : setup_(setup),
       data_(data),
-      sampler_(plan.sampler),
+      plan_(plan),
       micro_batches_(setup.options().MicroBatches()),
       step_(setup, model, {plan.warmup_steps, plan.steps}),
       runner_(MakeRunner(setup.options(), step_.work())) {}
@@ -113,9 +76,9 @@ Stepper::Stepper(const Setup& setup, const models::Network& model, const Dataset
 Batch Stepper::Collate(int64_t step, int64_t micro_batch) const {
   std::vector<Example> examples;
   std::vector<uint64_t> keys;
-  for (const int64_t index : sampler_.MicroBatch(step, micro_batch)) {
+  for (const int64_t index : plan_.MicroBatch(step, micro_batch)) {
     examples.push_back(data_[index]);
-    keys.push_back(TrainingKey(sampler_.seed, sampler_.EpochOf(step), index));
+    keys.push_back(TrainingKey(plan_.sampler.seed, plan_.sampler.EpochOf(step), index));
   }
   // An empty micro-batch still runs, on one row, and adds zero.
   if (examples.empty()) examples.push_back(setup_.task().Filler(data_[0]));
@@ -139,7 +102,7 @@ std::vector<TensorMap> Stepper::Run(StepCounter& counter, const InputTypes& type
   step_.Prepare();
   std::vector<TensorMap> outputs = attempt(counter);
   while (step_.grid() && step_.grid()->Refit()) {
-    StepCounter again(sampler_.seed, step);  // For the same dropout masks.
+    StepCounter again(plan_.sampler.seed, step);  // For the same dropout masks.
     outputs = attempt(again);
   }
   return outputs;

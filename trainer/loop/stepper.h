@@ -3,28 +3,13 @@
 
 #include <optional>
 
-#include "data/sampler.h"
 #include "ops/step.h"
 #include "trainer/loop/runner.h"
 #include "trainer/loop/train_step.h"
+#include "trainer/loop/training_plan.h"
 #include "trainer/setup/setup.h"
 
 namespace lockstep::trainer {
-
-// The numbers that follow from the flags and the size of the data.
-struct TrainingPlan {
-  TrainingPlan(const Options& options, int64_t examples);
-
-  std::vector<Example> FirstBatch(const Dataset& data) const;
-
-  Sampler sampler;
-  int64_t steps;
-  int64_t warmup_steps;
-
-  // In steps. Zero is never.
-  int64_t eval_interval;
-  int64_t save_interval;
-};
 
 struct StepResult {
   double loss;
@@ -62,7 +47,7 @@ class Stepper {
 
   const Setup& setup_;
   const Dataset& data_;
-  Sampler sampler_;
+  const TrainingPlan& plan_;
   int64_t micro_batches_;  // On this rank.
   TrainStep step_;
   std::unique_ptr<Runner> runner_;

@@ -63,7 +63,7 @@ class TrainingLoop {
         data_(setup_.Prepare(setup_.options().data.train_file, Split::kTraining,
                              options.data.max_train_samples)),
         validation_(setup_.PrepareValidation()),
-        plan_(options, data_.size()),
+        plan_(setup_, data_),
         loaded_(LoadIfItFits(setup_, data_, validation_, plan_, resume.has_value())),
         stepper_(setup_, *loaded_.model, data_, plan_),
         evaluator_(setup_, loaded_),
@@ -165,6 +165,11 @@ class TrainingLoop {
   }
 
   void Announce() const {
+    if (plan_.packs) {
+      Note(absl::StrCat("Packed ", data_.size(), " examples into ", plan_.packs->size(),
+                        " sequences of up to ", setup_.context().max_length,
+                        " tokens. The batch sizes count those sequences"));
+    }
     const Accelerator* gpu = AcceleratorOf(CurrentDevice());
     std::string parameters =
         absl::StrCat(CountElements(loaded_.model->Parameters()), " parameters");

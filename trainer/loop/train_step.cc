@@ -58,6 +58,16 @@ Tensor ShareOfLoss(const TensorMap& outputs, const TensorMap& inputs) {
   return loss;
 }
 
+// How many classes' logits the forward pass may keep. The backward pass computes the others again.
+int64_t KeptClasses(const Setup& setup) {
+  constexpr int64_t kKeptLogits = 16 << 20;
+  const Options& o = setup.options();
+  if (o.memory.recompute || setup.task().head() == models::Head::kOwn) return 0;
+  const TensorMap row = setup.CollateSample({setup.task().Longest()}).feed.tensors;
+  const int64_t labels = NumElements(row.at("labels").shape()).value();
+  return kKeptLogits / std::max<int64_t>(1, labels) / o.loop.per_device_train_batch_size;
+}
+
 bool HasGrid(const ProgramFolder& stored) {
   const int rank = distributed::Group(distributed::Axis::kWorld).rank();
   return std::ranges::count(stored.Function("train", rank).at(0).values, nn::SumGrid::kUnitName,
@@ -82,6 +92,7 @@ TrainStep::TrainStep(const Setup& setup, const models::Network& model, const Run
   if (o.execution.gradient_sum == "exact" && (!o.stored || HasGrid(*o.stored)))
     grid_ = std::make_unique<nn::SumGrid>(scaler_ ? &*scaler_ : nullptr);
   model.SetRecompute(o.memory.recompute);
+  model.KeepLogits(KeptClasses(setup));
 }
 
 Work TrainStep::work() {

@@ -4,21 +4,9 @@
 
 #include "distributed/dry_run.h"
 #include "trainer/loop/train_step.h"
+#include "trainer/planner/workload.h"
 
 namespace lockstep::trainer {
-
-// What a run's batches are like.
-struct Workload {
-  // Without `training` data, every example has the greatest length.
-  Workload(const Setup& setup, const Dataset* training, const std::vector<Dataset>& validation);
-
-  // From the data that the flags name.
-  static Workload Of(Setup& setup);
-
-  std::vector<Example> first;  // By which a pipeline is balanced.
-  Example longest;
-  std::optional<Example> longest_held_out;
-};
 
 class DryRunRank {
  public:
@@ -27,7 +15,7 @@ class DryRunRank {
   const models::LoadedModel& loaded() const { return loaded_; }
   Work work() { return step_.work(); }
 
-  // Of the longest examples.
+  // Of the heaviest micro-batch.
   Feed TrainingFeed() const;
 
  private:

@@ -80,10 +80,10 @@ RankForecast ForecastRank(Setup& setup, const Workload& workload, int rank) {
   kinds[RankMemory::kOptimizer] = footprint.state[StateKind::kOptimizer];
   kinds[RankMemory::kActivations] = footprint.activations;
   forecast.memory.offloaded = footprint.offloaded;
-  if (workload.longest_held_out) {
+  if (workload.longest_held_out()) {
     const Feed held_out = setup
                               .CollateSample(std::vector(o.loop.per_device_eval_batch_size,
-                                                         *workload.longest_held_out))
+                                                         *workload.longest_held_out()))
                               .feed;
     const ir::Traced eval = ProgramOf(o, EvalWork(setup.task(), model), held_out.types);
     const int64_t bytes =

@@ -83,6 +83,19 @@ int64_t MaxLength(const TaskContext& context) {
       {kDefaultLength, positions, context.tokenizer ? context.tokenizer->max_length() : positions});
 }
 
+// Why batches must be [batch, length]. Empty if they need not be.
+std::string_view ReasonToPad(const Options& options) {
+  if (options.stored) {
+    return options.stored->manifest().Bool(kUnpaddedKey, false)
+               ? ""
+               : "a program that was compiled for padded batches";
+  }
+  const TrainerSpec& spec = *options.spec;
+  return spec.model || spec.loss || !spec.metrics.empty()
+             ? "a trainer whose own model, loss or metrics take padded batches"
+             : "";
+}
+
 // A model that could tell a pair's texts apart may get no help from its tokenizer's class.
 void ReportUntypedPairs(const TaskContext& context) {
   if (!context.tokenizer || context.limits.token_types < 2) return;
@@ -133,6 +146,9 @@ Setup::Setup(Options options)
   AdoptSavedFlags(source_, options_);
   context_.max_length = MaxLength(context_);
   context_.dialect = DialectOf(options_);
+  context_.pads_rows = !ReasonToPad(options_).empty();
+  Require(!options_.data.packing || !context_.pads_rows, "--packing does not work with ",
+          ReasonToPad(options_));
   // `plan` needs only the weights' shapes.
   if (options_.is_dry_run && options_.compile.for_.empty()) source_.LeaveWeightsOnHub();
   ChosenTask chosen = ChooseTask(options_, context_, source_);

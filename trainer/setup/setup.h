@@ -11,6 +11,9 @@
 
 namespace lockstep::trainer {
 
+// The member of a program's manifest that says its batches have no padding.
+inline constexpr char kUnpaddedKey[] = "unpadded_rows";
+
 // Make one, prepare the data, and then open the model. Rank 0 goes through that first, so that a
 // model is downloaded once. The others wait, and OpenModel checks that all have read the same.
 class Setup {
@@ -60,6 +63,9 @@ class Setup {
 
   // A batch that stands for others, in planning and compiling. Its random keys are zero.
   Batch CollateSample(const std::vector<Example>& sample) const;
+
+  // Batches are padded while the result lives.
+  ScopedValue<bool> Padding() { return {context_.pads_rows, true}; }
 
  private:
   Dataset::Builder BuilderOf(const std::string& name, const std::vector<std::string>& paths,

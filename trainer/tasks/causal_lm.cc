@@ -7,8 +7,8 @@
 #include "ops/ops.h"
 #include "trainer/spec.h"
 #include "trainer/tasks/answers/answer_rows.h"
+#include "trainer/tasks/batch_rows.h"
 #include "trainer/tasks/tasks.h"
-#include "trainer/tasks/token_rows.h"
 
 namespace lockstep::trainer {
 namespace {
@@ -65,19 +65,16 @@ class CausalLm final : public Task {
     for (const Example& example : examples) {
       ids.push_back(example.ids);
       labels.push_back(NextTokenLabels(example));
-      batch.tokens += std::ssize(example.ids);
     }
-    batch.feed.AddPadded("input_ids", ids, WidthOf(ids), 0, "seq");
-    batch.feed.AddPadded("labels", labels, WidthOf(ids), kIgnoreLabel, "seq");
-    batch.counts["tokens"] = CountLabels(labels);
+    BatchRows(batch, ids, context().pads_rows).AddLabels(labels);
     return batch;
   }
 
   TensorMap Forward(const models::Network& model, const TensorMap& inputs) const override {
+    if (!context().pads_rows) return TokenOutputs(model.Score(inputs));
     const TensorMap outputs = model.Forward(inputs);
     const Tensor& labels = inputs.at("labels");
-    return TokenOutputs(model, "tokens", Logits(outputs), labels,
-                        OwnLoss(outputs, inputs, labels.shape()));
+    return TokenOutputs(model, Logits(outputs), labels, OwnLoss(outputs, inputs, labels.shape()));
   }
 
   std::unique_ptr<Scorer> MakeScorer(Generator& /*generator*/) const override {

@@ -86,7 +86,8 @@ class Classification final : public Task {
 
   Batch Collate(const std::vector<Example>& examples,
                 std::span<const uint64_t> /*keys*/) const override {
-    Batch batch = CollateEncoderInputs(context(), examples);
+    Batch batch;
+    AddEncoderInputs(context(), examples, context().pads_rows, batch);
     std::vector<float> values;
     std::vector<float> counted;
     for (const Example& example : examples) {

@@ -6,8 +6,8 @@
 #include "ops/ops.h"
 #include "trainer/loop/runner.h"
 #include "trainer/tasks/answers/preference_rows.h"
+#include "trainer/tasks/batch_rows.h"
 #include "trainer/tasks/tasks.h"
-#include "trainer/tasks/token_rows.h"
 
 namespace lockstep::trainer {
 namespace {
@@ -43,29 +43,33 @@ class Dpo final : public Task {
   Batch Collate(const std::vector<Example>& examples,
                 std::span<const uint64_t> /*keys*/) const override {
     Batch batch;
-    std::vector<Ids> ids[2];
-    std::vector<Ids> labels[2];
+    std::vector<Ids> ids;
+    std::vector<Ids> labels;
+    std::vector<Ids>
+        slots[2];  // For each answer: the indices of its labels among those that count.
+    int32_t labels_so_far = 0;
     std::vector<float> references[2];
     std::vector<float> counted;
     for (const Example& pair : examples) {
       const std::array<Example, 2> sides = SplitPair(pair);
       for (int side = 0; side < 2; ++side) {
-        ids[side].push_back(sides[side].ids);
-        labels[side].push_back(NextTokenLabels(sides[side]));
+        ids.push_back(sides[side].ids);
+        labels.push_back(NextTokenLabels(sides[side]));
+        for (int32_t& slot : slots[side].emplace_back(CountLabels({labels.back()})))
+          slot = labels_so_far++;
         references[side].push_back(pair.value.empty() ? 0 : pair.value[side]);
       }
       counted.push_back(pair.ids.empty() ? 0 : 1);
       batch.counts["pairs"] += !pair.ids.empty();
-      batch.tokens += std::ssize(pair.ids);
     }
+    BatchRows(batch, ids, /*padded=*/false).AddCountedLabels(labels);
     const auto add_floats = [&](const std::string& name, const std::vector<float>& values) {
-      batch.feed.Add(name, Tensor::FromFloats({std::ssize(values)}, values), {"batch"});
+      batch.feed.Add(name, Tensor::FromFloats({std::ssize(values)}, values), {"pairs"});
     };
-    const int64_t width = std::max(WidthOf(ids[0]), WidthOf(ids[1]));
+    const int64_t width = std::max(WidthOf(slots[0]), WidthOf(slots[1]));
     for (int side = 0; side < 2; ++side) {
       const std::string name = kAnswerColumns[side];
-      batch.feed.AddPadded(name + "_ids", ids[side], width, 0, "seq");
-      batch.feed.AddPadded(name + "_labels", labels[side], width, kIgnoreLabel, "seq");
+      batch.feed.AddPadded(name + "_slots", slots[side], width, labels_so_far, "answer", "pairs");
       add_floats(name + "_reference", references[side]);
     }
     add_floats("counted", counted);
@@ -77,14 +81,15 @@ class Dpo final : public Task {
       return Concat({inputs.at(kAnswerColumns[0] + field), inputs.at(kAnswerColumns[1] + field)},
                     0);
     };
-    const Tensor token_losses =
-        CrossEntropy(Logits(model.Forward({{"input_ids", both("_ids")}})), both("_labels"));
+    const Tensor losses = model.Score(inputs).at("losses");
 
     // Sums of hundreds of nats are compared, which 16 bits could not tell apart.
     const amp::AutocastScope off({.dtype = DType::kF32});
     const Tensor& counted = inputs.at("counted");
     const Shape halves(2, counted.dim(0));
-    const Tensor log_probs = -Sum(token_losses, {1});
+    // The slots past an answer's end name a zero, after all the losses.
+    const Tensor table = Unsqueeze(Concat({losses, Zeros({1})}, 0), 1);
+    const Tensor log_probs = -Sum(Embedding(table, both("_slots")), {1, 2});
     const Tensors rewards =
         lockstep::Split((log_probs - both("_reference")) * flags().beta, 0, halves);
     const Tensor margins = rewards[0] - rewards[1];

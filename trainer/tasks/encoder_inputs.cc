@@ -23,17 +23,18 @@ Example EncodeText(const TaskContext& context, const std::string& text,
   return {std::move(encoding.ids), std::move(encoding.type_ids)};
 }
 
-Batch CollateEncoderInputs(const TaskContext& context, const std::vector<Example>& examples) {
-  Batch batch;
+BatchRows AddEncoderInputs(const TaskContext& context, const std::vector<Example>& examples,
+                           bool padded, Batch& batch) {
   std::vector<Ids> ids;
   std::vector<Ids> type_ids;
   for (const Example& example : examples) {
     ids.push_back(example.ids);
     type_ids.push_back(example.type_ids);
-    batch.tokens += std::ssize(example.ids);
   }
-  batch.feed.AddEncoderInputs(ids, context.limits.token_types > 0 ? &type_ids : nullptr);
-  return batch;
+  BatchRows rows(batch, ids, padded);
+  rows.AddMask();
+  if (context.limits.token_types > 0) rows.Add("token_type_ids", type_ids, 0);
+  return rows;
 }
 
 }  // namespace lockstep::trainer

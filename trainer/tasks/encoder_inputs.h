@@ -1,7 +1,7 @@
-// Reading and padding the inputs of an encoder.
+// Reading and batching the inputs of an encoder.
 #pragma once
 
-#include "trainer/tasks/token_rows.h"
+#include "trainer/tasks/batch_rows.h"
 
 namespace lockstep::trainer {
 
@@ -12,7 +12,8 @@ bool Truncate(const TaskContext& context, Example& example, bool labels_align);
 Example EncodeText(const TaskContext& context, const std::string& text,
                    const std::optional<std::string>& pair, int64_t& truncated);
 
-// "input_ids", "attention_mask", and "token_type_ids" if the model takes them.
-Batch CollateEncoderInputs(const TaskContext& context, const std::vector<Example>& examples);
+// Adds "input_ids" with their mask or their places, and "token_type_ids" if the model takes them.
+BatchRows AddEncoderInputs(const TaskContext& context, const std::vector<Example>& examples,
+                           bool padded, Batch& batch);
 
 }  // namespace lockstep::trainer

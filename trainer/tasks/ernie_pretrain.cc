@@ -93,11 +93,10 @@ class ErniePretrain final : public Task {
   Example Longest() const override { return WithUsualShareOfLabels(Task::Longest()); }
 
   TensorMap Forward(const models::Network& model, const TensorMap& inputs) const override {
-    const TensorMap logits = model.Forward(inputs);
-    TensorMap outputs = TokenOutputs(model, "tokens", logits.at("logits"), inputs.at("labels"));
-    outputs[absl::StrCat(kLossPrefix, "order")] =
-        CrossEntropy(logits.at("order_logits"), inputs.at("order_labels"));
-    if (!model.training()) outputs["order_predictions"] = ArgMax(logits.at("order_logits"));
+    TensorMap outputs = TokenOutputs(model.Score(inputs));
+    const Tensor logits = outputs.extract("order_logits").mapped();
+    outputs[absl::StrCat(kLossPrefix, "order")] = CrossEntropy(logits, inputs.at("order_labels"));
+    if (!model.training()) outputs["order_predictions"] = ArgMax(logits);
     return outputs;
   }
 

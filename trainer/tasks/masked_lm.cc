@@ -59,7 +59,7 @@ class MaskedLm final : public Task {
   Example Longest() const override { return WithUsualShareOfLabels(Task::Longest()); }
 
   TensorMap Forward(const models::Network& model, const TensorMap& inputs) const override {
-    return TokenOutputs(model, "tokens", model.Forward(inputs).at("logits"), inputs.at("labels"));
+    return TokenOutputs(model.Score(inputs));
   }
 
   std::unique_ptr<Scorer> MakeScorer(Generator& /*generator*/) const override {

@@ -100,20 +100,11 @@ Example WithUsualShareOfLabels(Example example) {
 }
 
 Batch CollateMasked(const TaskContext& context, const std::vector<Example>& examples) {
-  Batch batch = CollateEncoderInputs(context, examples);
-  const int64_t width = batch.feed.tensors.at("input_ids").dim(1).value();
-  std::vector<int64_t> positions;
-  std::vector<int64_t> labels;
-  for (int64_t row = 0; row < std::ssize(examples); ++row) {
-    for (int64_t at = 0; at < std::ssize(examples[row].labels); ++at) {
-      if (examples[row].labels[at] == kIgnoreLabel) continue;
-      positions.push_back(row * width + at);
-      labels.push_back(examples[row].labels[at]);
-    }
-  }
-  batch.counts["tokens"] = std::ssize(labels);
-  batch.feed.Add("label_positions", Tensor::FromInts({std::ssize(labels)}, positions), {"labels"});
-  batch.feed.Add("labels", Tensor::FromInts({std::ssize(labels)}, labels), {"labels"});
+  Batch batch;
+  std::vector<Ids> labels;
+  for (const Example& example : examples) labels.push_back(example.labels);
+  AddEncoderInputs(context, examples, context.pads_rows, batch).AddCountedLabels(labels);
+  batch.counts["tokens"] = CountLabels(labels);
   return batch;
 }
 

@@ -133,7 +133,8 @@ int64_t Seq2Seq::Read(DataFile& file, Split split, const ExampleSink& add) const
 
 Batch Seq2Seq::Collate(const std::vector<Example>& examples,
                        std::span<const uint64_t> /*keys*/) const {
-  Batch batch = CollateEncoderInputs(context(), examples);
+  Batch batch;
+  AddEncoderInputs(context(), examples, context().pads_rows, batch);
   const auto start = static_cast<int32_t>(context().config.Int("decoder_start_token_id", 0));
   const auto padding = static_cast<int32_t>(context().config.Int("pad_token_id", 0));
   std::vector<Ids> labels;
@@ -143,21 +144,21 @@ Batch Seq2Seq::Collate(const std::vector<Example>& examples,
     Ids& shifted = before.emplace_back(Ids{start});
     std::ranges::replace_copy(example.labels, std::back_inserter(shifted), kIgnoreLabel, padding);
     shifted.pop_back();
-    batch.tokens += std::ssize(example.labels);
   }
-  batch.feed.AddPadded("decoder_input_ids", before, WidthOf(labels), 0, "target");
-  batch.feed.AddPadded("labels", labels, WidthOf(labels), kIgnoreLabel, "target");
-  batch.counts["tokens"] = CountLabels(labels);
+  BatchRows(batch, before, context().pads_rows, models::SecondStack()).AddLabels(labels);
   return batch;
 }
 
 TensorMap Seq2Seq::Forward(const models::Network& model, const TensorMap& inputs) const {
-  return TokenOutputs(model, "tokens", model.Forward(inputs).at("logits"), inputs.at("labels"));
+  if (!context().pads_rows) return TokenOutputs(model.Score(inputs));
+  return TokenOutputs(model, model.Forward(inputs).at("logits"), inputs.at("labels"));
 }
 
 std::vector<Ids> Seq2Seq::Generate(const std::vector<Example>& examples,
                                    Generator& generator) const {
-  return generator.Translate(CollateEncoderInputs(context(), examples).feed, {TargetLength()});
+  Batch sources;
+  AddEncoderInputs(context(), examples, /*padded=*/true, sources);
+  return generator.Translate(sources.feed, {TargetLength()});
 }
 
 std::unique_ptr<Scorer> Seq2Seq::MakeScorer(Generator& generator) const {

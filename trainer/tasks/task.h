@@ -43,6 +43,10 @@ struct TaskContext {
   bool names_text_column = false;      // --text_column was given.
   int64_t max_answer_length = 0;       // --max_new_tokens, where the model answers and then stops.
 
+  // Batches are [batch, length], for a user's own code or a program that was compiled so. Otherwise
+  // their rows lie end to end.
+  bool pads_rows = true;
+
   // These are set on first use, so that a template which is refused stops only those who need it.
   mutable std::optional<std::string> template_source;
   mutable std::optional<ChatTemplate> used_template;
@@ -128,7 +132,7 @@ class Task {
   // file gives at most one example.
   virtual int64_t Read(DataFile& file, Split split, const ExampleSink& add) const = 0;
 
-  // Makes a batch, whose padding depends on these examples alone. `keys` has a random key for each.
+  // Makes a batch, whose shape depends on these examples alone. `keys` has a random key for each.
   // An empty Example gives a row with no labels.
   virtual Batch Collate(const std::vector<Example>& examples,
                         std::span<const uint64_t> keys) const = 0;

@@ -181,9 +181,15 @@ int64_t CountLabels(const std::vector<Ids>& rows) {
   return count;
 }
 
-TensorMap TokenOutputs(const models::Network& model, std::string_view term, const Tensor& logits,
-                       const Tensor& labels, const Tensor& losses) {
-  TensorMap outputs = {{absl::StrCat(kLossPrefix, term),
+TensorMap TokenOutputs(TensorMap scores) {
+  scores[absl::StrCat(kLossPrefix, "tokens")] = scores.at("losses");
+  scores.erase("losses");
+  return scores;
+}
+
+TensorMap TokenOutputs(const models::Network& model, const Tensor& logits, const Tensor& labels,
+                       const Tensor& losses) {
+  TensorMap outputs = {{absl::StrCat(kLossPrefix, "tokens"),
                         losses.defined() ? Where(Equal(labels, kIgnoreLabel), 0, losses)
                                          : CrossEntropy(logits, labels)}};
   if (!model.training()) outputs["predictions"] = ArgMax(logits);

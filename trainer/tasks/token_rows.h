@@ -58,10 +58,13 @@ Ids NextTokenLabels(const Example& example);
 
 int64_t CountLabels(const std::vector<Ids>& rows);
 
-// The loss term `term`, and outside training the likeliest tokens as "predictions". `losses`
-// replaces the cross-entropy.
-TensorMap TokenOutputs(const models::Network& model, std::string_view term, const Tensor& logits,
-                       const Tensor& labels, const Tensor& losses = {});
+// The loss term "tokens", and outside training the likeliest tokens as "predictions", from what
+// Network::Score gave. Its other outputs stay.
+TensorMap TokenOutputs(TensorMap scores);
+
+// The same from the logits of a padded batch. `losses` replaces the cross-entropy.
+TensorMap TokenOutputs(const models::Network& model, const Tensor& logits, const Tensor& labels,
+                       const Tensor& losses = {});
 
 // The share of `labels` that `predictions` get right, as `metric`.
 class AccuracyScorer : public Scorer {

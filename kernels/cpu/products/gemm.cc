@@ -220,7 +220,8 @@ Rows PackA(const Problem& x, int64_t first, int64_t count) {
     return {unit.packing, {&x.a, start + i * s.k, s.k, end - begin, s.k}, Lines::kAlong};
   };
   if (!s.transpose_a) {
-    ParallelFor(count, s.k, [&](int64_t begin, int64_t end) HWY_ATTR {
+    const bool is_there = s.repeats_a && count == s.m;
+    ParallelFor(is_there ? 0 : count, s.k, [&](int64_t begin, int64_t end) HWY_ATTR {
       PackLines(words(begin, end), packed + begin * row, row);
     });
   } else if (unit.takes_any_step) {
