@@ -69,5 +69,18 @@ WORKLOADS = {
     "ernie-mini": Workload("classification", 16, 128, 5, ERNIE_MINI),
     "t5-small": Workload("seq2seq", 8, 128, 5, T5_SMALL, target_length=4),
 }
-GPU_WORKLOADS = {"gpt2-124m-gpu": Workload("causal_lm", 8, 1024, 20, GPT2_124M, on_gpu=True)}
+LLAMA_1B = {
+    "model_type": "llama",
+    "num_hidden_layers": 16,
+    "hidden_size": 2048,
+    "intermediate_size": 8192,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "vocab_size": 128256,
+    "tie_word_embeddings": True,
+}
+GPU_WORKLOADS = {
+    "gpt2-124m-gpu": Workload("causal_lm", 16, 1024, 20, GPT2_124M, on_gpu=True),
+    "llama-1b-gpu": Workload("causal_lm", 4, 2048, 10, LLAMA_1B, on_gpu=True),
+}
 WARM_UP = 2  # Steps that are not timed.

@@ -10,6 +10,7 @@ namespace lockstep {
 namespace {
 
 std::atomic<Device> current = Device::kCpu;
+std::atomic<bool> tf32 = false;
 Accelerator& (*start_accelerator)() = nullptr;
 
 }  // namespace
@@ -20,6 +21,17 @@ void UseDevice(Device device) {
 }
 
 Device CurrentDevice() { return current.load(std::memory_order_relaxed); }
+
+void AllowTf32(bool allowed) { tf32 = allowed; }
+
+bool IsTf32Allowed() { return tf32; }
+
+std::optional<Device>& DryRunDevice() {
+  static std::optional<Device> device;
+  return device;
+}
+
+bool TargetsGpu() { return DryRunDevice().value_or(CurrentDevice()) != Device::kCpu; }
 
 bool RegisterAccelerator(Accelerator& (*start)()) {
   start_accelerator = start;

@@ -13,4 +13,9 @@ enum class Device : uint8_t { kCpu, kCuda };
 void UseDevice(Device device);
 Device CurrentDevice();
 
+// Lets a GPU round the factors of fp32 matrix products to TF32, for its tensor cores. It is off at
+// first, and the CPU has no such format.
+void AllowTf32(bool allowed);
+bool IsTf32Allowed();
+
 }  // namespace lockstep

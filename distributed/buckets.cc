@@ -9,9 +9,6 @@
 namespace lockstep::distributed {
 namespace {
 
-constexpr int64_t kRoundElements = 1 << 20;
-constexpr int64_t kOwnRound = 1 << 16;  // From this size on, a sum is not worth packing.
-
 // The same run of each rank's shard of one array.
 struct Segment {
   size_t array;
@@ -49,7 +46,7 @@ struct Round {
 // Callers move each out, so that it goes when its transfer has been waited for. A buffer that is
 // made in `before` goes in `after`, so on a GPU the communication stream alone uses and reuses it.
 std::vector<std::shared_ptr<Round>> Rounds(const std::vector<Span>& arrays, int parts) {
-  const int64_t room = RoundUp(kRoundElements / parts, kernels::kNormBlock);
+  const int64_t room = RoundUp(SizesOfTransfers().round / parts, kernels::kNormBlock);
   std::vector<std::shared_ptr<Round>> rounds;
   for (size_t i = 0; i < arrays.size(); ++i) {
     const int64_t longest = ShardOf(arrays[i].count, 0, parts).count;
@@ -124,18 +121,30 @@ void StageGradient(const ScatteredGradient& source, const Segment& segment, Roun
 
 }  // namespace
 
-void Copy(Span from, Span to) { CopyWithin(CurrentDevice(), from.data, from.bytes(), to.data); }
+TransferSizes SizesOfTransfers() {
+  if (TargetsGpu()) return {8 << 20, 4 << 20, 4 << 20, 1 << 30, 16 << 20};
+  return {1 << 20, INT64_MAX, 1 << 16, 1 << 20, 1 << 20};
+}
+
+void Copy(Span from, Span to) {
+  // A GPU's kernel takes many small copies in one launch.
+  if (CurrentDevice() == Device::kCpu || from.bytes() > 1 << 20)
+    return CopyWithin(CurrentDevice(), from.data, from.bytes(), to.data);
+  const kernels::Layout dense{0, {1}};
+  kernels::BackendFor(CurrentDevice()).copy({from.count}, ArrayOf(from), dense, ArrayOf(to), dense);
+}
 
 void AllReduce(Axis axis, const std::vector<Span>& arrays, const std::string& name) {
   if (Group(axis).size() == 1) return;
+  const TransferSizes sizes = SizesOfTransfers();
   std::vector<Span> small;
   for (const Span& array : arrays) {
-    if (array.count < kOwnRound) {
+    if (array.count < sizes.unpacked) {
       small.push_back(array);
       continue;
     }
-    for (int64_t at = 0; at < array.count; at += kRoundElements) {
-      const Span piece = array.Part(at, std::min(kRoundElements, array.count - at));
+    for (int64_t at = 0; at < array.count; at += sizes.piece) {
+      const Span piece = array.Part(at, std::min(sizes.piece, array.count - at));
       Stream::Add({axis, LabelOf("summing", name, piece.dtype, piece.count),
                    [=](Communicator& group) { return group.AllReduce(piece); }});
     }

@@ -14,8 +14,16 @@
 
 namespace lockstep::distributed {
 
-// Gradients are sent once so many elements are ready.
-inline constexpr int64_t kBucketElements = 1 << 20;
+// In elements. NCCL needs far larger transfers than MPI does to reach its bandwidth.
+struct TransferSizes {
+  int64_t bucket;    // Gradients are sent once so many are ready.
+  int64_t alone;     // A sum of this size goes at once, and leaves the bucket to smaller ones.
+  int64_t unpacked;  // From this size on, a sum is not worth packing.
+  int64_t piece;     // The most in one transfer of such a sum.
+  int64_t round;     // The most in one transfer through staging memory.
+};
+
+TransferSizes SizesOfTransfers();
 
 inline Span SpanOf(const kernels::Array& array) { return {array.data, array.dtype, array.size()}; }
 inline kernels::Array ArrayOf(Span span) { return {span.data, span.dtype, {span.count}}; }

@@ -83,9 +83,11 @@ class Communicator {
   }
 };
 
-// Makes a communicator for GPU memory among the ranks of `host`, which all call it together.
+// Makes a communicator for GPU memory among the ranks of `host`, which all call it together. A
+// channel is one direction of a pipeline, whose transfers may wait long beside other work.
 using DeviceCommunicatorMaker = std::unique_ptr<Communicator> (*)(Communicator& host,
-                                                                  double timeout_seconds);
+                                                                  double timeout_seconds,
+                                                                  bool is_channel);
 
 // The NCCL back end calls this when it is linked.
 bool RegisterDeviceCommunicator(DeviceCommunicatorMaker make);

@@ -112,8 +112,8 @@ void Mesh::ConnectDevices() {
   Require(make_device_communicator != nullptr,
           "this build has no NCCL; build it with --config=cuda");
   CheckDevices(*AcceleratorOf(CurrentDevice()));
-  const auto connect = [&](Communicator& host) {
-    return owned_.emplace_back(make_device_communicator(host, timeout_seconds_)).get();
+  const auto connect = [&](Communicator& host, bool is_channel = false) {
+    return owned_.emplace_back(make_device_communicator(host, timeout_seconds_, is_channel)).get();
   };
   for (Line& line : lines_) {
     if (line.communicator == nullptr) continue;
@@ -125,8 +125,21 @@ void Mesh::ConnectDevices() {
   const int own = stages.rank();
   sending_.resize(stages.size());
   receiving_.resize(stages.size());
-  const Buffer token(sizeof(int64_t), CurrentDevice());
-  const Span greeting{token.data(), DType::kI64, 1};
+  const Buffer tokens((Group(Axis::kWorld).size() + 1) * sizeof(int64_t), CurrentDevice());
+  const Span greeting{tokens.data(), DType::kI64, 1};
+  // Two ranks connect at their first message, which must not come while a receive is pending.
+  for (const Axis axis : {Axis::kTensor, Axis::kPipeline}) {
+    std::vector<Communicator::Message> sends;
+    std::vector<Communicator::Message> receives;
+    for (int rank = 0; rank < Group(axis).size(); ++rank) {
+      if (rank == Group(axis).rank()) continue;
+      sends.push_back({greeting, rank});
+      receives.push_back({greeting.Part(rank + 1, 1), rank});
+    }
+    if (sends.empty()) continue;
+    LineOf(axis).on_device->Exchange(sends, receives);
+    AcceleratorOf(CurrentDevice())->Synchronize();
+  }
   for (int low = 0; low < stages.size(); ++low) {
     for (int high = low + 1; high < stages.size(); ++high) {
       const bool member = own == low || own == high;
@@ -134,7 +147,8 @@ void Mesh::ConnectDevices() {
       if (!member) continue;
       const int other = low + high - own;
       for (const int sender : {low, high}) {
-        Communicator* channel = (sender == own ? sending_ : receiving_)[other] = connect(*pair);
+        Communicator* channel = (sender == own ? sending_ : receiving_)[other] =
+            connect(*pair, /*is_channel=*/true);
         // The first message waits for the other rank to connect, which a pipeline's send must not.
         sender == own ? channel->Send(greeting, other > own)
                       : channel->Receive(greeting, other > own);

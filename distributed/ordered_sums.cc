@@ -10,8 +10,6 @@
 namespace lockstep::distributed {
 namespace {
 
-constexpr int64_t kPiece = 1 << 20;
-
 void AddUp(const std::vector<Span>& terms, Span sum) {
   const kernels::Backend& backend = kernels::BackendFor(CurrentDevice());
   const DType wide = IsFloat(sum.dtype) ? DType::kF32 : sum.dtype;
@@ -70,8 +68,9 @@ void SumAmong(Span values, const std::vector<int>& sources, const std::vector<in
   std::set<int> partners(sources.begin(), sources.end());
   if (partners.contains(own)) partners.insert(holders.begin(), holders.end());
   partners.erase(own);
-  for (int64_t at = 0; at < values.count; at += kPiece) {
-    const Span piece = values.Part(at, std::min(kPiece, values.count - at));
+  const int64_t round = SizesOfTransfers().round;
+  for (int64_t at = 0; at < values.count; at += round) {
+    const Span piece = values.Part(at, std::min(round, values.count - at));
     const auto buffer =
         std::make_shared<Buffer>(piece.bytes() * std::ssize(sources), CurrentDevice());
     std::vector<Span> terms;

@@ -2,7 +2,10 @@ load("//tools:rules.bzl", "lockstep_library", "lockstep_test_library")
 
 lockstep_library(
     name = "interface",
-    srcs = ["layout.cc"],
+    srcs = [
+        "layout.cc",
+        "norm_grad.cc",
+    ],
     hdrs = [
         "backend.h",
         "encoding.h",

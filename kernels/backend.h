@@ -157,6 +157,12 @@ struct AttentionInputs {
   SampleStarts query_samples;
   SampleStarts key_samples;
 
+  // The query, the key and the value are thirds of one array's heads, and so are their gradients.
+  bool joint = false;
+
+  // From a token to the next, in one of those six.
+  int64_t StrideOf(const Array& x) const { return (joint ? 3 : 1) * x.extents[2] * x.extents[3]; }
+
   int64_t Samples() const { return query_samples ? query_samples.count : query.extents[0]; }
   int64_t MostQueries() const { return query_samples ? query_samples.longest : query.extents[1]; }
   int64_t MostKeys() const { return key_samples ? key_samples.longest : key.extents[1]; }
@@ -181,6 +187,24 @@ struct NormInputs {
   const Array& bias;  // Optional.
   float epsilon;
   bool centered;
+};
+
+struct NormGradInputs {
+  const Array& dy;
+  const Array& x;
+  const Array& weight;
+  const Array& stats;
+  bool centered;
+  const Array& addend;  // Optional. The gradient of `x` is added to it.
+  DropoutMask mask;     // For the branch.
+};
+
+// All but the first are optional. That one may take the place of `dy`.
+struct NormGradients {
+  const Array& x;
+  const Array& weight;  // f32, as is the bias's.
+  const Array& bias;
+  const Array& branch;  // For what joined the residual stream: the first, cast and dropped out.
 };
 
 // How rotary positions turn the pairs of a head's elements.
@@ -214,6 +238,7 @@ struct Contribution {
   const float* loss_scale = nullptr;  // Divides it first.
   bool alone = false;                 // It replaces the sum, and is not counted.
   bool more_parts = false;  // It comes in parts, each for its own elements. Only the last counts.
+  bool fresh = false;       // The sum has no term yet, so a product may be written straight there.
 };
 
 // What an update reads from the device, so that a step never waits for the host.
@@ -265,7 +290,7 @@ struct Backend {
   void (*gather)(In x, In index, int axis, Out y);
   void (*gather_grad)(In dy, In index, int axis, Out dx);
   void (*embedding)(In table, In ids, Out y);
-  void (*embedding_grad)(In dy, In ids, Out dtable);  // Repeated rows add in token order.
+  void (*embedding_grad)(In dy, In ids, Out dtable);  // Repeated rows add in a fixed order.
 
   void (*matmul)(const MatMulSizes& sizes, In a, In b, In bias, Out c);
 
@@ -279,6 +304,7 @@ struct Backend {
   void (*norm)(In x, const NormInputs& norm, Out y, Out stats);
   void (*norm_input_grad)(In dy, In x, In weight, In stats, bool centered, In addend, Out dx);
   void (*norm_weight_grad)(In dy, In x, In stats, Out dweight);
+  void (*norm_grad)(const NormGradInputs& inputs, const NormGradients& grads);  // See below.
 
   // Along the last axis. A row of -infinity has all probabilities zero.
   void (*softmax)(In x, bool log, Out y);
@@ -331,6 +357,9 @@ struct Backend {
   void (*check)(In condition, const std::string& message);  // Throws unless it holds.
 };
 
+// What `norm_grad` gives the bits of, by one kernel for each result.
+void NormGradInSteps(const Backend& backend, const NormGradInputs& in, const NormGradients& grads);
+
 inline constexpr int64_t kIgnoredLabel = -100;
 
 // A label that counts, but whose class another rank has. Its loss is zero, and its row's sums are
@@ -342,10 +371,14 @@ const Backend& BackendFor(Device device);
 // The CUDA back end calls this when it is linked.
 bool RegisterCudaBackend(const Backend& backend);
 
-// The op that the thread is running, for the message of a fault that shows only later.
+// The op that the thread is running. A GPU names it in the message of a fault that shows only
+// later, and lets its kernels pass earlier work on other memory.
 struct RunningOp {
   std::string_view name;
   std::string_view module;
+  std::span<const Array> in;
+  std::span<const Array> out;
+  uint32_t writes = 0;  // Which of `in` it changes. The last bit stands for all from there on.
 };
 RunningOp& CurrentOp();
 

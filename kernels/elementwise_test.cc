@@ -109,6 +109,38 @@ TEST_P(Elementwise, FillIotaWhereAndCopy) {
   ExpectNear(transposed, {1, 4, 2, 5}, 0);
 }
 
+// Rows of whole packs, at aligned addresses. A store that is too wide leaves the array.
+TEST_P(Elementwise, MovesOnlyTheBytesOfItsRowsInEachDType) {
+  for (const DType dtype : {DType::kBool, DType::kBF16, DType::kF32, DType::kI64}) {
+    const Owned x = Random({3, 1, 8}, 1, 2).To(DType::kI64).To(dtype);
+    const Owned rows({3, 8}, dtype);
+    RunOnThreads({rows}, [&] { Tested().embedding(x, Of({3}, {0, 1, 2}, DType::kI64), rows); });
+    EXPECT_TRUE(*rows.bytes == *x.bytes) << NameOf(dtype);
+    const Owned spread({3, 2, 8}, dtype);
+    RunOnThreads({spread}, [&] {
+      Tested().copy({3, 2, 8}, x, {0, {8, 0, 1}}, spread, DenseLayout(spread.extents));
+    });
+    RunOnThreads({rows}, [&] { Tested().copy({3, 8}, spread, {8, {16, 1}}, rows, {0, {8, 1}}); });
+    EXPECT_TRUE(*rows.bytes == *x.bytes) << NameOf(dtype);
+  }
+}
+
+TEST_P(Elementwise, AnEmbeddingsGradientSumsRareAndFrequentIds) {
+  for (const int64_t tokens : {1, 64, 65, 1100}) {
+    const Owned ids({tokens}, DType::kI64);
+    const Owned dy = Random({tokens, 9}, 1, 50).To(DType::kI64).To(DType::kF32);
+    Doubles sums(size_t{40} * 9);
+    for (int64_t i = 0; i < tokens; ++i) {
+      const auto id = ids.as<int64_t>()[i] =
+          i % 3 == 1 ? static_cast<int64_t>(FoldKey(2, i) % 40) : 7;
+      for (int64_t j = 0; j < 9; ++j) sums[id * 9 + j] += dy.as<float>()[i * 9 + j];
+    }
+    const Owned dtable({40, 9});
+    Tested().embedding_grad(dy, ids, dtable);
+    ExpectNear(dtable, sums, 0);
+  }
+}
+
 TEST_P(Elementwise, ReducesEverySetOfAxes) {
   const Extents shape = {67, 3, 1, 2, 37};
   for (const DType dtype : {DType::kF32, DType::kBF16, DType::kI64}) {

@@ -108,6 +108,36 @@ TEST_P(Fused, TheResidualSumHasTheBitsOfDropoutAddAndNorm) {
   }
 }
 
+TEST_P(Fused, ANormsGradientsInOnePassHaveTheBitsOfTheSteps) {
+  const int64_t step_key = 3;
+  int variant = 0;
+  for (const auto& [rows, n] :
+       {std::pair{1, 9}, {5, 1}, {13, 24}, {70, 7}, {35, 2051}, {1061, 8}}) {
+    const Extents shape = {1, rows, n};
+    const DType stream = ++variant == 3 ? DType::kBF16 : DType::kF32;
+    const Owned dy = Random(shape, 1, 1, DType::kBF16);
+    const Owned x = Random(shape, 2, 1, stream);
+    const Owned weight = Random({n}, 3);
+    const Owned stats = Random({rows, 2}, 4);
+    const Owned addend = Random(shape, 5);
+    const NormGradInputs in{
+        dy, x, weight, stats, variant % 2 == 0, addend, {variant == 5 ? 0 : 0.3F, &step_key, 8}};
+    const auto outputs = [&, n = n] {
+      return std::vector{Owned(shape, stream), Owned({n}), Owned({n}), Owned(shape, DType::kF16)};
+    };
+    const std::vector<Owned> fused = outputs();
+    Tested().norm_grad(in, {fused[0], fused[1], fused[2], fused[3]});
+    const std::vector<Owned> apart = outputs();
+    NormGradInSteps(Tested(), in, {apart[0], apart[1], apart[2], apart[3]});
+    for (size_t i = 0; i < fused.size(); ++i)
+      EXPECT_TRUE(SameBytes(fused[i], apart[i])) << rows << " rows, output " << i;
+    const Array none;
+    const Owned bias({n});
+    Tested().norm_grad(in, {fused[0], none, bias, none});
+    EXPECT_TRUE(SameBytes(bias, apart[2]));
+  }
+}
+
 // Samples of these lengths, in both forms.
 class RaggedBatch {
  public:

@@ -97,7 +97,9 @@ TEST_P(Update, AddingAProductOrRowsDirectlyGivesTheBitsOfTwoSteps) {
           Tested().fill(0, status);
           const Contribution how{0x1p20, true, &scale};
           if (rows_first) Tested().accumulate_rows(b, ids, how, {sum, status});
-          Tested().accumulate_product(sizes, a, b, how, {sum, status});
+          Contribution of_product = how;
+          of_product.fresh = !rows_first && tokens == 530;
+          Tested().accumulate_product(sizes, a, b, of_product, {sum, status});
           if (!rows_first) Tested().accumulate_rows(b, ids, how, {sum, status});
         });
         EXPECT_TRUE(*sum.bytes == *expected.sum.bytes);

@@ -92,7 +92,8 @@ ProfileScope::~ProfileScope() {
 
 void RunKernel(const OpDef& op, const Call& call, std::string_view module) {
   const timeline::EventScope span(timeline::Lane::kOps, op.name, module);
-  const ScopedValue running(kernels::CurrentOp(), {op.name, module});
+  const uint32_t writes = op.inputs == OpDef::kVariadic && op.writes != 0 ? ~0U : op.writes;
+  const ScopedValue running(kernels::CurrentOp(), {op.name, module, call.in, call.out, writes});
   if (current == nullptr) return op.kernel(call);
   Accelerator* const accelerator = AcceleratorOf(CurrentDevice());
   if (accelerator) accelerator->Synchronize();

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "core/math/random.h"
+#include "core/memory/accelerator.h"
 #include "core/status.h"
 #include "ops/state/weight_copy.h"
 #include "static/ir/verifier.h"
@@ -25,6 +26,8 @@ std::vector<Pass> PassesFor(const Traced& traced, const CompileOptions& options)
   passes.push_back({"fuse", FuseNeighbours});
   if (options.micro_batches != 1 || traced.stages > 1) {
     passes.push_back({"gradient_merge", std::bind_front(MergeGradients, options.micro_batches)});
+  } else if (TargetsGpu()) {
+    passes.push_back({"fresh_sums", MarkFreshSums});
   }
   if (traced.stages > 1) {
     const distributed::Group ranks(distributed::Axis::kPipeline);

@@ -19,7 +19,18 @@ _FLAGS = [
     "-Xcompiler=-fPIC,-ffp-contract=off",
     "-Xfatbin=-compress-all",
     "-Xptxas=-v",
+    # For compute-sanitizer and the profilers.
+    "-lineinfo",
 ]
+
+_COMPILE = """
+report=$1 ptx=$2
+shift 2
+kept=$(mktemp -d)
+trap 'rm -rf "$kept"' EXIT
+"$@" --keep --keep-dir "$kept" >"$report" 2>&1 || { grep -v "^ptxas info" "$report"; exit 1; }
+cp "$kept"/*.compute_90.ptx "$ptx"
+"""
 
 def _cuda_objects_impl(ctx):
     context = cc_common.merge_cc_infos(cc_infos = [dep[CcInfo] for dep in ctx.attr.deps]).compilation_context
@@ -27,17 +38,18 @@ def _cuda_objects_impl(ctx):
     reports = []
     for source in ctx.files.srcs:
         objects.append(ctx.actions.declare_file(source.basename + ".pic.o"))
-        reports.append(ctx.actions.declare_file(source.basename + ".ptxas"))
+        own = [ctx.actions.declare_file(source.basename + ending) for ending in [".ptxas", ".ptx"]]
+        reports += own
         args = ctx.actions.args()
-        args.add_all([reports[-1], ctx.file._nvcc] + _FLAGS)
+        args.add_all(own + [ctx.file._nvcc] + _FLAGS)
         args.add_all(context.quote_includes, before_each = "-I")
         args.add_all(context.system_includes, before_each = "-isystem")
         args.add_all(["-c", source, "-o", objects[-1]])
         ctx.actions.run_shell(
-            command = 'report=$1; shift; "$@" >"$report" 2>&1 || { grep -v "^ptxas info" "$report"; exit 1; }',
+            command = _COMPILE,
             arguments = [args],
             inputs = depset([source, ctx.file._nvcc], transitive = [context.headers]),
-            outputs = [objects[-1], reports[-1]],
+            outputs = [objects[-1]] + own,
             mnemonic = "Nvcc",
             progress_message = "Compiling %{input} with nvcc",
             use_default_shell_env = True,
@@ -45,7 +57,7 @@ def _cuda_objects_impl(ctx):
     return [DefaultInfo(files = depset(objects)), OutputGroupInfo(reports = depset(reports))]
 
 cuda_objects = rule(
-    doc = "Object files for sm_80, sm_90 and later GPUs. The output group `reports` has what ptxas said of each.",
+    doc = "Object files for sm_80, sm_90 and later GPUs. The output group `reports` has the PTX of each, and what ptxas said of it.",
     implementation = _cuda_objects_impl,
     attrs = {
         "deps": attr.label_list(providers = [CcInfo]),

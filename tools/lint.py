@@ -35,7 +35,9 @@ HARNESS = "tests/cuda/harness/platform.h"
 
 def cuda_flags(name: str) -> list[str] | None:
     """For a file that includes CUDA's headers. None if those are not installed."""
-    if not name.startswith(("kernels/cuda/", "tests/cuda/", "distributed/transport/nccl")):
+    if not name.startswith(
+        ("benchmarks/gpu/", "kernels/cuda/", "tests/cuda/", "distributed/transport/nccl")
+    ):
         return []
     if NVCC is None:
         return None

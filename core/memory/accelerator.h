@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -71,6 +72,11 @@ bool RegisterAccelerator(Accelerator& (*start)());
 Accelerator* AcceleratorOf(Device device);
 
 std::string_view NameOf(Device device);
+
+// Whether ops are to be sized for a GPU. That follows the current device, unless this names
+// another: a dry run compiles on the CPU for a device that it may not have.
+bool TargetsGpu();
+std::optional<Device>& DryRunDevice();
 
 // Copies between the host and any device, whose memory may be offloaded. The host's side is free,
 // or filled, when they return. CopyToHost synchronizes, and nothing else in a step does.

@@ -2,14 +2,20 @@
 
 #include <nccl.h>
 
+#include <algorithm>
 #include <chrono>
+#include <cstdlib>
 #include <exception>
+#include <future>
+#include <iostream>
 #include <set>
 #include <thread>
 
 #include "core/error.h"
+#include "core/text.h"
 #include "distributed/health/activity.h"
 #include "distributed/mesh.h"
+#include "kernels/cuda/event.h"
 #include "kernels/cuda/runtime.h"
 
 namespace lockstep::distributed {
@@ -17,6 +23,8 @@ namespace {
 
 using kernels::cuda::CurrentStream;
 using kernels::cuda::GpuMutex;
+
+constexpr double kAbortSeconds = 20;
 
 ncclDataType_t SummedType(DType dtype) {
   Require(dtype == DType::kF32 || dtype == DType::kI64, "a sum over ranks takes f32 or i64, not ",
@@ -34,16 +42,23 @@ std::set<NcclCommunicator*>& Live() {
 // No call blocks, so that even connecting has a deadline. What is not summed goes as bytes.
 class NcclCommunicator final : public Communicator {
  public:
-  NcclCommunicator(Communicator& host, double timeout_seconds)
+  NcclCommunicator(Communicator& host, double timeout_seconds, [[maybe_unused]] bool is_channel)
       : rank_(host.rank()), size_(host.size()), timeout_(timeout_seconds) {
     const std::scoped_lock lock(GpuMutex());
     CurrentStream();  // Chooses the GPU for this thread.
+    // Either start may wait for the whole GPU, and so for a pending receive if it came later.
+    kernels::cuda::StartCublas();
+    setenv("NCCL_RUNTIME_CONNECT", "0", 0);
     ncclUniqueId id{};
     if (rank_ == 0) Check(ncclGetUniqueId(&id));
     const std::unique_ptr<Request> request = host.Broadcast({&id, DType::kBool, sizeof(id)}, 0);
     Poll([&] { return request->Done(); });
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
+#if NCCL_VERSION_CODE >= NCCL_VERSION(2, 17, 0)
+    // The ranks start their channels' kernels in no common order, so all must fit the GPU at once.
+    if (is_channel) config.maxCTAs = 4;
+#endif
     Finish(ncclCommInitRankConfig(&comm_, size_, id, rank_, &config));
     Live().insert(this);
     kernels::cuda::SetWatchdog(WatchAll);
@@ -63,7 +78,7 @@ class NcclCommunicator final : public Communicator {
       }
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
     }
-    if (comm_) AbortAll();
+    if (comm_) AbortAll("");
     Live().erase(this);
   }
 
@@ -114,18 +129,45 @@ class NcclCommunicator final : public Communicator {
                                     const std::vector<Message>& receives) override {
     return Queue("a message", [&](cudaStream_t stream) {
       Check(ncclGroupStart());
+      // The group is ended even after a failure, or it would take the aborts in.
+      ncclResult_t failure = ncclSuccess;
+      const auto note = [&](ncclResult_t result) {
+        if (result != ncclSuccess && result != ncclInProgress) failure = result;
+      };
       for (const Message& m : sends)
-        Check(ncclSend(m.values.data, m.values.bytes(), ncclUint8, m.rank, comm_, stream));
+        note(ncclSend(m.values.data, m.values.bytes(), ncclUint8, m.rank, comm_, stream));
       for (const Message& m : receives)
-        Check(ncclRecv(m.values.data, m.values.bytes(), ncclUint8, m.rank, comm_, stream));
-      return ncclGroupEnd();
+        note(ncclRecv(m.values.data, m.values.bytes(), ncclUint8, m.rank, comm_, stream));
+      const ncclResult_t end = ncclGroupEnd();
+      return failure == ncclSuccess ? end : failure;
     });
   }
 
  private:
-  // A kernel of one communicator may be what holds up another's.
-  static void AbortAll() {
-    for (NcclCommunicator* communicator : Live()) communicator->Abort();
+  // An abort waits for the whole GPU, and so for the kernels of the other communicators. In one
+  // group, all are told to stop first. Even that may never return, so the cause is printed before,
+  // and a timer ends the process. The aborts' own failures would only hide that cause.
+  void AbortAll(std::string_view cause) {
+    std::vector<ncclComm_t> all;
+    const auto take = [&](NcclCommunicator* one) {
+      if (one->comm_) all.push_back(std::exchange(one->comm_, nullptr));
+    };
+    std::ranges::for_each(Live(), take);
+    take(this);
+    const std::string rank = absl::StrCat("lockstep: rank ", Group(Axis::kWorld).rank());
+    std::cerr << absl::StrCat(rank, " cuts its GPU's connections", cause.empty() ? "" : ": ",
+                              PrintableMessage(cause), "\n");
+    std::promise<void> done;
+    const std::chrono::duration<double> patience(std::min(timeout_, kAbortSeconds));
+    const std::jthread timer([&, aborted = done.get_future()] {
+      if (aborted.wait_for(patience) == std::future_status::ready) return;
+      std::cerr << rank + " ends, since NCCL does not stop\n";
+      std::_Exit(1);
+    });
+    ncclGroupStart();
+    std::ranges::for_each(all, ncclCommAbort);
+    ncclGroupEnd();
+    done.set_value();
   }
 
   static void WatchAll(double seconds) {
@@ -136,14 +178,8 @@ class NcclCommunicator final : public Communicator {
     }
   }
 
-  // Its own failure would only hide the one that led here.
-  void Abort() {
-    if (comm_) ncclCommAbort(std::exchange(comm_, nullptr));
-  }
-
   [[noreturn]] void AbortAndFail(ErrorKind kind, const std::string& message) {
-    Abort();
-    AbortAll();
+    AbortAll(message);
     Fail(kind, message);
   }
 
@@ -212,8 +248,9 @@ const bool kRegistered = RegisterDeviceCommunicator(MakeNcclCommunicator);
 
 }  // namespace
 
-std::unique_ptr<Communicator> MakeNcclCommunicator(Communicator& host, double timeout_seconds) {
-  return std::make_unique<NcclCommunicator>(host, timeout_seconds);
+std::unique_ptr<Communicator> MakeNcclCommunicator(Communicator& host, double timeout_seconds,
+                                                   bool is_channel) {
+  return std::make_unique<NcclCommunicator>(host, timeout_seconds, is_channel);
 }
 
 }  // namespace lockstep::distributed

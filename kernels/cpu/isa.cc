@@ -64,6 +64,9 @@ Choice Choose(const Isa& isa) {
                              InstallNorm, InstallReduce, InstallSoftmax, InstallUpdate}) {
     install(choice.backend);
   }
+  choice.backend.norm_grad = [](const NormGradInputs& in, const NormGradients& grads) {
+    NormGradInSteps(CurrentBackend(), in, grads);
+  };
   return choice;
 }
 

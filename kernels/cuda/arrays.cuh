@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <cstring>
 
 #include "core/error.h"
 #include "kernels/cuda/launch.cuh"
@@ -39,17 +40,23 @@ __device__ inline int PackSize(int64_t at, int64_t length) {
   return length - at < kPack ? static_cast<int>(length - at) : kPack;
 }
 
+// A pack as it lies in memory. It has no padding, which a store would write too.
 template <typename T>
-struct alignas(16) Vector {
+struct alignas(sizeof(T) == 1 ? 8 : 16) Vector {
+  using Words = std::conditional_t<sizeof(T) == 1, uint2, uint4>;
+
+  __device__ static bool FitsAt(const T* address, int n) {
+    static_assert(sizeof(Vector) == kPack * sizeof(T));
+    return n == kPack && reinterpret_cast<uintptr_t>(address) % sizeof(Words) == 0;
+  }
+
   T values[kPack];
 };
 
-// Reads or writes 16 bytes at a time where the address allows it. The result is the same either
-// way.
+// These move 16 bytes at a time where the address allows it. The result is the same either way.
 template <typename T>
 __device__ inline Vector<T> LoadVector(const T* from, int n) {
-  if (n == kPack && reinterpret_cast<uintptr_t>(from) % 16 == 0)
-    return *reinterpret_cast<const Vector<T>*>(from);
+  if (Vector<T>::FitsAt(from, n)) return *reinterpret_cast<const Vector<T>*>(from);
   Vector<T> vector;
 #pragma unroll
   for (int i = 0; i < kPack; ++i) vector.values[i] = i < n ? from[i] : T{};
@@ -58,8 +65,13 @@ __device__ inline Vector<T> LoadVector(const T* from, int n) {
 
 template <typename T>
 __device__ inline void StoreVector(const Vector<T>& vector, int n, T* to) {
-  if (n == kPack && reinterpret_cast<uintptr_t>(to) % 16 == 0) {
-    *reinterpret_cast<Vector<T>*>(to) = vector;
+  if (Vector<T>::FitsAt(to, n)) {
+    using Words = typename Vector<T>::Words;
+    Words words[sizeof(vector) / sizeof(Words)];
+    memcpy(words, &vector, sizeof(vector));
+#pragma unroll
+    for (size_t i = 0; i < sizeof(vector) / sizeof(Words); ++i)
+      StoreWhole(reinterpret_cast<Words*>(to) + i, words[i]);
     return;
   }
 #pragma unroll

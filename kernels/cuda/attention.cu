@@ -2,7 +2,8 @@
 //
 // A block takes kTileRows queries of one head, and walks over the keys. The gradient has a second
 // kernel, whose blocks take keys and walk over the queries, so no sum is shared between blocks. A
-// head that is wider than a tile has a block for each slice of its result.
+// head that is wider than a tile has a block for each slice of its result, and loads its tiles as
+// it needs them. Any other loads the next step's tiles while it computes.
 #include "kernels/cuda/dropout.cuh"
 #include "kernels/cuda/tiles.cuh"
 
@@ -52,6 +53,8 @@ struct Problem {
         heads(static_cast<int>(in.query.extents[2])),
         key_heads(static_cast<int>(in.key.extents[2])),
         width(static_cast<int>(in.query.extents[3])),
+        query_stride(in.StrideOf(in.query)),
+        key_stride(in.StrideOf(in.key)),
         window(in.window < keys.most ? static_cast<int>(in.window) : 0) {}
 
   __device__ int64_t BiasLength() const { return int64_t{queries.most} + keys.most - 1; }
@@ -70,7 +73,9 @@ struct Problem {
   bool causal;
   int64_t samples;
   Tokens queries, keys;
-  int heads, key_heads, width, window;
+  int heads, key_heads, width;
+  int64_t query_stride, key_stride;
+  int window;
 
   void* y = nullptr;
   float* stats = nullptr;
@@ -95,15 +100,27 @@ struct Sample {
         keys(p.keys.Length(sample)) {}
 
   template <typename T>
+  __device__ Matrix<T> Head(void* array, int64_t stride, int first, int tokens, int head) const {
+    return {static_cast<T*>(array) + first * stride + head * p.width, stride, tokens, p.width};
+  }
+
+  template <typename T>
   __device__ Matrix<T> LikeQuery(void* array, int head) const {
-    return {static_cast<T*>(array) + (int64_t{first_query} * p.heads + head) * p.width,
-            int64_t{p.heads} * p.width, queries, p.width};
+    return Head<T>(array, p.query_stride, first_query, queries, head);
+  }
+
+  template <typename T>
+  __device__ Matrix<T> LikeOutput(void* array, int head) const {
+    return Head<T>(array, p.heads * p.width, first_query, queries, head);
   }
 
   template <typename T>
   __device__ Matrix<T> LikeKey(void* array, int key_head) const {
-    return {static_cast<T*>(array) + (int64_t{first_key} * p.key_heads + key_head) * p.width,
-            int64_t{p.key_heads} * p.width, keys, p.width};
+    return Head<T>(array, p.key_stride, first_key, keys, key_head);
+  }
+
+  __device__ float* MeanOf(int head, int i) const {
+    return p.means + int64_t{first_query + i} * p.heads + head;
   }
 
   __device__ float* StatsOf(int head, int i) const {
@@ -170,6 +187,18 @@ struct QueryBlock {
         key_head(head / (p.heads / p.key_heads)),
         first(static_cast<int>(p.query_blocks - 1 - blockIdx.x % p.query_blocks) * kTileRows) {}
 
+  // Steps begin at multiples of `step`, so the sums of a row are the same in any block.
+  __device__ int FirstKey(int step) const { return sample.FirstKey(first) / step * step; }
+  __device__ int EndOfKeys() const { return sample.KeysBefore(first + kTileRows); }
+
+  // The keys and the values from `j` on, each from a column of its own.
+  template <typename T, int kStep, int kWidth>
+  __device__ void StartLoad(PassingTiles<T, kStep, kWidth>& tiles, int j, int key_column,
+                            int value_column) const {
+    tiles.first.StartLoad(sample.LikeKey<T>(sample.p.key, key_head), j, key_column);
+    tiles.second.StartLoad(sample.LikeKey<T>(sample.p.value, key_head), j, value_column);
+  }
+
   Sample sample;
   int head;
   int key_head;
@@ -181,8 +210,7 @@ template <typename T, int kWidth, int kStep>
 __global__ void __launch_bounds__(kTileThreads) ForwardKernel(const __grid_constant__ Problem p) {
   std::byte* shared = DynamicShared();
   Tile<T, kTileRows, kWidth> q(shared);
-  Tile<T, kStep, kWidth> k(shared);
-  Tile<T, kStep, kWidth> v(shared);
+  PassingTiles<T, kStep, kWidth> kv(shared);
   const QueryBlock b(p);
   if (b.first >= b.sample.queries) return;
   const int slice = static_cast<int>(blockIdx.y) * kWidth;
@@ -193,17 +221,20 @@ __global__ void __launch_bounds__(kTileThreads) ForwardKernel(const __grid_const
   float shift[2] = {};
   float sum[2] = {};
   Fragments<kWidth> y;
-  // Steps begin at multiples of kStep, so the sums of a row are the same in any block.
-  for (int j = b.sample.FirstKey(b.first) / kStep * kStep;
-       j < b.sample.KeysBefore(b.first + kTileRows); j += kStep) {
+  const bool wide = p.width > kWidth;
+  const int begin = b.FirstKey(kStep);
+  const int end = b.EndOfKeys();
+  for (int j = begin; j < end; j += kStep, kv = kv.Next()) {
     Fragments<kStep> s;
     for (int at = 0; at < p.width; at += kWidth) {
-      __syncthreads();
-      q.Load(b.sample.LikeQuery<T>(p.query, b.head), b.first, at);
-      k.Load(b.sample.LikeKey<T>(p.key, b.key_head), j, at);
-      v.Load(b.sample.LikeKey<T>(p.value, b.key_head), j, slice);
-      __syncthreads();
-      q.TimesTransposed(k, s);
+      if (wide || j == begin) {
+        __syncthreads();
+        q.StartLoad(b.sample.LikeQuery<T>(p.query, b.head), b.first, at);
+        b.StartLoad(kv, j, at, slice);
+      }
+      AwaitTiles();
+      if (auto next = kv.Next(); !wide && j + kStep < end) b.StartLoad(next, j + kStep, 0, 0);
+      q.TimesTransposed(kv.first, s);
     }
     ToScores<false>(b.sample, b.head, b.first, j, s);
     // What has been summed so far is scaled to the new maximum.
@@ -225,7 +256,7 @@ __global__ void __launch_bounds__(kTileThreads) ForwardKernel(const __grid_const
         s.values[f][e] *= p.dropper.Factor(row_keys[e / 2], j + FragmentColumn(f, e));
       });
     }
-    v.MultiplyBy(s, y);
+    kv.second.MultiplyBy(s, y);
   }
 #pragma unroll
   for (int r = 0; r < 2; ++r) {
@@ -237,17 +268,45 @@ __global__ void __launch_bounds__(kTileThreads) ForwardKernel(const __grid_const
     b.sample.StatsOf(b.head, i)[1] = sum[r];
   }
   y.ForEach([&](int f, int e) { y.values[f][e] *= sum[e / 2]; });
-  StoreFragments(y, b.sample.LikeQuery<T>(p.y, b.head), b.first, slice);
+  StoreFragments(y, b.sample.LikeOutput<T>(p.y, b.head), b.first, slice);
 }
 
 // What the gradient needs of one query's row.
 struct RowState {
+  // For the four lanes that share the row. The first slice's block also keeps the mean.
+  template <typename T>
   __device__ static RowState Of(const Sample& sample, uint64_t sample_key, int head, int i) {
-    if (i >= sample.queries) return {};
     const Problem& p = sample.p;
+    const auto row_of = [&](void* array) {
+      const Matrix<T> all = sample.LikeOutput<T>(array, head);
+      return all.data + i * all.stride;
+    };
+    // The mean is the product of the output's row with its gradient.
+    const Team lanes{static_cast<int>(threadIdx.x % 4), 4};
+    float mean = 0;
+    ForOwnPacks(lanes, i < sample.queries ? p.width : 0, [&](int64_t column, int n) {
+      const Vector<T> y = LoadVector(row_of(p.y) + column, n);
+      const Vector<T> dy = LoadVector(row_of(p.dy) + column, n);
+#pragma unroll
+      for (int k = 0; k < kPack; ++k)
+        mean = fmaf(static_cast<float>(y.values[k]), static_cast<float>(dy.values[k]), mean);
+    });
+    mean = FoldRow(mean, [](float one, float other) { return one + other; });
+    if (i >= sample.queries) return {};
+    if (lanes.rank == 0 && blockIdx.y == 0) *sample.MeanOf(head, i) = mean;
     const float* stats = sample.StatsOf(head, i);
-    return {p.RowKey(sample_key, head, i), stats[0], stats[1],
-            p.means[int64_t{sample.first_query + i} * p.heads + head]};
+    return {p.RowKey(sample_key, head, i), stats[0], stats[1], mean};
+  }
+
+  // The same from the kept mean, into shared memory. AwaitTiles ends it.
+  __device__ void StartLoad(const Sample& sample, int head, int i) {
+    const bool real = i < sample.queries;
+    const float* stats = sample.StatsOf(head, real ? i : 0);
+    StartCopy<4>(&shift, stats, real);
+    StartCopy<4>(&scale, stats + 1, real);
+    StartCopy<4>(&mean, sample.MeanOf(head, real ? i : 0), real);
+    if (sample.p.dropper.mask.rate != 0)
+      key = sample.p.RowKey(sample.p.dropper.SampleKey(sample.index), head, i);
   }
 
   // Turns a score into the weight after dropout, and that weight's gradient into the score's.
@@ -290,28 +349,31 @@ __global__ void __launch_bounds__(kTileThreads, 2)
   std::byte* shared = DynamicShared();
   Tile<T, kTileRows, kWidth> q(shared);
   Tile<T, kTileRows, kWidth> dy(shared);
-  Tile<T, kStep, kWidth> k(shared);
-  Tile<T, kStep, kWidth> v(shared);
+  PassingTiles<T, kStep, kWidth> kv(shared);
   const int slice = static_cast<int>(blockIdx.y) * kWidth;
+  const bool wide = p.width > kWidth;
   for (QueryBlock b(p); b.first < b.sample.queries; b.first += p.query_blocks * kTileRows) {
-    const Matrix<T> keys = b.sample.LikeKey<T>(p.key, b.key_head);
     const uint64_t sample_key = p.dropper.SampleKey(b.sample.index);
-    const RowState rows[2] = {RowState::Of(b.sample, sample_key, b.head, b.first + FragmentRow(0)),
-                              RowState::Of(b.sample, sample_key, b.head, b.first + FragmentRow(2))};
+    const RowState rows[2] = {
+        RowState::Of<T>(b.sample, sample_key, b.head, b.first + FragmentRow(0)),
+        RowState::Of<T>(b.sample, sample_key, b.head, b.first + FragmentRow(2))};
     Fragments<kWidth> dq;
-    for (int j = b.sample.FirstKey(b.first) / kStep * kStep;
-         j < b.sample.KeysBefore(b.first + kTileRows); j += kStep) {
+    const int begin = b.FirstKey(kStep);
+    const int end = b.EndOfKeys();
+    for (int j = begin; j < end; j += kStep, kv = kv.Next()) {
       Fragments<kStep> s;
       Fragments<kStep> ds;
       for (int at = 0; at < p.width; at += kWidth) {
-        __syncthreads();
-        q.Load(b.sample.LikeQuery<T>(p.query, b.head), b.first, at);
-        dy.Load(b.sample.LikeQuery<T>(p.dy, b.head), b.first, at);
-        k.Load(keys, j, at);
-        v.Load(b.sample.LikeKey<T>(p.value, b.key_head), j, at);
-        __syncthreads();
-        q.TimesTransposed(k, s);
-        dy.TimesTransposed(v, ds);
+        if (wide || j == begin) {
+          __syncthreads();
+          q.StartLoad(b.sample.LikeQuery<T>(p.query, b.head), b.first, at);
+          dy.StartLoad(b.sample.LikeOutput<T>(p.dy, b.head), b.first, at);
+          b.StartLoad(kv, j, at, at);
+        }
+        AwaitTiles();
+        if (auto next = kv.Next(); !wide && j + kStep < end) b.StartLoad(next, j + kStep, 0, 0);
+        q.TimesTransposed(kv.first, s);
+        dy.TimesTransposed(kv.second, ds);
       }
       ToScores<false>(b.sample, b.head, b.first, j, s);
       s.ForEach([&](int f, int e) {
@@ -319,12 +381,12 @@ __global__ void __launch_bounds__(kTileThreads, 2)
                                          ds.values[f][e]);
       });
       if (p.dbias && slice == 0) AddToBias(p, b, j, ds, reinterpret_cast<float*>(shared));
-      if (!k.Holds(keys, j, slice)) {
+      if (slice + kWidth < p.width) {
         __syncthreads();
-        k.Load(keys, j, slice);
-        __syncthreads();
+        kv.first.StartLoad(b.sample.LikeKey<T>(p.key, b.key_head), j, slice);
+        AwaitTiles();
       }
-      k.MultiplyBy(ds, dq);
+      kv.first.MultiplyBy(ds, dq);
     }
     dq.ForEach([&](int f, int e) { dq.values[f][e] *= p.scale; });
     StoreFragments(dq, b.sample.LikeQuery<T>(p.dquery, b.head), b.first, slice);
@@ -337,9 +399,8 @@ __global__ void __launch_bounds__(kTileThreads, 2)
   std::byte* shared = DynamicShared();
   Tile<T, kTileRows, kWidth> k(shared);
   Tile<T, kTileRows, kWidth> v(shared);
-  Tile<T, kStep, kWidth> q(shared);
-  Tile<T, kStep, kWidth> dy(shared);
-  __shared__ RowState rows[kStep];
+  PassingTiles<T, kStep, kWidth> q_dy(shared);
+  __shared__ RowState rows[2][kStep];
   const int key_blocks = (p.keys.most + kTileRows - 1) / kTileRows;
   const Sample sample(p, blockIdx.x / key_blocks / p.key_heads);
   const int key_head = static_cast<int>(blockIdx.x / key_blocks % p.key_heads);
@@ -349,37 +410,47 @@ __global__ void __launch_bounds__(kTileThreads, 2)
   if (first >= sample.keys) return;
   Fragments<kWidth> dk;
   Fragments<kWidth> dv;
+  const auto start_load = [&](PassingTiles<T, kStep, kWidth>& tiles, int head, int i, int column) {
+    tiles.first.StartLoad(sample.LikeQuery<T>(p.query, head), i, column);
+    tiles.second.StartLoad(sample.LikeOutput<T>(p.dy, head), i, column);
+    if (threadIdx.x < kStep)
+      rows[tiles.half][threadIdx.x].StartLoad(sample, head, i + static_cast<int>(threadIdx.x));
+  };
+  const auto sees_keys = [&](int i) {
+    return i < sample.queries && sample.FirstKey(i) < first + kTileRows;
+  };
+  const bool wide = p.width > kWidth;
+  int begin = 0;
+  while (sample.KeysBefore(begin + kStep) <= first) begin += kStep;
   for (int head = key_head * group; head < (key_head + 1) * group; ++head) {
-    for (int i = 0; i < sample.queries && sample.FirstKey(i) < first + kTileRows; i += kStep) {
-      if (sample.KeysBefore(i + kStep) <= first) continue;
+    for (int i = begin; sees_keys(i); i += kStep, q_dy = q_dy.Next()) {
       Fragments<kStep> s;
       Fragments<kStep> ds;
       for (int at = 0; at < p.width; at += kWidth) {
-        __syncthreads();
-        k.Load(sample.LikeKey<T>(p.key, key_head), first, at);
-        v.Load(sample.LikeKey<T>(p.value, key_head), first, at);
-        q.Load(sample.LikeQuery<T>(p.query, head), i, at);
-        dy.Load(sample.LikeQuery<T>(p.dy, head), i, at);
-        if (threadIdx.x < kStep)
-          rows[threadIdx.x] = RowState::Of(sample, p.dropper.SampleKey(sample.index), head,
-                                           i + static_cast<int>(threadIdx.x));
-        __syncthreads();
-        k.TimesTransposed(q, s);
-        v.TimesTransposed(dy, ds);
+        if (wide || i == begin) {
+          __syncthreads();
+          k.StartLoad(sample.LikeKey<T>(p.key, key_head), first, at);
+          v.StartLoad(sample.LikeKey<T>(p.value, key_head), first, at);
+          start_load(q_dy, head, i, at);
+        }
+        AwaitTiles();
+        if (auto next = q_dy.Next(); !wide && sees_keys(i + kStep))
+          start_load(next, head, i + kStep, 0);
+        k.TimesTransposed(q_dy.first, s);
+        v.TimesTransposed(q_dy.second, ds);
       }
       ToScores<true>(sample, head, i, first, s);
       s.ForEach([&](int f, int e) {
-        rows[FragmentColumn(f, e)].template Backward<T>(p, first + FragmentRow(e), s.values[f][e],
-                                                        ds.values[f][e]);
+        rows[q_dy.half][FragmentColumn(f, e)].template Backward<T>(p, first + FragmentRow(e),
+                                                                   s.values[f][e], ds.values[f][e]);
       });
-      if (!q.Holds(sample.LikeQuery<T>(p.query, head), i, slice)) {
+      if (slice + kWidth < p.width) {
         __syncthreads();
-        q.Load(sample.LikeQuery<T>(p.query, head), i, slice);
-        dy.Load(sample.LikeQuery<T>(p.dy, head), i, slice);
-        __syncthreads();
+        start_load(q_dy, head, i, slice);
+        AwaitTiles();
       }
-      dy.MultiplyBy(s, dv);
-      q.MultiplyBy(ds, dk);
+      q_dy.second.MultiplyBy(s, dv);
+      q_dy.first.MultiplyBy(ds, dk);
     }
   }
   dk.ForEach([&](int f, int e) { dk.values[f][e] *= p.scale; });
@@ -395,7 +466,7 @@ void LaunchAs(Problem p) {
                 static_cast<unsigned>(std::max<int64_t>(1, CeilDiv(p.width, kWidth))));
   };
   constexpr size_t kOwn = Tile<T, kTileRows, kWidth>::kBytes;
-  constexpr size_t kPassing = 2 * Tile<T, kStep, kWidth>::kBytes;
+  constexpr size_t kPassing = PassingTiles<T, kStep, kWidth>::kBytes;
   p.query_blocks = p.dbias ? 1 : static_cast<int>(CeilDiv(p.queries.most, kTileRows));
   const dim3 by_queries = grid(p.samples * p.heads * p.query_blocks);
   if (p.dy == nullptr)
@@ -427,6 +498,7 @@ void AttentionGrad(const AttentionInputs& in, const AttentionOutputs& out, const
                    const AttentionGradients& grads) {
   const Scratch means(DType::kF32, {in.query.rows()});
   Problem p(in);
+  p.y = out.y.data;
   p.stats = out.stats.as<float>();
   p.dy = upstream.data;
   p.means = means.as<float>();
@@ -435,19 +507,6 @@ void AttentionGrad(const AttentionInputs& in, const AttentionOutputs& out, const
   p.dvalue = grads.value.data;
   p.dbias = grads.relative_bias.as<float>();
   if (p.dbias) BackendFor(Device::kCuda).fill(0, grads.relative_bias);
-  // That mean is the product of a row of the output with its gradient.
-  const Data y(out.y);
-  const Data dy(upstream);
-  ForEach(in.query.rows(), [=] __device__(int64_t row) {
-    float sum = 0;
-    ForOwnPacks({0, 1}, p.width, [&](int64_t column, int n) {
-      const Pack a = y.Load(row * p.width + column, n);
-      const Pack b = dy.Load(row * p.width + column, n);
-#pragma unroll
-      for (int i = 0; i < kPack; ++i) sum = fmaf(a[i], b[i], sum);
-    });
-    p.means[row] = sum;
-  });
   LaunchFor(in.query.dtype, p);
 }
 

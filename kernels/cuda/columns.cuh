@@ -15,15 +15,17 @@ __device__ inline float Fold(Reduction kind, float a, float b) {
   return kind == Reduction::kSum ? a + b : (a > b || std::isnan(a) ? a : b);
 }
 
-// The same as below, for f32 [groups, rows, columns].
-void FoldPartials(Reduction kind, const Array& partials, const Array& y);
+// A thread folds so many rows, one after the other. The bands' results are then folded.
+inline constexpr int64_t kBand = 32;
+
+// Folds f32 [groups, bands, columns] into `y`. If `last` is given, that takes the last group.
+void FoldBands(Reduction kind, const Array& partials, const Array& y, const Array& last = {});
 
 // Makes `y`, as [groups, columns], from `rows` terms for each element. term(group, row, column, n)
 // gives a pack of them.
 template <typename Term>
 void FoldColumns(Reduction kind, int64_t groups, int64_t rows, int64_t columns, const Array& y,
                  const Term& term) {
-  constexpr int64_t kBand = 32;
   const int64_t bands = std::max<int64_t>(1, CeilDiv(rows, kBand));
   const Scratch partials(DType::kF32, {groups, bands > 1 ? bands : 0, columns});
   const Data out(bands > 1 ? partials : y);
@@ -38,7 +40,7 @@ void FoldColumns(Reduction kind, int64_t groups, int64_t rows, int64_t columns, 
     }
     out.Store(total, band * columns + column, n);
   });
-  if (bands > 1) FoldPartials(kind, partials, y);
+  if (bands > 1) FoldBands(kind, partials, y);
 }
 
 }  // namespace lockstep::kernels::cuda

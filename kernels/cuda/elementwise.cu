@@ -1,4 +1,4 @@
-// Arithmetic, gates, rotary positions, casts, dropout and copies: kernels in which each output has
+// Arithmetic, gates, rotary positions, casts and dropout: kernels in which each output has
 // one thread.
 #include <cmath>
 
@@ -191,6 +191,12 @@ void GatedGrad(Unary activation, const Array& upstream, const Array& gates, cons
   });
 }
 
+__device__ void Turn(float& a, float& b, float cos, float sin) {
+  const float first = a * cos - b * sin;
+  b = b * cos + a * sin;
+  a = first;
+}
+
 void Rotary(const Array& in, const RotaryAngles& angles, const Array& out) {
   const Data x(in);
   const Data y(out);
@@ -200,18 +206,30 @@ void Rotary(const Array& in, const RotaryAngles& angles, const Array& out) {
   const int64_t length = in.extents[1];
   const int64_t heads = in.extents[2];
   const int64_t pairs = in.columns() / 2;
-  const int64_t step = angles.interleaved ? 2 : 1;
-  const int64_t apart = angles.interleaved ? 1 : pairs;
+  if (!angles.interleaved) {
+    return ForPacks(in.rows(), pairs, [=] __device__(int64_t row, int64_t pair, int n) {
+      const int64_t at = 2 * row * pairs + pair;
+      const int64_t angle = row / heads % length * pairs + pair;
+      Pack a = x.Load(at, n);
+      Pack b = x.Load(at + pairs, n);
+      const Vector<float> c = LoadVector(cos + angle, n);
+      const Vector<float> s = LoadVector(sin + angle, n);
+#pragma unroll
+      for (int i = 0; i < kPack; ++i) Turn(a[i], b[i], c.values[i], sign * s.values[i]);
+      y.Store(a, at, n);
+      y.Store(b, at + pairs, n);
+    });
+  }
   ForEach(in.size() / 2, [=] __device__(int64_t i) {
     const int64_t row = i / pairs;
     const int64_t pair = i - row * pairs;
-    const int64_t at = 2 * row * pairs + pair * step;
+    const int64_t at = 2 * i;
     const int64_t angle = row / heads % length * pairs + pair;
-    const float a = x.Get(at);
-    const float b = x.Get(at + apart);
-    const float s = sign * sin[angle];
-    y.Set(at, a * cos[angle] - b * s);
-    y.Set(at + apart, b * cos[angle] + a * s);
+    float a = x.Get(at);
+    float b = x.Get(at + 1);
+    Turn(a, b, cos[angle], sign * sin[angle]);
+    y.Set(at, a);
+    y.Set(at + 1, b);
   });
 }
 
@@ -259,11 +277,7 @@ void Cast(const Array& in, const Array& out) {
 }
 
 void Fill(double value, const Array& out) {
-  if (value == 0 && !std::signbit(value) && out.size() > 0) {
-    const std::scoped_lock lock(GpuMutex());
-    return Check(cudaMemsetAsync(out.data, 0, out.size() * SizeOf(out.dtype), CurrentStream()),
-                 "cudaMemsetAsync");
-  }
+  if (value == 0 && !std::signbit(value)) return FillZeros(out);
   const Data y(out);
   ForEach(out.size(), [=] __device__(int64_t i) { SetAny(y, i, value); });
 }
@@ -271,23 +285,6 @@ void Fill(double value, const Array& out) {
 void Iota(const Array& out) {
   auto* y = out.as<int64_t>();
   ForEach(out.size(), [=] __device__(int64_t i) { y[i] = i; });
-}
-
-void Copy(const Extents& extents, const Array& in, const Layout& from, const Array& out,
-          const Layout& to) {
-  const Data x(in);
-  const Data y(out);
-  const Strided<2> loop(extents, {from, to});
-  ForPacks(loop.rows, loop.columns, [=] __device__(int64_t row, int64_t column, int n) {
-    const auto at = loop.At(row, column);
-    WithBits(x.bytes, [&](auto bits) {
-      const auto* source = x.as<decltype(bits)>() + at[0];
-      auto* target = y.as<decltype(bits)>() + at[1];
-      if (loop.steps[0] == 1 && loop.steps[1] == 1)
-        return StoreVector(LoadVector(source, n), n, target);
-      for (int i = 0; i < n; ++i) target[i * loop.steps[1]] = source[i * loop.steps[0]];
-    });
-  });
 }
 
 void Dropout(const Array& in, const DropoutMask& mask, const Array& out) {
@@ -320,20 +317,6 @@ void CheckCondition(const Array& condition, const std::string& message) {
 
 }  // namespace
 
-void Resize(const Array& in, const Array& out) {
-  const Data x(in);
-  const Data y(out);
-  const int64_t in_rows = in.extents.end()[-2];
-  const int64_t in_columns = in.columns();
-  const int64_t rows = out.extents.end()[-2];
-  const int64_t columns = out.columns();
-  ForPacks(out.rows(), columns, [=] __device__(int64_t row, int64_t column, int n) {
-    const bool inside = row % rows < in_rows && column < in_columns;
-    const int64_t at = (row / rows * in_rows + row % rows) * in_columns + column;
-    y.Store(inside ? x.Load(at, PackSize(column, in_columns)) : Pack{}, row * columns + column, n);
-  });
-}
-
 void InstallElementwise(Backend& backend) {
   backend.unary = UnaryKernel;
   backend.binary = BinaryKernel;
@@ -344,7 +327,6 @@ void InstallElementwise(Backend& backend) {
   backend.cast = Cast;
   backend.fill = Fill;
   backend.iota = Iota;
-  backend.copy = Copy;
   backend.dropout = Dropout;
   backend.check = CheckCondition;
 }

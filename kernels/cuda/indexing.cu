@@ -1,4 +1,4 @@
-// Gather and embedding, and their gradients, which add in index order and use no atomics.
+// Gather and embedding, and their gradients, which add in a fixed order and use no atomics.
 #include "kernels/cuda/gradient_sum.cuh"
 
 namespace lockstep::kernels::cuda {
@@ -76,48 +76,82 @@ void Embedding(const Array& in, const Array& tokens, const Array& out) {
   });
 }
 
-// Writes the tokens in the order of their ids, and for each place how many of one id begin there.
-// Counting is quadratic, but for a micro-batch it is cheaper than the launches of a sort.
-void SortTokens(const Indices& ids, int64_t tokens, int64_t* order, int64_t* runs) {
-  ForTeams(tokens, 0, [=] __device__(int64_t token, const Team& team) {
-    const int64_t id = ids.values[token];
-    int64_t smaller = 0;
-    int64_t earlier = 0;
-    int64_t equal = 0;
-    for (int64_t other = team.rank; other < tokens; other += team.size) {
-      smaller += ids.values[other] < id;
-      equal += ids.values[other] == id;
-      earlier += ids.values[other] == id && other < token;
+// Merges each kWarp sorted runs of `length` tokens, by id and then by place. A warp finds a token's
+// new place, and each lane counts the tokens before it in one run. At first, `order` is null.
+void MergeRuns(const int64_t* ids, int64_t tokens, int64_t length, const int64_t* order,
+               int64_t* merged) {
+  ForTeams(tokens, 0, [=] __device__(int64_t place, const Team& team) {
+    const int64_t token = order ? order[place] : place;
+    const int64_t id = ids[token];
+    const int64_t first = place - place % (length * kWarp);
+    const int64_t start = first + team.rank * length;
+    int64_t low = start;
+    for (int64_t high = start + length < tokens ? start + length : tokens; low < high;) {
+      const int64_t middle = (low + high) / 2;
+      const int64_t other = order ? order[middle] : middle;
+      const bool before = ids[other] < id || (ids[other] == id && other < token);
+      before ? low = middle + 1 : high = middle;
     }
-    earlier = team.Sum(earlier);
-    equal = team.Sum(equal);
-    const int64_t place = team.Sum(smaller) + earlier;
-    if (team.rank != 0) return;
-    order[place] = token;
-    runs[place] = earlier == 0 && ids[token] >= 0 ? equal : 0;
+    const int64_t rank = team.Sum(low - start);
+    if (team.rank == 0) merged[first + rank] = token;
   });
 }
+
+// The tokens in the order of their ids, cut into pieces so that a frequent id has many threads.
+struct SortedTokens {
+  static constexpr int64_t kPiece = 64;
+
+  __device__ int64_t IdAt(int64_t place) const { return ids[order[place]]; }
+  __device__ bool Repeats(int64_t place) const {
+    return place > 0 && IdAt(place) == IdAt(place - 1);
+  }
+
+  // Of the gradients of one id's tokens, from `place` to the end of its piece.
+  __device__ Pack SumFrom(int64_t place, int64_t column, int n) const {
+    Pack sum{};
+    do {
+      sum = sum + dy.Load(order[place] * columns + column, n);
+    } while (++place < count && place % kPiece != 0 && Repeats(place));
+    return sum;
+  }
+
+  Data dy;
+  const int64_t* ids;
+  const int64_t* order;
+  int64_t count;
+  int64_t columns;
+};
 
 // Calls take(pack, at, n) with the sums of the table's rows that have a token.
 template <typename Take>
 void ForEachRowSum(const Array& upstream, const Array& tokens, int64_t rows, const Take& take) {
-  const Data dy(upstream);
+  constexpr int64_t kPiece = SortedTokens::kPiece;
   const Indices ids(tokens, rows, "the id");
+  const int64_t count = tokens.size();
   const int64_t columns = upstream.columns();
-  const Scratch sorted(DType::kI64, {2, tokens.size()});
-  auto* order = sorted.as<int64_t>();
-  int64_t* runs = order + tokens.size();
-  SortTokens(ids, tokens.size(), order, runs);
-  ForPacks(tokens.size(), columns, [=] __device__(int64_t place, int64_t column, int n) {
-    const int64_t count = runs[place];
-    if (count == 0) return;
-    Pack sum{};
-#pragma unroll 4
-    for (int64_t j = place; j < place + count; ++j) {
-      const Pack next = dy.Load(order[j] * columns + column, n);
-      sum = MakePack([&](int i) { return sum[i] + next[i]; });
-    }
-    take(sum, ids.values[order[place]] * columns + column, n);
+  const Scratch orders(DType::kI64, {2, count});
+  SortedTokens sorted{Data(upstream), ids.values, nullptr, count, columns};
+  for (int64_t length = 1, round = 0; round == 0 || length < count; length *= kWarp, ++round) {
+    int64_t* merged = orders.as<int64_t>() + round % 2 * count;
+    MergeRuns(ids.values, count, length, std::exchange(sorted.order, merged), merged);
+  }
+  // For each piece but the first, the sum of an id that goes on from the piece before.
+  const Scratch continued(DType::kF32, {std::max<int64_t>(0, count - 1) / kPiece, columns});
+  const Data rests(continued);
+  ForPacks(continued.rows(), columns, [=] __device__(int64_t piece, int64_t column, int n) {
+    const int64_t place = (piece + 1) * kPiece;
+    if (sorted.Repeats(place))
+      rests.Store(sorted.SumFrom(place, column, n), piece * columns + column, n);
+  });
+  ForPacks(count, columns, [=] __device__(int64_t place, int64_t column, int n) {
+    if (sorted.Repeats(place)) return;
+    const int64_t id = ids[sorted.order[place]];
+    if (id < 0) return;
+    Pack sum = sorted.SumFrom(place, column, n);
+    for (int64_t piece = place / kPiece;
+         (piece + 1) * kPiece < count && sorted.IdAt((piece + 1) * kPiece) == id; ++piece)
+      sum = sum + rests.Load(piece * columns + column, n);
+    take(sum, id * columns + column, n);
   });
 }
 

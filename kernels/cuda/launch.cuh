@@ -21,8 +21,8 @@ template <typename Args>
 void Launch(void (*kernel)(Args), dim3 blocks, int threads, const Args& args, size_t shared = 0) {
   if (blocks.x == 0) return;
   const std::scoped_lock lock(GpuMutex());
-  const cudaStream_t stream = CurrentStream();
-  if (shared > 48 << 10) {
+  const cudaStream_t stream = StreamForKernel();
+  if (shared > 32 << 10) {  // With its static part, it may pass the default of 48 KiB.
     Check(
         cudaFuncSetAttribute(reinterpret_cast<const void*>(kernel),
                              cudaFuncAttributeMaxDynamicSharedMemorySize, static_cast<int>(shared)),
@@ -100,10 +100,12 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
     loop.body(i, team);
 }
 
+inline int TeamSizeFor(int64_t length) { return length <= 2048 ? kWarp : kThreads; }
+
 // Calls body(i, team) for each i in [0, count), where a task has about `length` elements.
 template <typename Body>
 void ForTeams(int64_t count, int64_t length, const Body& body) {
-  const int team = length <= 2048 ? kWarp : kThreads;
+  const int team = TeamSizeFor(length);
   Launch(ForTeamsKernel<Body>, BlocksFor(count, kThreads / team), kThreads, {count, team, body});
 }
 

@@ -1,12 +1,16 @@
-// Matrix products on cuBLASLt: 16 bits on the tensor cores, and f32 in full precision.
+// Matrix products on cuBLASLt: 16 bits on the tensor cores, and f32 in full precision unless
+// TF32 is allowed.
 //
 // The algorithm is the first that the heuristic offers. It sees sizes and dtypes alone, never an
 // address or a timing, so a product has the same bits in every mode and layout.
 #include <cublasLt.h>
 
+#include <algorithm>
 #include <array>
+#include <iostream>
 #include <map>
 #include <memory>
+#include <numeric>
 #include <optional>
 
 #include "core/error.h"
@@ -63,11 +67,25 @@ struct Library {
   Buffer workspace{kWorkspace, Device::kCuda};
 };
 
+const Library& TheLibrary() {
+  static const auto* const library = new Library;
+  return *library;
+}
+
+// What the address of a matrix with rows of so many elements must be a multiple of.
+uint32_t AlignmentOf(int64_t columns, DType dtype) {
+  return std::gcd(columns * SizeOf(dtype), kOperandAlignment);
+}
+
 // It computes c^T = b^T a^T, so `b` is the first operand.
 struct Plan {
-  Plan(const Library& library, const MatMulSizes& s, const Array& a, const Array& b, bool biased,
-       const Array& c)
-      : first(LayoutOf(b)), second(LayoutOf(a)), result(LayoutOf(c)) {
+  Plan(const MatMulSizes& s, const Array& a, const Array& b, bool biased, const Array& c,
+       cublasComputeType_t compute)
+      : product(Create(cublasLtMatmulDescCreate, cublasLtMatmulDescDestroy, compute, CUDA_R_32F)),
+        first(LayoutOf(b)),
+        second(LayoutOf(a)),
+        result(LayoutOf(c)) {
+    const Library& library = TheLibrary();
     const auto op = [](bool transposed) {
       return static_cast<int32_t>(transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
     };
@@ -85,54 +103,61 @@ struct Plan {
     // A sum may be split only if its parts stay in f32, and a second kernel joins them.
     Set(cublasLtMatmulPreferenceSetAttribute, wishes, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
         uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
-    for (const auto operand :
-         {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
-          CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES}) {
-      Set(cublasLtMatmulPreferenceSetAttribute, wishes, operand, kOperandAlignment);
+    for (const auto& [operand, x] : {std::pair{CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, &b},
+                                     {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, &a},
+                                     {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, &c},
+                                     {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, &c}}) {
+      Set(cublasLtMatmulPreferenceSetAttribute, wishes, operand,
+          AlignmentOf(x->columns(), x->dtype));
     }
-    int found = 0;
-    CheckBlas(cublasLtMatmulAlgoGetHeuristic(library.handle.get(), product.get(), first.get(),
-                                             second.get(), result.get(), result.get(), wishes.get(),
-                                             1, &choice, &found),
-              "cublasLtMatmulAlgoGetHeuristic");
-    Require(found > 0, "cuBLASLt has no algorithm for these sizes");
-    CheckBlas(choice.state, "choosing an algorithm");
+    int count = 0;
+    const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
+        library.handle.get(), product.get(), first.get(), second.get(), result.get(), result.get(),
+        wishes.get(), 1, &choice, &count);
+    if (status != CUBLAS_STATUS_NOT_SUPPORTED) CheckBlas(status, "cublasLtMatmulAlgoGetHeuristic");
+    found = status == CUBLAS_STATUS_SUCCESS && count > 0 && choice.state == CUBLAS_STATUS_SUCCESS;
+    static bool told = false;
+    if (found || std::exchange(told, true)) return;
+    std::cerr << absl::StrCat("cuBLASLt has no algorithm for a product of ", s.m, " x ", s.n, " x ",
+                              s.k, " in ", a.dtype, ", so a slow kernel takes such products\n");
   }
 
   void SetBias(const void* bias) const {
     Set(cublasLtMatmulDescSetAttribute, product, CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
   }
 
-  Owner<cublasLtMatmulDesc_t> product =
-      Create(cublasLtMatmulDescCreate, cublasLtMatmulDescDestroy, CUBLAS_COMPUTE_32F, CUDA_R_32F);
+  Owner<cublasLtMatmulDesc_t> product;
   Owner<cublasLtMatrixLayout_t> first;
   Owner<cublasLtMatrixLayout_t> second;
   Owner<cublasLtMatrixLayout_t> result;
   cublasLtMatmulHeuristicResult_t choice{};
+  bool found = false;
 };
 
 // On aligned arrays of three axes.
 void Multiply(const MatMulSizes& s, const Array& a, const Array& b, const Array& bias,
               const Array& c) {
   const std::scoped_lock lock(GpuMutex());
-  const cudaStream_t stream = CurrentStream();
-  static const auto* const library = new Library;
-  static auto* const plans = new std::map<std::array<int64_t, 9>, Plan>;
+  const Library* const library = &TheLibrary();
+  static auto* const plans = new std::map<std::array<int64_t, 10>, Plan>;
   if (plans->size() > kCachedPlans) plans->clear();
   const bool biased = static_cast<bool>(bias);
+  const cublasComputeType_t compute =
+      a.dtype == DType::kF32 && IsTf32Allowed() ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
   const Plan& plan =
       plans
           ->try_emplace({s.batch, s.m, s.n, s.k, s.transpose_a, s.transpose_b, biased,
-                         static_cast<int>(a.dtype), static_cast<int>(c.dtype)},
-                        *library, s, a, b, biased, c)
+                         static_cast<int>(a.dtype), static_cast<int>(c.dtype), compute},
+                        s, a, b, biased, c, compute)
           .first->second;
+  if (!plan.found) return PlainProduct(s, a, b, bias, c);
   if (biased) plan.SetBias(bias.data);
   const float one = 1;
   const float zero = 0;
   CheckBlas(cublasLtMatmul(library->handle.get(), plan.product.get(), &one, b.data,
                            plan.first.get(), a.data, plan.second.get(), &zero, c.data,
                            plan.result.get(), c.data, plan.result.get(), &plan.choice.algo,
-                           library->workspace.data(), kWorkspace, stream),
+                           library->workspace.data(), kWorkspace, StreamForKernel()),
             "cublasLtMatmul");
 }
 
@@ -141,8 +166,10 @@ class PaddedMatrix {
  public:
   PaddedMatrix(const Array& array, const Extents& shape, DType dtype, const Extents& padded)
       : own_{array.data, array.dtype, shape} {
+    const bool is_bias = shape.size() == 2;
+    const uint32_t alignment = is_bias ? kOperandAlignment : AlignmentOf(shape.back(), dtype);
     if (array && (shape != padded || dtype != array.dtype ||
-                  reinterpret_cast<uintptr_t>(array.data) % kOperandAlignment != 0))
+                  reinterpret_cast<uintptr_t>(array.data) % alignment != 0))
       copy_.emplace(dtype, padded);
   }
 
@@ -162,13 +189,17 @@ class PaddedMatrix {
   std::optional<Scratch> copy_;
 };
 
-// An odd length, such as GPT-2's vocabulary, would bar the fast kernels, so zeros fill up each that
-// is some operand's row.
+// An odd length would bar the fast kernels, so zeros fill up each that is some operand's row. One
+// of less than 16 bytes stays: such a product is little work beside a copy of its other operand.
 MatMulSizes Padded(MatMulSizes s, DType dtype) {
   const int64_t unit = kOperandAlignment / SizeOf(dtype);
-  s.n = RoundUp(s.n, unit);
-  if (s.transpose_a) s.m = RoundUp(s.m, unit);
-  if (!s.transpose_a || s.transpose_b || s.k == 0) s.k = RoundUp(std::max<int64_t>(1, s.k), unit);
+  const auto pad = [&](int64_t& length) {
+    if (length > unit) length = RoundUp(length, unit);
+  };
+  pad(s.n);
+  if (s.transpose_a) pad(s.m);
+  if (!s.transpose_a || s.transpose_b) pad(s.k);
+  if (s.k == 0) s.k = unit;
   return s;
 }
 
@@ -200,14 +231,21 @@ void MatMul(const MatMulSizes& s, const Array& a, const Array& b, const Array& b
   result.WriteBack();
 }
 
+// cuBLASLt cannot check a term or round it to the grid, so a pass over the product follows.
 void AccumulateProduct(const MatMulSizes& s, const Array& a, const Array& b,
                        const Contribution& how, const SummedGradient& into) {
-  const Scratch product(DType::kF32, {s.m, s.n});
+  if (how.fresh && into.sum.dtype == DType::kF32) {
+    MatMul(s, a, b, {}, into.sum);
+    return AddTerm(into.sum, how, into, {});
+  }
+  Scratch product(DType::kF32, {s.m, s.n});
   MatMul(s, a, b, {}, product);
-  BackendFor(Device::kCuda).accumulate_gradient(product, how, into);
+  AddTerm(product, how, into, product.Release());
 }
 
 }  // namespace
+
+void StartCublas() { TheLibrary(); }
 
 void InstallMatMul(Backend& backend) {
   backend.matmul = MatMul;

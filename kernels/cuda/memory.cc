@@ -18,13 +18,15 @@ int64_t Mebibytes(int64_t bytes) { return CeilDiv(bytes, 1 << 20); }
 
 }  // namespace
 
-std::byte* DeviceMemory::Allocate(int stream, int64_t bytes, absl::FunctionRef<void()> drain) {
+std::byte* DeviceMemory::Allocate(cudaStream_t stream, int64_t bytes,
+                                  absl::FunctionRef<void()> drain) {
   bytes = BlockSize(bytes);
   std::optional<std::byte*> block = free_[stream].Take(bytes);
   if (!block) {
     if (!AddRegion(stream, std::max(bytes, kLeastRegion - kAlignment))) {
       drain();
       ReleaseIdleRegions();
+      drain();  // Only then can another stream have that memory.
       if (!AddRegion(stream, bytes)) FailOutOfMemory(bytes);
     }
     block = free_[stream].Take(bytes);
@@ -39,15 +41,15 @@ void DeviceMemory::Free(std::byte* block, int64_t bytes) {
 }
 
 // Its end stays unused, so that blocks of two regions never touch.
-bool DeviceMemory::AddRegion(int stream, int64_t bytes) {
+bool DeviceMemory::AddRegion(cudaStream_t stream, int64_t bytes) {
   bytes = RoundUp(bytes + kAlignment, kPage) - kAlignment;
   void* start = nullptr;
-  const cudaError_t status = cudaMalloc(&start, bytes + kAlignment);
+  const cudaError_t status = cudaMallocAsync(&start, bytes + kAlignment, stream);
   if (status == cudaErrorMemoryAllocation) {
     cudaGetLastError();  // Forgets it, for the sake of a user's own CUDA code.
     return false;
   }
-  Check(status, "cudaMalloc");
+  Check(status, "cudaMallocAsync");
   regions_[static_cast<std::byte*>(start)] = {stream, bytes};
   free_[stream].Give(static_cast<std::byte*>(start), bytes);
   return true;
@@ -57,7 +59,7 @@ void DeviceMemory::ReleaseIdleRegions() {
   std::erase_if(regions_, [&](const auto& entry) {
     const auto& [start, region] = entry;
     if (!free_[region.stream].Remove(start, region.bytes)) return false;
-    Check(cudaFree(start), "cudaFree");
+    Check(cudaFreeAsync(start, region.stream), "cudaFreeAsync");
     return true;
   });
 }

@@ -1,8 +1,12 @@
 // A caching allocator for GPU memory, in stream order.
 //
 // Each stream has a pool of its own. A freed block can be handed out again at once, since all that
-// will use it is queued on the same stream, behind all that did.
+// will use it is queued on the same stream, behind all that did. The pools grow by
+// cudaMallocAsync: cudaMalloc may wait for all streams, and so for a receive that waits for this
+// rank.
 #pragma once
+
+#include <cuda_runtime_api.h>
 
 #include <cstddef>
 #include <cstdint>
@@ -15,22 +19,23 @@ namespace lockstep::kernels::cuda {
 
 class DeviceMemory {
  public:
-  // If the GPU is full, it calls `drain`, which waits for all streams, and gives idle memory back.
-  std::byte* Allocate(int stream, int64_t bytes, absl::FunctionRef<void()> drain);
+  // If the GPU is full, it calls `drain`, which waits for the pools' streams, and gives idle memory
+  // back.
+  std::byte* Allocate(cudaStream_t stream, int64_t bytes, absl::FunctionRef<void()> drain);
   void Free(std::byte* block, int64_t bytes);
 
  private:
   struct Region {
-    int stream;
+    cudaStream_t stream;
     int64_t bytes;
   };
 
-  bool AddRegion(int stream, int64_t bytes);
+  bool AddRegion(cudaStream_t stream, int64_t bytes);
   void ReleaseIdleRegions();
   [[noreturn]] void FailOutOfMemory(int64_t bytes) const;
 
   std::map<std::byte*, Region> regions_;
-  std::map<int, FreeList<std::byte*>> free_;
+  std::map<cudaStream_t, FreeList<std::byte*>> free_;
   int64_t used_ = 0;
 };
 

@@ -26,6 +26,32 @@ __device__ inline std::byte* DynamicShared() {
   return dynamic_shared;
 }
 
+// A plain assignment of the same type may be compiled to one store for each word.
+template <typename Words>
+__device__ inline void StoreWhole(Words* to, Words words) {
+  __stwb(to, words);
+}
+
+// Starts a copy of 4 or 16 aligned bytes from global to shared memory, or if not `real`, of zeros.
+template <int kBytes>
+__device__ inline void StartCopy(void* to, const void* from, bool real) {
+  const auto address = static_cast<uint32_t>(__cvta_generic_to_shared(to));
+  const size_t source = __cvta_generic_to_global(from);
+  const int read = real ? kBytes : 0;
+  if constexpr (kBytes == 16) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(source),
+                 "r"(read)
+                 : "memory");
+  } else {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(address), "l"(source),
+                 "r"(read)
+                 : "memory");
+  }
+}
+
+// Those that this thread has started.
+__device__ inline void WaitForCopies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
 // Four 8 x 8 matrices of 16 bits. Lanes 8 i to 8 i + 7 give the rows of matrix i.
 template <bool kTransposed>
 __device__ inline void LoadMatrices(const void* row, uint32_t (&out)[4]) {

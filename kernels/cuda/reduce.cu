@@ -60,6 +60,35 @@ void Reduce(Reduction kind, const Array& in, const Extents& shape, const Array& 
               });
 }
 
+// A team takes one pack of one group's columns.
+struct BandFolder {
+  __device__ void operator()(int64_t task, const Team& team) const {
+    const int64_t packs = (columns + kPack - 1) / kPack;
+    const int64_t group = task / packs;
+    const int64_t column = task % packs * kPack;
+    const int n = PackSize(column, columns);
+    const auto fold = [&](float a, float b) { return Fold(kind, a, b); };
+    Pack total = MakePack([&](int) { return IdentityOf(kind); });
+#pragma unroll 4
+    for (int64_t band = team.rank; band < bands; band += team.size) {
+      const Pack next = partials.Load((group * bands + band) * columns + column, n);
+      total = MakePack([&](int i) { return fold(total[i], next[i]); });
+    }
+    if (team.size > 1) total = MakePack([&](int i) { return team.Reduce(total[i], fold); });
+    if (team.rank != 0) return;
+    last&& group + 1 == groups ? last.Store(total, column, n)
+                               : y.Store(total, group * columns + column, n);
+  }
+
+  Reduction kind;
+  Data partials;
+  Data y;
+  Data last;
+  int64_t groups;
+  int64_t bands;
+  int64_t columns;
+};
+
 void ArgMax(const Array& in, const Array& out) {
   const Data x(in);
   auto* index = out.as<int64_t>();
@@ -80,14 +109,17 @@ void ArgMax(const Array& in, const Array& out) {
 
 }  // namespace
 
-void FoldPartials(Reduction kind, const Array& partials, const Array& y) {
-  const Data x(partials);
-  const int64_t rows = partials.extents[1];
-  const int64_t columns = partials.columns();
-  FoldColumns(kind, partials.extents[0], rows, columns, y,
-              [=] __device__(int64_t group, int64_t row, int64_t column, int n) {
-                return x.Load((group * rows + row) * columns + column, n);
-              });
+void FoldBands(Reduction kind, const Array& partials, const Array& y, const Array& last) {
+  const BandFolder folder{kind,
+                          Data(partials),
+                          Data(y),
+                          Data(last),
+                          partials.extents[0],
+                          partials.extents[1],
+                          partials.columns()};
+  const int64_t packs = folder.groups * CeilDiv(folder.columns, kPack);
+  if (folder.bands > kBand) return ForTeams(packs, folder.bands, folder);
+  ForEach(packs, [=] __device__(int64_t pack) { folder(pack, {0, 1}); });
 }
 
 void InstallReduce(Backend& backend) {

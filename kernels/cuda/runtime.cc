@@ -2,11 +2,9 @@
 
 #include <algorithm>
 #include <array>
-#include <chrono>
 #include <cstdlib>
 #include <cstring>
 #include <map>
-#include <thread>
 #include <vector>
 
 #include "absl/strings/numbers.h"
@@ -15,7 +13,10 @@
 #include "core/memory/buffer.h"
 #include "core/scoped.h"
 #include "kernels/backend.h"
+#include "kernels/cuda/batch.h"
+#include "kernels/cuda/event.h"
 #include "kernels/cuda/memory.h"
+#include "kernels/cuda/offload.h"
 
 namespace lockstep::kernels::cuda {
 namespace {
@@ -24,47 +25,6 @@ constexpr int kComputeStream = 0;
 constexpr int64_t kChunk = 4 << 20;
 
 thread_local int current_stream = kComputeStream;
-void (*put_off)() = nullptr;
-void (*watchdog)(double) = nullptr;
-
-class CudaEvent final : public DeviceEvent {
- public:
-  explicit CudaEvent(cudaStream_t stream) {
-    Check(cudaEventCreateWithFlags(&event_, cudaEventDisableTiming), "cudaEventCreateWithFlags");
-    Check(cudaEventRecord(event_, stream), "cudaEventRecord");
-  }
-  CudaEvent(const CudaEvent&) = delete;
-  CudaEvent& operator=(const CudaEvent&) = delete;
-
-  // Streams that wait for it still do. This fails only if the GPU has, which the next call tells.
-  ~CudaEvent() override { cudaEventDestroy(event_); }
-
-  void Join() override {
-    const std::scoped_lock lock(GpuMutex());
-    Check(cudaStreamWaitEvent(CurrentStream(), event_, 0), "cudaStreamWaitEvent");
-  }
-
-  bool Passed() override {
-    const cudaError_t status = cudaEventQuery(event_);
-    status == cudaErrorNotReady ? static_cast<void>(cudaGetLastError())
-                                : Check(status, "running the queued work");
-    return status == cudaSuccess;
-  }
-
-  // It polls, since a blocking call could not notice that another rank is gone.
-  void Wait() {
-    const auto start = std::chrono::steady_clock::now();
-    while (!Passed()) {
-      const std::chrono::duration<double> waited = std::chrono::steady_clock::now() - start;
-      if (watchdog) watchdog(waited.count());
-      waited.count() < 1 ? std::this_thread::yield()
-                         : std::this_thread::sleep_for(std::chrono::milliseconds(1));
-    }
-  }
-
- private:
-  cudaEvent_t event_ = nullptr;
-};
 
 int LocalRank() {
   for (const char* name : {"OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID"}) {
@@ -76,8 +36,8 @@ int LocalRank() {
 }
 
 // Streams that share a hardware queue wait for each other, and so does a kernel's first launch if
-// it loads the kernel. Either could stall behind a message that waits for this rank. The driver
-// reads these when it starts, which MPI may have it do.
+// it loads the kernel. Either could stall behind a pipeline's message that waits for this rank. The
+// driver reads these when it starts, which MPI may have it do.
 const bool kSetForRanks = std::getenv("PMIX_RANK") &&
                           setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0) == 0 &&
                           setenv("CUDA_MODULE_LOADING", "EAGER", 0) == 0;
@@ -122,12 +82,12 @@ class CudaDevice final : public Accelerator {
 
   std::byte* Allocate(int64_t bytes) override {
     const std::scoped_lock lock(GpuMutex());
-    Stream(current_stream);
-    return memory_.Allocate(current_stream, bytes, [&] { Drain(); });
+    return memory_.Allocate(Stream(current_stream), bytes, [&] { Drain(); });
   }
 
   void Free(std::byte* block, int64_t bytes) override {
     const std::scoped_lock lock(GpuMutex());
+    NoteFreed({block, bytes});
     memory_.Free(block, bytes);
   }
 
@@ -154,8 +114,7 @@ class CudaDevice final : public Accelerator {
 
   void CopyWithin(const void* from, int64_t bytes, void* to) override {
     const std::scoped_lock lock(GpuMutex());
-    if (bytes > 0)
-      Check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, Current()), "cudaMemcpyAsync");
+    CopyOn(Current(), from, bytes, to);
   }
 
   // Through a ring of pinned chunks, since a copy from other memory may wait for the stream.
@@ -202,23 +161,11 @@ class CudaDevice final : public Accelerator {
         {{"$0", absl::StrCat(seen_fault_->value)}, {"$1", absl::StrCat(seen_fault_->limit)}}));
   }
 
-  cudaStream_t Current() {
-    if (put_off) std::exchange(put_off, nullptr)();
+  cudaStream_t Current(void (*send)() = SendOpenBatch) {
+    FinishTransfers(Stream(current_stream));
+    send();
     return Stream(current_stream);
   }
-
-  Fault* fault() const { return fault_; }
-  int64_t SiteNamed(std::string message) {
-    return sites_.try_emplace(std::move(message), sites_.size() + 1).first->second;
-  }
-
- private:
-  using Sites = std::map<std::string, int64_t>;
-
-  struct Chunk {
-    std::byte* bytes;
-    std::unique_ptr<CudaEvent> last_use;
-  };
 
   cudaStream_t Stream(int index) {
     // CUDA keeps a current device for each thread.
@@ -235,6 +182,19 @@ class CudaDevice final : public Accelerator {
     return stream;
   }
 
+  Fault* fault() const { return fault_; }
+  int64_t SiteNamed(std::string message) {
+    return sites_.try_emplace(std::move(message), sites_.size() + 1).first->second;
+  }
+
+ private:
+  using Sites = std::map<std::string, int64_t>;
+
+  struct Chunk {
+    std::byte* bytes;
+    std::unique_ptr<CudaEvent> last_use;
+  };
+
   std::unique_ptr<CudaEvent> RunOn(int stream, absl::FunctionRef<void()> body) {
     const std::scoped_lock lock(GpuMutex());
     CudaEvent start(Current());
@@ -244,9 +204,12 @@ class CudaDevice final : public Accelerator {
     return std::make_unique<CudaEvent>(Current());
   }
 
+  // A pipeline's channels have no memory of their own, and may be waiting for this rank's next job.
   void Drain() {
     Current();
-    for (const auto& [index, stream] : streams_) CudaEvent(stream).Wait();
+    for (const auto& [index, stream] : streams_) {
+      if (index < kFirstChannel) CudaEvent(stream).Wait();
+    }
   }
 
   const int ordinal_ = ChooseOrdinal();
@@ -282,14 +245,14 @@ std::recursive_mutex& GpuMutex() {
 
 cudaStream_t CurrentStream() { return TheDevice().Current(); }
 
-void PutOff(void (*launch)()) {
-  CurrentStream();
-  put_off = launch;
+cudaStream_t StreamForKernel() { return TheDevice().Current(SendOpenBatchUnlessPassed); }
+
+cudaStream_t StreamNumber(int number) { return TheDevice().Stream(number); }
+
+void CopyOn(cudaStream_t stream, const void* from, int64_t bytes, void* to) {
+  if (bytes > 0)
+    Check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream), "cudaMemcpyAsync");
 }
-
-bool IsPutOff(void (*launch)()) { return put_off == launch; }
-
-void SetWatchdog(void (*watch)(double seconds)) { watchdog = watch; }
 
 Fault* FaultRecord() { return TheDevice().fault(); }
 

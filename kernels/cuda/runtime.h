@@ -3,7 +3,6 @@
 
 #include <cuda_runtime_api.h>
 
-#include <functional>
 #include <mutex>
 #include <string_view>
 
@@ -20,15 +19,22 @@ Accelerator& Gpu();
 // Whoever queues work holds this. It guards all of the back end's state.
 std::recursive_mutex& GpuMutex();
 
-// The calling thread's stream. Whatever was put off is queued on it first.
+// The calling thread's stream, behind all that was put off (batch.h) or is on its way (offload.h).
 cudaStream_t CurrentStream();
 
-// Puts off a launch until anything else is queued, so that like calls can join it.
-void PutOff(void (*launch)());
-bool IsPutOff(void (*launch)());
+// The same for a kernel of the running op, which may pass the open batch.
+cudaStream_t StreamForKernel();
 
-// Called again and again while the host waits for the GPU, with the seconds so far. It may throw.
-void SetWatchdog(void (*watch)(double seconds));
+// Beside those of SideStream.
+inline constexpr int kFetchStream = -1;
+inline constexpr int kStoreStream = -2;
+cudaStream_t StreamNumber(int number);
+
+// Within device memory and pinned memory.
+void CopyOn(cudaStream_t stream, const void* from, int64_t bytes, void* to);
+
+// The first product does this, if nobody has before.
+void StartCublas();
 
 // Where a kernel tells of a bad value. The first stays until the host reads from the GPU.
 struct Fault {

@@ -136,25 +136,29 @@ class Tile {
     shared += kBytes;
   }
 
-  __device__ bool Holds(const Matrix<T>& from, int row, int column) const {
-    return origin_ == from.data + row * from.stride + column;
-  }
-
-  // For the whole block, between two barriers.
-  __device__ void Load(const Matrix<T>& from, int row, int column) {
-    if (Holds(from, row, column)) return;
-    origin_ = from.data + row * from.stride + column;
+  // For the whole block, once no warp reads the tile any more. AwaitTiles ends it.
+  __device__ void StartLoad(const Matrix<T>& from, int row, int column) {
+    const T* origin = from.data + row * from.stride + column;
+    const int rows = from.rows - row;
     columns_ = from.columns - column;
-    using Bits = std::conditional_t<sizeof(T) == 2, uint16_t, uint32_t>;
-    constexpr int kPacks = kColumns / kPack;
-#pragma unroll 4
-    for (int round = 0; round < kRows * kPacks / kTileThreads; ++round) {
-      const int pack = round * kTileThreads + static_cast<int>(threadIdx.x);
-      const int i = pack / kPacks;
-      const int j = pack % kPacks * kPack;
-      const int n = row + i < from.rows && j < columns_ ? PackSize(j, columns_) : 0;
-      *reinterpret_cast<Vector<Bits>*>(data_ + (i * kStride + j)) =
-          LoadVector(reinterpret_cast<const Bits*>(origin_ + i * from.stride + j), n);
+    constexpr int kRun = 16 / sizeof(T);
+    if (reinterpret_cast<uintptr_t>(origin) % 16 != 0 || (from.stride | columns_) % kRun != 0) {
+#pragma unroll 1
+      for (int at = static_cast<int>(threadIdx.x); at < kRows * kColumns; at += kTileThreads) {
+        const int i = at / kColumns;
+        const int j = at % kColumns;
+        data_[i * kStride + j] = i < rows && j < columns_ ? origin[i * from.stride + j] : T(0.0F);
+      }
+      return;
+    }
+    constexpr int kRuns = kColumns / kRun;
+    const int j = static_cast<int>(threadIdx.x) % kRuns * kRun;
+#pragma unroll
+    for (int round = 0; round < kRows * kRuns / kTileThreads; ++round) {
+      const int i = round * (kTileThreads / kRuns) + static_cast<int>(threadIdx.x) / kRuns;
+      const bool inside = i < rows && j < columns_;
+      StartCopy<16>(data_ + (i * kStride + j), inside ? origin + i * from.stride + j : origin,
+                    inside);
     }
   }
 
@@ -198,22 +202,65 @@ class Tile {
     }
   }
 
+  __device__ void MoveBy(int elements) { data_ += elements; }
+
   __device__ const T* At(int row, int column) const { return data_ + (row * kStride + column); }
 
  private:
   T* data_;
-  const T* origin_ = nullptr;
   int columns_ = 0;  // That the matrix has, from the window's first on.
+};
+
+__device__ inline void AwaitTiles() {
+  WaitForCopies();
+  __syncthreads();
+}
+
+// Two tiles that a walk passes through, twice over: the next step's load while this one's are read.
+template <typename T, int kRows, int kColumns>
+class PassingTiles {
+ public:
+  using One = Tile<T, kRows, kColumns>;
+  static constexpr size_t kBytes = 4 * One::kBytes;
+
+  __device__ explicit PassingTiles(std::byte*& shared) : first(shared), second(shared) {
+    shared += 2 * One::kBytes;
+  }
+
+  // The other two.
+  __device__ PassingTiles Next() const {
+    PassingTiles next = *this;
+    const int distance = (half == 0 ? 2 : -2) * kRows * One::kStride;
+    next.first.MoveBy(distance);
+    next.second.MoveBy(distance);
+    next.half = 1 - half;
+    return next;
+  }
+
+  One first;
+  One second;
+  int half = 0;
 };
 
 // Writes a block's result at (row, column), as far as the matrix goes.
 template <typename T, int kColumns>
 __device__ inline void StoreFragments(const Fragments<kColumns>& c, const Matrix<T>& to, int row,
                                       int column) {
+  struct alignas(2 * sizeof(T)) Neighbours {
+    T values[2];
+  };
   c.ForEach([&](int f, int e) {
     const int i = row + FragmentRow(e);
     const int j = column + FragmentColumn(f, e);
-    if (i < to.rows && j < to.columns) to.data[i * to.stride + j] = static_cast<T>(c.values[f][e]);
+    if (e % 2 != 0 || i >= to.rows || j >= to.columns) return;
+    T* const at = to.data + i * to.stride + j;
+    const Neighbours both{{static_cast<T>(c.values[f][e]), static_cast<T>(c.values[f][e | 1])}};
+    if (j + 1 < to.columns && reinterpret_cast<uintptr_t>(at) % sizeof(both) == 0) {
+      *reinterpret_cast<Neighbours*>(at) = both;
+      return;
+    }
+    at[0] = both.values[0];
+    if (j + 1 < to.columns) at[1] = both.values[1];
   });
 }
 

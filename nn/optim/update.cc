@@ -26,6 +26,7 @@ const OpDef& kAddSquares = DefineOp({
     .inputs = 4,
     .optional = Inputs(3),
     .elementwise = Inputs(1),
+    .overwritable = Inputs(0),
     .amp = AmpClass::kKeep,
     .infer = [](const Operands& in, const Attrs&) -> Types {
       RequireType("the total", in[0], TotalType());
@@ -35,7 +36,7 @@ const OpDef& kAddSquares = DefineOp({
     },
     .kernel =
         [](const Call& c) {
-          c.backend.cast(c.in[0], c.out[0]);
+          if (c.out[0].data != c.in[0].data) c.backend.cast(c.in[0], c.out[0]);
           c.backend.add_squares({c.in[1], c.in[2]}, c.in[3].as<bool>(), c.out[0]);
         },
 });

@@ -30,13 +30,22 @@ struct Chunks {
     const int64_t count = std::max<int64_t>(1, CeilDiv(least, size));
     for (int64_t i = 0; i < count; ++i)
       parts.push_back({i * size, i + 1 < count ? size : own - i * size});
+    // A GPU's products want rows of whole packs, so the last few classes of an odd vocabulary go
+    // apart.
+    constexpr int64_t kPack = 8;
+    if (const int64_t even = least / kPack * kPack;
+        TargetsGpu() && even > parts.back().start && even < least) {
+      parts.back().count = even - parts.back().start;
+      parts.push_back({even, own - even});
+    }
     vocabulary = WholeShape(weight)[0].value();
   }
 
   // i64 [chunks]: each one's first class.
   Tensor Firsts() const {
-    return Arange(std::ssize(parts)) * static_cast<double>(parts[0].count) +
-           static_cast<double>(first_class);
+    std::vector<int64_t> firsts;
+    for (const Range& part : parts) firsts.push_back(first_class + part.start);
+    return Tensor::FromInts({std::ssize(firsts)}, firsts);
   }
 
   // bool [tokens, chunks], for labels [tokens, 1]. The outermost chunks also take the labels that

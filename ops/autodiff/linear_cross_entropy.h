@@ -4,6 +4,7 @@
 
 #include <optional>
 
+#include "core/memory/accelerator.h"
 #include "ops/tensor.h"
 
 namespace lockstep {
@@ -15,7 +16,8 @@ struct OutputLayer {
 };
 
 struct ChunkOptions {
-  int64_t classes = 4096;  // In a chunk. The rounding depends on it.
+  // In a chunk. The rounding depends on it. A GPU has the memory for fewer launches.
+  int64_t classes = TargetsGpu() ? 16384 : 4096;
 
   // The logits of up to so many classes are kept for the gradient, and always one chunk's. It
   // computes the others again. That changes no bit. A frozen layer with no cap needs neither.

@@ -14,19 +14,21 @@ const OpDef& kAttentionGrad = DefineOp({
     .draws_dropout = true,
     .infer =
         [](const Operands& in, const Attrs& attrs) {
-          CheckAttention(in, attrs);
-          RequireType("the gradient", in[6], in[0]);
-          RequireType("the output", in[7], in[0]);
-          RequireType("the statistics", in[8], AttentionStatsType(in[0]));
+          const TensorType query = CheckAttention(in, attrs);
+          RequireType("the gradient", in[6], query);
+          RequireType("the output", in[7], query);
+          RequireType("the statistics", in[8], AttentionStatsType(query));
           Types types = {in[0], in[1], in[2]};
+          if (IsJoint(attrs)) types.resize(1);
           if (in.has(3)) types.push_back(BiasGradientType(in, attrs));
           return types;
         },
     .kernel =
         [](const Call& c) {
+          const Projections grads = ProjectionsIn(c.out, c.attrs);
           c.backend.attention_grad(
-              AttentionInputsOf(c), {c.in[7], c.in[8]}, c.in[6],
-              {c.out[0], c.out[1], c.out[2], c.in[3] ? c.out[3] : kernels::Array()});
+              AttentionInputsOf(c, ProjectionsIn(c.in, c.attrs)), {c.in[7], c.in[8]}, c.in[6],
+              {grads[0], grads[1], grads[2], c.in[3] ? c.out.back() : kernels::Array()});
         },
     .flops = [](const Call& c) { return 2 * AttentionFlops(c); },
 });

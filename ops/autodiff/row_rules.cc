@@ -16,23 +16,53 @@ const OpDef& kNormInputGrad = DefineOp({
     .name = "norm_input_grad",
     .inputs = 4,
     .overwritable = Inputs(0),
-    .converts = true,
     .infer = [](const Operands& in, const Attrs&) -> Types {
       CheckNormGrad(in);
       RequireFloats("the weight", in[3], {Width(in[1])});
-      if (in.size() > 4) RequireType("the addend", in[4], in[1]);
       return {in[1]};
     },
     .kernel =
         [](const Call& c) {
           c.backend.norm_input_grad(c.in[0], c.in[1], c.in[3], c.in[2], c.attrs.Flag("centered"),
-                                    c.in.size() > 4 ? c.in[4] : kernels::Array(), c.out[0]);
+                                    {}, c.out[0]);
         },
 });
 
-// It adds its last input to the gradient. Only the pass `fuse` makes it.
-[[maybe_unused]] const OpDef& kNormInputGradAdd =
-    DefineVariant(kNormInputGrad, "norm_input_grad_add", 1);
+// norm_grad(dy, x, statistics, weight, addend, step key, row starts) gives the gradient of x plus
+// the addend. Each of three attributes adds an output: "weight" and "bias" their gradients, and
+// "branch" the first output, cast to that dtype and dropped out. Only the pass `fuse` makes it.
+[[maybe_unused]] const OpDef& kNormGrad = DefineOp({
+    .name = "norm_grad",
+    .inputs = 7,
+    .optional = Inputs(4, 5, 6),
+    .defaults = DropoutDefaults(),
+    .overwritable = Inputs(0),
+    .draws_dropout = true,
+    .converts = true,
+    .infer =
+        [](const Operands& in, const Attrs& attrs) {
+          Types types = kNormInputGrad.infer(in, attrs);
+          if (in.has(4)) RequireType("the addend", in[4], in[1]);
+          CheckDropout(in, 5, attrs);
+          if (in.has(6)) CheckRowStarts(in[6], in[1]);
+          for (const char* name : {"weight", "bias"}) {
+            if (attrs.Find(name)) types.push_back({DType::kF32, {Width(in[1])}});
+          }
+          if (attrs.Find("branch")) types.push_back({DTypeAttr(attrs, "branch"), in[1].shape});
+          RequireFloat(types.back());
+          return types;
+        },
+    .kernel =
+        [](const Call& c) {
+          size_t next = 1;
+          const auto output = [&](const char* name) {
+            return c.attrs.Find(name) ? c.out[next++] : kernels::Array();
+          };
+          c.backend.norm_grad({c.in[0], c.in[1], c.in[3], c.in[2], c.attrs.Flag("centered"),
+                               c.in[4], DropoutMaskOf(c.in[5], c.attrs, c.in[6])},
+                              {c.out[0], output("weight"), output("bias"), output("branch")});
+        },
+});
 
 const OpDef& kNormWeightGrad = DefineOp({
     .name = "norm_weight_grad",

@@ -57,12 +57,15 @@ const OpDef& kAttention = DefineOp({
     .draws_dropout = true,
     .amp = AmpClass::kLow,
     .infer = [](const Operands& in, const Attrs& attrs) -> Types {
-      CheckAttention(in, attrs);
-      return {in[0], AttentionStatsType(in[0])};
+      const TensorType query = CheckAttention(in, attrs);
+      return {query, AttentionStatsType(query)};
     },
     .placement = PlaceAttention,
     .kernel =
-        [](const Call& c) { c.backend.attention(AttentionInputsOf(c), {c.out[0], c.out[1]}); },
+        [](const Call& c) {
+          c.backend.attention(AttentionInputsOf(c, ProjectionsIn(c.in, c.attrs)),
+                              {c.out[0], c.out[1]});
+        },
     .flops = AttentionFlops,
 });
 
@@ -94,16 +97,20 @@ Tensor Attend(const OpDef& op, Tensors inputs, const AttentionOptions& options, 
 
 }  // namespace
 
-void CheckAttention(const Operands& in, const Attrs& attrs) {
+TensorType CheckAttention(const Operands& in, const Attrs& attrs) {
   Require(in[0].rank() == 4 && in[1].rank() == 4,
           "query and key must be [batch, length, heads, width]");
   RequireFloat(in[0]);
-  const Shape& query = in[0].shape;
+  Shape query = in[0].shape;
   const Shape& key = in[1].shape;
   RequireType("the key", in[1], {in[0].dtype, {query[0], key[1], key[2], query[3]}});
   RequireType("the value", in[2], in[1]);
   Require(query[2].DivideExactly(key[2]).has_value(), "the ", key[2],
           " key heads do not divide the ", query[2], " query heads");
+  if (IsJoint(attrs)) {
+    Require(key == query && query[2].value() % 3 == 0, "joint heads must divide into thirds");
+    query[2] = query[2].value() / 3;
+  }
   const Shape most = IsUnpadded(attrs) ? CheckUnpadded(in, attrs) : Shape{query[1], key[1]};
   if (in.has(3)) RequireFloats("the relative bias", in[3], {query[2], most[0] + most[1] - 1});
   if (in.has(4)) RequireType("the key mask", in[4], {DType::kBool, {key[0], key[1]}});
@@ -111,14 +118,27 @@ void CheckAttention(const Operands& in, const Attrs& attrs) {
   const bool causal = attrs.Flag("causal");
   Require(WindowOf(attrs) >= 0, "the window cannot be negative");
   Require(WindowOf(attrs) == 0 || causal, "a window needs causal attention");
+  return {in[0].dtype, query};
 }
 
-kernels::AttentionInputs AttentionInputsOf(const Call& call) {
+Projections ProjectionsIn(std::span<const kernels::Array> arrays, const Attrs& attrs) {
+  if (!IsJoint(attrs)) return {arrays[0], arrays[1], arrays[2]};
+  Projections thirds;
+  for (int i = 0; i < 3; ++i) {
+    kernels::Array& third = thirds[i] = arrays[0];
+    third.extents[2] /= 3;
+    third.data =
+        third.as<std::byte>() + i * third.extents[2] * third.columns() * SizeOf(third.dtype);
+  }
+  return thirds;
+}
+
+kernels::AttentionInputs AttentionInputsOf(const Call& call, const Projections& projections) {
   const double scale =
       call.attrs.Find("scale") ? call.attrs.Float("scale") : 1 / std::sqrt(call.in[0].columns());
-  return {.query = call.in[0],
-          .key = call.in[1],
-          .value = call.in[2],
+  return {.query = projections[0],
+          .key = projections[1],
+          .value = projections[2],
           .key_mask = call.in[4],
           .relative_bias = call.in[3],
           .scale = static_cast<float>(scale),
@@ -126,7 +146,8 @@ kernels::AttentionInputs AttentionInputsOf(const Call& call) {
           .dropout = DropoutMaskOf(call.in[5], call.attrs),
           .window = WindowOf(call.attrs),
           .query_samples = SamplesOf(call, 0),
-          .key_samples = SamplesOf(call, 1)};
+          .key_samples = SamplesOf(call, 1),
+          .joint = IsJoint(call.attrs)};
 }
 
 TensorType AttentionStatsType(const TensorType& query) {
@@ -147,7 +168,8 @@ double AttentionFlops(const Call& call) {
   double hidden = call.attrs.Flag("causal") ? (queries - 1) / 2 : 0;  // From the average query.
   if (window > 0 && queries > 0)
     hidden += (Triangle(keys - window) - Triangle(keys - queries - window)) / queries;
-  return 4 * static_cast<double>(call.in[0].size()) * (keys - hidden);
+  const int64_t elements = call.in[0].size() / (IsJoint(call.attrs) ? 3 : 1);
+  return 4 * static_cast<double>(elements) * (keys - hidden);
 }
 
 Tensor Attention(const Tensor& query, const Tensor& key, const Tensor& value,

@@ -1,6 +1,8 @@
 // What attention's op and its gradient's op share.
 #pragma once
 
+#include <array>
+
 #include "ops/core/op.h"
 
 namespace lockstep {
@@ -10,8 +12,19 @@ namespace lockstep {
 // "longest", with both sides' longest rows.
 inline constexpr uint32_t kOptionalAttentionInputs = Inputs(3, 4, 5);
 
-void CheckAttention(const Operands& in, const Attrs& attrs);
-kernels::AttentionInputs AttentionInputsOf(const Call& call);
+// With this attribute, which only the pass `fuse` sets, the first three inputs are one value. Its
+// heads are the query's, the key's and the value's, and it has one gradient.
+inline constexpr char kJointAttention[] = "joint";
+inline bool IsJoint(const Attrs& attrs) { return attrs.Find(kJointAttention) != nullptr; }
+
+// Returns the query's type.
+TensorType CheckAttention(const Operands& in, const Attrs& attrs);
+
+// The query, the key and the value among a call's inputs, or their gradients among its outputs.
+using Projections = std::array<kernels::Array, 3>;
+Projections ProjectionsIn(std::span<const kernels::Array> arrays, const Attrs& attrs);
+
+kernels::AttentionInputs AttentionInputsOf(const Call& call, const Projections& projections);
 
 // The second output, which is what the gradient needs of each row of scores.
 TensorType AttentionStatsType(const TensorType& query);

@@ -58,6 +58,7 @@ const OpDef& kAccumulateProduct = DefineOp({
         [](const Call& c) {
           kernels::Contribution how = HowOf(c);
           how.more_parts = !EndsContribution(c.attrs);
+          how.fresh = c.attrs.Find(kFreshSum) != nullptr;
           const kernels::Array sum =
               AddsPart(c.attrs) ? PartOf(c.in[0], {c.attrs.Int("first_row"), c.in[2].columns()})
                                 : c.in[0];

@@ -11,6 +11,9 @@ namespace lockstep {
 // For an Addend::Part, accumulate_product has the attributes "first_row" and "is_last".
 const OpDef& AccumulateOp(Addend::Form form);
 
+// An attribute for accumulate_product, which says that the sum has no term yet. It changes no bit.
+inline constexpr char kFreshSum[] = "fresh";
+
 inline bool AddsPart(const Attrs& attrs) { return attrs.Find("first_row") != nullptr; }
 inline bool EndsContribution(const Attrs& attrs) {
   return !AddsPart(attrs) || attrs.Flag("is_last");

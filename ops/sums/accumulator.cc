@@ -130,6 +130,10 @@ class SummingSink final : public GradientSink {
       attrs.Set("first_row", addend.part->first_row);
       attrs.Set("is_last", addend.part->is_last);
     }
+    // A pass finds these in a program.
+    if (addend.form == Addend::kProduct && accumulator.terms == 0 && !CurrentRuntime().tracing() &&
+        Group(Axis::kData).size() == 1)
+      attrs.Set(kFreshSum, 1);
     accumulator.terms += EndsContribution(attrs);
     accumulator.stages.insert(Context().stage);
     if (accumulator.reducer) {

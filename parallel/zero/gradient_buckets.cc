@@ -59,26 +59,30 @@ const OpDef& kScatterGradients = DefineOp({
 }  // namespace
 
 void SumBuckets::Add(const Tensor& sum, const Tensor& status, const std::string& name) {
+  const distributed::TransferSizes sizes = distributed::SizesOfTransfers();
+  const int64_t elements = NumElements(sum.shape()).value();
+  statuses_.push_back(status);
+  if (elements >= sizes.alone) return Send({sum}, name);
   if (sums_.empty()) name_ = name;
   sums_.push_back(sum);
-  statuses_.push_back(status);
-  elements_ += NumElements(sum.shape()).value();
-  if (elements_ >= distributed::kBucketElements) Send();
-}
-
-void SumBuckets::Send() {
-  if (zero_stage_ == 1) {
-    StartReduceScatter(sums_, name_);
-    if (distributed::Group(Axis::kReplica).size() > 1)
-      std::ranges::transform(sums_, sums_.begin(), OwnWindow);
-  }
-  StartAllReduce(sums_, zero_stage_ == 0 ? Axis::kData : Axis::kReplica, name_);
-  sums_.clear();
+  elements_ += elements;
+  if (elements_ < sizes.bucket) return;
+  Send(std::exchange(sums_, {}), name_);
   elements_ = 0;
 }
 
+void SumBuckets::Send(Tensors sums, const std::string& name) const {
+  if (zero_stage_ == 1) {
+    StartReduceScatter(sums, name);
+    if (distributed::Group(Axis::kReplica).size() > 1)
+      std::ranges::transform(sums, sums.begin(), OwnWindow);
+  }
+  StartAllReduce(sums, zero_stage_ == 0 ? Axis::kData : Axis::kReplica, name);
+}
+
 void SumBuckets::Finish() {
-  Send();
+  Send(std::exchange(sums_, {}), name_);
+  elements_ = 0;
   StartAllReduce(std::exchange(statuses_, {}), Axis::kData, "the gradients' statuses");
   WaitForAll();
 }
@@ -88,7 +92,7 @@ void GradientBuckets::Add(const Tensors& inputs, const Attrs& attrs, const std::
   inputs_.insert(inputs_.end(), inputs.begin(), inputs.end());
   terms_.emplace_back(attrs.Int("terms"));
   elements_ += NumElements(inputs[2].shape()).value();
-  if (elements_ >= distributed::kBucketElements) Send();
+  if (elements_ >= distributed::SizesOfTransfers().bucket) Send();
 }
 
 void GradientBuckets::Send() {

@@ -19,7 +19,7 @@ class SumBuckets {
   void Finish();
 
  private:
-  void Send();
+  void Send(Tensors sums, const std::string& name) const;
 
   int zero_stage_;
   Tensors sums_;

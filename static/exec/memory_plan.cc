@@ -59,8 +59,8 @@ MemoryPlan PlanMemory(const StaticProgram& program, const DimValues& lengths) {
       sizes[id] = RoundUp(std::clamp<int64_t>(bytes, 1, kLimit), kBufferAlignment);
       const auto spent = std::ranges::find_if(instruction.inputs, [&](ValueId input) {
         const ValueId root = input == kAbsent ? input : plan.roots[input];
-        return root != kAbsent && last_use[root] == &instruction && sizes[root] == sizes[id] &&
-               MayOverwrite(program, plan, instruction, root);
+        return id == instruction.outputs[0] && root != kAbsent && last_use[root] == &instruction &&
+               sizes[root] == sizes[id] && MayOverwrite(program, plan, instruction, root);
       });
       if (spent != instruction.inputs.end()) {
         plan.offsets[id] = plan.offsets[plan.roots[*spent]];

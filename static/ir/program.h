@@ -99,6 +99,18 @@ struct StaticProgram {
     return roots;
   }
 
+  // For each value. An output of the program has a null reader.
+  std::vector<std::vector<Instruction*>> Readers() {
+    std::vector<std::vector<Instruction*>> readers(values.size());
+    for (Instruction& instruction : instructions) {
+      for (const ValueId id : instruction.inputs) {
+        if (id != kAbsent) readers[id].push_back(&instruction);
+      }
+    }
+    for (const auto& [name, id] : outputs) readers[id].push_back(nullptr);
+    return readers;
+  }
+
   // Removes the instructions whose op a pass has taken away. A recomputation forgets its original
   // if that is gone, or has become another op.
   void Compact() {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ops/math/attention.h"
+
 namespace lockstep::ir {
 namespace {
 
@@ -35,11 +37,12 @@ constexpr Upgrader kUpgraders[] = {
     {2, "gated_grad", "gated_grad"},
     {2, "rotary", "rotary"},
     {2, "residual_add", "residual_add"},
-    {2, "norm_input_grad_add", "norm_input_grad_add"},
+    {2, "norm_grad", "norm_grad"},
     {2, "linears", "linears"},
     {2, "packed_linear", "packed_linear", nullptr, "first"},
     {2, "accumulate_product", "accumulate_product", nullptr, "first_row"},
     {2, "", "", nullptr, kConvertsTo},
+    {2, "", "", nullptr, kJointAttention},
 };
 
 }  // namespace

@@ -13,14 +13,19 @@ void RecomputeRegions(StaticProgram& program);
 // Removes the instructions that neither have an effect nor lead to an output.
 void RemoveDeadCode(StaticProgram& program);
 
-// Saves passes over memory, and keeps every rounding. Equal casts become one, and a cast moves into
-// the op that gives its input or those that read its result. Dropout, the sum with the residual
-// stream and the norm become one op, and so do a norm's gradient and the sum that follows it.
+// Saves passes over memory, and keeps every rounding. Equal casts and scalars become one, and a
+// cast moves into the op that gives its input or those that read its result. Dropout, the sum with
+// the residual stream and the norm become one op, and so do a norm's gradients and the sum, the
+// cast and the dropout that follow them. Attention takes a joint projection without its split.
 void FuseNeighbours(StaticProgram& program);
 
 // Turns a program that updates after one batch into one that updates after several micro-batches.
 // The optimize role then runs once a step, and gradient sums widen to hold all the terms.
 void MergeGradients(int64_t micro_batches, StaticProgram& program);
+
+// Marks each product that is the first term of its gradient sum, so that a GPU can write it there.
+// A step must have one micro-batch.
+void MarkFreshSums(StaticProgram& program);
 
 struct PipelinePlace {
   int rank;

@@ -28,15 +28,19 @@ harness_kernels(
     name = "pretend_gpus",
     sources = [
         "attention",
+        "copies",
         "decode",
         "elementwise",
         "gradient_sum",
         "indexing",
+        "norms",
+        "plain_product",
         "reduce",
-        "rows",
+        "softmax",
         "update",
     ],
     target_compatible_with = NEEDS_CUDA,
+    visibility = ["//benchmarks/gpu:__pkg__"],
     deps = [
         ":doubles",
         "//distributed:nccl",
@@ -89,9 +93,11 @@ lockstep_test(
 lockstep_binary(
     name = "on_gpu",
     testonly = True,
+    srcs = ["on_gpu.cc"],
     target_compatible_with = NEEDS_CUDA,
     deps = [
         ":cases",
+        "//benchmarks/gpu:time_kernels",
         "//distributed:gpus",
     ],
 )
@@ -127,6 +133,14 @@ lockstep_test(
         "//kernels/cuda:ptxas_reports",
         "//trainer:lockstep",
     ],
+    target_compatible_with = NEEDS_CUDA,
+    deps = ["//tests:run"],
+)
+
+lockstep_test(
+    name = "counts_test",
+    size = "medium",
+    data = ["//benchmarks/gpu:estimate"],
     target_compatible_with = NEEDS_CUDA,
     deps = ["//tests:run"],
 )

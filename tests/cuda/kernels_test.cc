@@ -19,7 +19,8 @@ class Staging {
   Staging(const Staging&) = delete;
   Staging& operator=(const Staging&) = delete;
   ~Staging() {
-    for (const auto& [host, copy] : copies_) EXPECT_EQ(cudaFree(copy.allocation), cudaSuccess);
+    for (const auto& [host, copy] : copies_)
+      EXPECT_EQ(cudaFreeAsync(copy.allocation, cuda::CurrentStream()), cudaSuccess);
   }
 
   template <typename T>
@@ -48,6 +49,13 @@ class Staging {
   NormInputs operator()(const NormInputs& x) {
     return {Of(x.weight), Of(x.bias), x.epsilon, x.centered};
   }
+  NormGradInputs operator()(const NormGradInputs& x) {
+    return {Of(x.dy),   Of(x.x),      Of(x.weight),   Of(x.stats),
+            x.centered, Of(x.addend), (*this)(x.mask)};
+  }
+  NormGradients operator()(const NormGradients& x) {
+    return {Of(x.x), Of(x.weight), Of(x.bias), Of(x.branch)};
+  }
   RotaryAngles operator()(const RotaryAngles& x) {
     return {Of(x.cos), Of(x.sin), x.interleaved, x.reversed};
   }
@@ -57,7 +65,7 @@ class Staging {
   }
   SummedGradient operator()(const SummedGradient& x) { return {Of(x.sum), Of(x.status)}; }
   Contribution operator()(const Contribution& x) {
-    return {x.limit, x.exact, Of(x.loss_scale), x.alone, x.more_parts};
+    return {x.limit, x.exact, Of(x.loss_scale), x.alone, x.more_parts, x.fresh};
   }
   AdamOptions operator()(const AdamOptions& x) {
     return {x.beta1, x.beta2, x.epsilon, Of(x.updates)};
@@ -108,7 +116,9 @@ class Staging {
     Copy& copy = entry->second;
     if (!is_new) return copy.start;
     const int64_t offset = (ThreadCount() - 1) % 3 * element;
-    cuda::Check(cudaMalloc(&copy.allocation, std::max<int64_t>(1, offset + bytes)), "cudaMalloc");
+    cuda::Check(cudaMallocAsync(&copy.allocation, std::max<int64_t>(1, offset + bytes),
+                                cuda::CurrentStream()),
+                "cudaMallocAsync");
     copy.start = static_cast<std::byte*>(copy.allocation) + offset;
     copy.bytes_back = returns ? bytes : 0;
     cuda::Gpu().CopyFromHost(host, bytes, copy.start);
@@ -152,9 +162,9 @@ const Backend& Tested() {
       StagedBackend<&B::unary, &B::binary, &B::where, &B::cast, &B::fill, &B::iota, &B::copy,
                     &B::reduce, &B::arg_max, &B::gather, &B::gather_grad, &B::embedding,
                     &B::embedding_grad, &B::matmul, &B::decode, &B::encoded_matmul, &B::norm,
-                    &B::norm_input_grad, &B::norm_weight_grad, &B::softmax, &B::cross_entropy,
-                    &B::cross_entropy_grad, &B::dropout, &B::residual_add, &B::gated,
-                    &B::gated_grad, &B::rotary, &B::attention, &B::attention_grad,
+                    &B::norm_input_grad, &B::norm_weight_grad, &B::norm_grad, &B::softmax,
+                    &B::cross_entropy, &B::cross_entropy_grad, &B::dropout, &B::residual_add,
+                    &B::gated, &B::gated_grad, &B::rotary, &B::attention, &B::attention_grad,
                     &B::accumulate_gradient, &B::accumulate_product, &B::accumulate_rows,
                     &B::begin_term, &B::read_gradient, &B::add_squares, &B::root_of_sum, &B::adamw,
                     &B::sgd, &B::fetch, &B::store, &B::check>();

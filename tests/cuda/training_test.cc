@@ -67,6 +67,7 @@ INSTANTIATE_TEST_SUITE_P(
                     Trial{"llama", "llama", "", 2e-5}, Trial{"ernie", "ernie", "", 2e-5},
                     Trial{"llama_lora", "llama",
                           "--use_peft --lora_r=3 --lora_target_modules=all-linear", 2e-5},
+                    Trial{"llama_4bit", "llama", "--use_peft --lora_r=8 --load_in_4bit", 2e-5},
                     Trial{"gpt2_bf16", "gpt2", "--bf16", 0x1p-5},
                     Trial{"t5_bf16", "t5_v1_1", "--bf16 --fp16_opt_level=O2", 0x1p-5},
                     Trial{"bert_fp16", "bert", "--fp16 --scale_loss=256", 0x1p-8}),
@@ -91,15 +92,42 @@ TEST_P(Model, HasTheSameBitsEagerlyAndWithTheMemorySavers) {
 
 TEST_F(OnGpu, PackedRowsAndAChunkedLossTrainAsOnTheCpu) {
   const std::string flags = absl::StrCat(
-      "--packing --max_seq_length=64 --max_steps=1 --recompute --config_name=",
+      "--packing --max_seq_length=32 --max_steps=1 --recompute --config_name=",
       Scratch(
           "wide.json",
-          R"({"model_type": "gpt2", "vocab_size": 4200, "n_embd": 8, "n_head": 1, "n_layer": 1})"),
+          R"({"model_type": "gpt2", "vocab_size": 16421, "n_embd": 8, "n_head": 1, "n_layer": 1})"),
       kPlainSteps);
   const std::string expected = Train("gpt2", flags, "gpu");
   EXPECT_TRUE(Train("gpt2", flags + " --mode=eager") == expected);
   Train("gpt2", flags + " --device=cpu", "cpu");
   ExpectNearlyEqual(ScratchPath("gpu"), ScratchPath("cpu"), 2e-5);
+}
+
+TEST_F(OnGpu, Tf32ChangesOnlyTheRoundingAndAResumeKeepsIt) {
+  const std::string flags = absl::StrCat("--save_steps=1", kPlainSteps);
+  const std::string rounded = Train("gpt2", flags + " --tf32", "tf32");
+  EXPECT_TRUE(Train("gpt2", flags + " --tf32 --mode=eager") == rounded);
+  EXPECT_FALSE(Train("gpt2", flags, "fp32") == rounded);
+  ExpectNearlyEqual(ScratchPath("tf32"), ScratchPath("fp32"), 0x1p-8);
+  const std::string resume =
+      flags + " --resume_from_checkpoint=" + ScratchPath("tf32/checkpoint-1");
+  EXPECT_FAILS(Train("gpt2", resume, "resumed"), "--tf32 was true and is now false");
+  EXPECT_FAILS(Train("gpt2", resume + " --tf32 --device=cpu", "resumed"),
+               "--tf32 has no effect without --device=cuda");
+  Train("gpt2", resume + " --device=cpu", "resumed");
+}
+
+// The process that compiles uses no GPU, and must still cut the loss as a GPU does.
+TEST_F(OnGpu, AStoredProgramHasTheBitsOfEagerMode) {
+  const std::string model =
+      "--config_name=" +
+      Scratch(
+          "odd.json",
+          R"({"model_type": "gpt2", "vocab_size": 4201, "n_embd": 8, "n_head": 1, "n_layer": 1})");
+  Lockstep(absl::StrReplaceAll(Command("gpt2", "program", model),
+                               {{"train ", "compile --for=training "}}));
+  Lockstep("train --program=", ScratchPath("program"), " --output_dir=", ScratchPath("stored"));
+  EXPECT_TRUE(Train("gpt2", model + " --mode=eager") == Outcome(ScratchPath("stored")));
 }
 
 TEST_F(OnGpu, TheGridOfTheSumsFollowsLargeGradientsAsOnTheCpu) {
@@ -163,7 +191,8 @@ TEST_F(OnGpu, NcclRunsOnOneRank) {
   EXPECT_THAT(second.ToInts(), testing::ElementsAre(1, -2, int64_t{1} << 60));
 }
 
-TEST_F(OnGpu, TwoRanksCannotShareAGpu) {
+TEST(TwoRanks, CannotShareAGpu) {
+  SKIP_WITHOUT_GPUS(1);
   EXPECT_FAILS(Shell("CUDA_VISIBLE_DEVICES=0 ", std::getenv("LOCKSTEP_PROGRAM"), " ",
                      Command("gpt2", "out", "--nproc=2")),
                "ranks 0 and 1 would share the GPU");

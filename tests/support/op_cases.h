@@ -104,6 +104,13 @@ inline Tensor ResidualAndNorm(In x) {
   return sum + LayerNorm(sum, x[1], x[2]);
 }
 
+// Whose split and whose gradient's concatenation that pass removes.
+inline Tensor JointAttention(In x) {
+  const Tensors heads = Split(x[0], 2, {2, 2, 2});
+  return Attention(heads[0], heads[1], heads[2],
+                   {.causal = true, .relative_bias = x[1], .dropout = 0.3});
+}
+
 inline std::vector<Case> Cases() {
   std::vector<Case> cases = {
       {"add", {{kN, 3}, {3}}, [](In x) { return x[0] + x[1]; }},
@@ -123,6 +130,7 @@ inline std::vector<Case> Cases() {
        {{kN}},
        [](In x) { return Transpose(BroadcastTo(Unsqueeze(x[0], 1), {2, x[0].dim(0), 3})); }},
       {"slice", {{kN, 4}}, [](In x) { return Slice(Slice(x[0], -1, 1, -1), 0, -1, x[0].dim(0)); }},
+      {"joint_attention", {{1, 3, 6, 2}, {2, 5}, {kN}}, JointAttention},
       {"split", {{kN, 4}}, [](In x) { return Split(x[0], 1, {1, 2, 1})[1]; }},
       {"concat", {{kN, 2}, {3, 2}}, [](In x) { return Concat({x[0], x[1], x[0]}, 0); }},
       {"gather", {{kN, 3}}, [](In x) { return Gather(x[0], 1, Indices({x[0].dim(0), 4})); }},

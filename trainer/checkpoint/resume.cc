@@ -223,6 +223,7 @@ void CheckSettings(const Checkpoint& checkpoint, const Json& settings) {
   };
   if (saved["--device"].AsString() != settings["--device"].AsString()) {
     name_change("--device");
+    saved.Set("--tf32", settings["--tf32"]);  // The CPU has none.
   } else if (LacksFma(saved) != LacksFma(settings)) {
     name_change("--isa");
   }

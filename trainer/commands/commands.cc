@@ -6,6 +6,8 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
 #include "core/device.h"
+#include "core/memory/accelerator.h"
+#include "core/scoped.h"
 #include "core/status.h"
 #include "core/text.h"
 #include "distributed/communicator.h"
@@ -127,6 +129,10 @@ std::vector<std::string> WithPathFlag(std::vector<std::string> flags) {
   return flags;
 }
 
+Device DeviceOf(const Options& options) {
+  return options.execution.device == "cuda" ? Device::kCuda : Device::kCpu;
+}
+
 // `plan` and `compile` run in one process, whatever the layout.
 void CompileOrPlan(Command command, Options options, std::ostream& out) {
   options.command = options.compile.for_ == "inference" ? kInference : kTrain;
@@ -146,6 +152,7 @@ void CompileOrPlan(Command command, Options options, std::ostream& out) {
   CheckOutputFiles(options, command == kCompile);
   NoteOverruledCastFlag(options);
   UseDevice(Device::kCpu);
+  const ScopedValue target(DryRunDevice(), DeviceOf(options));
   command == kPlan ? Plan(options, given, out) : WriteProgram(options);
 }
 
@@ -171,12 +178,13 @@ Outcome RunOnRanks(Options options, distributed::Communicator* world, std::ostre
     Require(options.layout.nproc <= 1024,
             "--nproc starts at most 1024 ranks on one host; use mpirun or srun");
     PassOnTerminal();
+    // Only a pipeline's ranks must load all of CUDA's kernels first: see kernels/cuda/runtime.cc.
+    if (options.layout.pipeline_parallel_degree == 1) setenv("CUDA_MODULE_LOADING", "LAZY", 0);
     distributed::LaunchRanks(static_cast<int>(options.layout.nproc),
                              static_cast<int>(options.layout.max_restarts));
   }
-  WithContext("--device=" + options.execution.device, [&] {
-    UseDevice(options.execution.device == "cuda" ? Device::kCuda : Device::kCpu);
-  });
+  WithContext("--device=" + options.execution.device, [&] { UseDevice(DeviceOf(options)); });
+  AllowTf32(options.precision.tf32);
   const distributed::Mesh mesh(world, options.Mesh());
   CheckOutputFiles(options);
   NoteOverruledCastFlag(options);

@@ -105,6 +105,7 @@ void CheckPrecision(const Options& o) {
   Require(!o.precision.fp16 || !o.precision.bf16, "give --fp16 or --bf16, not both");
   Require(!o.adapter.load_in_4bit || !o.adapter.load_in_8bit,
           "give --load_in_4bit or --load_in_8bit, not both");
+  if (o.execution.device != "cuda") RefuseFlags(o, {"tf32"}, "without --device=cuda");
   if (!o.precision.fp16) RefuseFlags(o, {"scale_loss"}, "without --fp16");
   if (!o.precision.fp16 && !o.precision.bf16) {
     RefuseFlags(

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "absl/strings/str_format.h"
+#include "distributed/buckets.h"
 #include "ops/state/parameter.h"
 #include "trainer/loop/inference.h"
 
@@ -114,11 +115,12 @@ RankForecast ForecastRank(Setup& setup, const Workload& workload, int rank) {
                         ? std::max<int64_t>(0, gathered - footprint.activations)
                         : gathered;
   // The GEMM's packed operands, the staging of transfers, and on a GPU, one weight's gradient.
+  const int64_t round = distributed::SizesOfTransfers().round * SizeOf(DType::kI64);
   kinds[RankMemory::kBuffers] =
       std::min(8 * kMiB, footprint.activations / 8) + 2 * footprint.largest_sum +
-      (o.DataRanks() > 1 ? std::min(kinds[RankMemory::kGradients],
-                                    (o.layout.sharding_stage >= 2 ? 32 : 16) * kMiB)
-                         : 0) +
+      (o.DataRanks() > 1
+           ? std::min(kinds[RankMemory::kGradients], (o.layout.sharding_stage >= 2 ? 4 : 2) * round)
+           : 0) +
       (o.execution.device == "cpu" ? 0 : largest);
   kinds[RankMemory::kProcess] =
       o.execution.device == "cpu" ? ProcessBytes(setup, traced.program) : 0;

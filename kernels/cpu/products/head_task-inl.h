@@ -114,11 +114,11 @@ class HeadTask {
   }
 
   void Forward(const Array& y) {
-    Expect({&in_.key, &in_.value}, {&in_.query, &y});
+    Expect({&in_.key, &in_.value}, {&in_.query}, y);
     PackRows(in_.value);
     ForEachBlock([&](int64_t head, int64_t first, int64_t count, int64_t n) HWY_ATTR {
       if (in_.dropout.rate != 0) Drop(head, first, count, n, weights_, weights_);
-      SumOverKeys(Factors(weights_, count, n), QueriesOf(y, head, first, count));
+      SumOverKeys(Factors(weights_, count, n), OutputsOf(y, head, first, count));
     });
   }
 
@@ -126,13 +126,13 @@ class HeadTask {
   void Backward(const Array& dy, const AttentionGradients& grads,
                 std::array<float*, 2> parts = {}) {
     if (parts[0]) std::tie(dkey_, dvalue_) = std::tuple_cat(parts);
-    Expect({&in_.key, &in_.value, &grads.key, &grads.value}, {&in_.query, &dy, &grads.query});
+    Expect({&in_.key, &in_.value, &grads.key, &grads.value}, {&in_.query, &grads.query}, dy);
     PackRows(in_.key);
     PackColumns(in_.value, value_columns_);
     std::fill_n(dkey_, RoundUp(keys_, kSquare) * row_, 0.0F);
     std::fill_n(dvalue_, RoundUp(keys_, kSquare) * row_, 0.0F);
     ForEachBlock([&](int64_t head, int64_t first, int64_t count, int64_t n) HWY_ATTR {
-      const Patch dy_rows = QueriesOf(dy, head, first, count);
+      const Patch dy_rows = OutputsOf(dy, head, first, count);
       SumOverWidth(dy_rows, value_columns_, n, dscores_);
       float* kept = weights_;
       if (in_.dropout.rate != 0) {
@@ -163,14 +163,19 @@ class HeadTask {
   int64_t BiasLength() const { return in_.MostQueries() + in_.MostKeys() - 1; }
   int64_t BiasOffset(int64_t query) const { return begin_ - query + in_.MostQueries() - 1; }
   Patch KeysOf(const Array& array, int64_t first = 0, int64_t heads_on = 0) const {
-    return {&array, ((key_span_.start + first) * key_heads_ + key_head_ + heads_on) * width_,
-            key_heads_ * width_, keys_ - first, width_};
-  }
-  int64_t QueryOffset(int64_t head, int64_t query) const {
-    return ((query_span_.start + query) * heads_ + head) * width_;
+    const int64_t stride = in_.StrideOf(in_.key);
+    return {&array, (key_span_.start + first) * stride + (key_head_ + heads_on) * width_, stride,
+            keys_ - first, width_};
   }
   Patch QueriesOf(const Array& array, int64_t head, int64_t first, int64_t count) const {
-    return {&array, QueryOffset(head, first), heads_ * width_, count, width_};
+    return QueryRows(array, in_.StrideOf(in_.query), head, first, count);
+  }
+  Patch OutputsOf(const Array& array, int64_t head, int64_t first, int64_t count) const {
+    return QueryRows(array, heads_ * width_, head, first, count);
+  }
+  Patch QueryRows(const Array& array, int64_t stride, int64_t head, int64_t first,
+                  int64_t count) const {
+    return {&array, (query_span_.start + first) * stride + head * width_, stride, count, width_};
   }
   Words WordsOf(const Patch& patch, Lines lines) const { return {unit_.packing, patch, lines}; }
 
@@ -184,15 +189,17 @@ class HeadTask {
   float* RowsFrom(int64_t key) const { return rows_ + WordsFor(unit_.packing, key) * row_; }
 
   void Expect(std::initializer_list<const Array*> like_keys,
-              std::initializer_list<const Array*> like_queries) {
+              std::initializer_list<const Array*> like_queries, const Array& output) {
     if (end_head_ == heads_) return;
     if (end_head_ % (heads_ / key_heads_) == 0) {
       for (const Array* array : like_keys) next_.Add(KeysOf(*array, first_key_, /*heads_on=*/1));
     }
-    for (const Array* array : like_queries) {
-      next_.Add({array, QueryOffset(end_head_, 0), heads_ * width_, queries_,
-                 (end_head_ - first_head_) * width_});
-    }
+    const auto add = [&](Patch heads) {
+      heads.length *= end_head_ - first_head_;
+      next_.Add(heads);
+    };
+    for (const Array* array : like_queries) add(QueriesOf(*array, end_head_, 0, queries_));
+    add(OutputsOf(output, end_head_, 0, queries_));
   }
 
   // A block of [count, n] as a factor of products. In bf16 it is rounded, and filled with zeros

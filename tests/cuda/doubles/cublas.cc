@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "tests/cuda/doubles/device.h"
+#include "tests/cuda/harness/truncation.h"
 
 namespace lockstep::doubles {
 namespace {
@@ -40,6 +41,7 @@ struct Layout {
 };
 
 struct Product {
+  bool tf32 = false;
   int32_t transpose_a = CUBLAS_OP_N;
   int32_t transpose_b = CUBLAS_OP_N;
   uint32_t epilogue = CUBLASLT_EPILOGUE_DEFAULT;
@@ -106,16 +108,36 @@ std::vector<float> Lines(const Layout& x, const void* data, int64_t batch, bool 
   return lines;
 }
 
+float RoundToTf32(float x) {
+  return std::isfinite(x) ? std::bit_cast<float>((std::bit_cast<uint32_t>(x) + 0x1000) & 0xffffe000)
+                          : x;
+}
+
+float Dot(const float* a, const float* b, int64_t depth, bool on_tensor_cores) {
+  float sum = 0;
+  for (int64_t k = 0; k < depth;) {
+    double products[16] = {};
+    size_t count = 0;
+    for (; count < (on_tensor_cores ? 16 : 1) && k < depth; ++k)
+      products[count++] = double{a[k]} * b[k];
+    sum = on_tensor_cores ? harness::TruncatedSum(sum, {products, count})
+                          : static_cast<float>(sum + products[0]);
+  }
+  return sum;
+}
+
 void Multiply(const Product& p, const Layout& a, const void* a_data, const Layout& b,
               const void* b_data, const Layout& d, void* out) {
   const int64_t depth = p.transpose_a == CUBLAS_OP_T ? a.rows : a.columns;
   for (int64_t batch = 0; batch < d.batch; ++batch) {
-    const std::vector<float> left = Lines(a, a_data, batch, p.transpose_a != CUBLAS_OP_T);
-    const std::vector<float> right = Lines(b, b_data, batch, p.transpose_b == CUBLAS_OP_T);
+    std::vector<float> left = Lines(a, a_data, batch, p.transpose_a != CUBLAS_OP_T);
+    std::vector<float> right = Lines(b, b_data, batch, p.transpose_b == CUBLAS_OP_T);
+    for (std::vector<float>* lines : {&left, &right}) {
+      if (p.tf32) std::ranges::transform(*lines, lines->begin(), RoundToTf32);
+    }
     for (int64_t j = 0; j < d.columns; ++j) {
       for (int64_t i = 0; i < d.rows; ++i) {
-        float sum = 0;
-        for (int64_t k = 0; k < depth; ++k) sum += left[i * depth + k] * right[j * depth + k];
+        float sum = Dot(&left[i * depth], &right[j * depth], depth, p.tf32 || a.type != CUDA_R_32F);
         if (p.epilogue == CUBLASLT_EPILOGUE_BIAS) sum += d.Get(p.bias, i);
         d.Set(out, batch * d.batch_stride + j * d.leading + i, sum);
       }
@@ -164,8 +186,10 @@ cublasStatus_t cublasLtMatrixLayoutSetAttribute(cublasLtMatrixLayout_t layout,
 
 cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t* product, cublasComputeType_t compute,
                                         cudaDataType_t scale) {
-  return compute == CUBLAS_COMPUTE_32F && scale == CUDA_R_32F ? Make(product, Product{})
-                                                              : CUBLAS_STATUS_NOT_SUPPORTED;
+  const bool tf32 = compute == CUBLAS_COMPUTE_32F_FAST_TF32;
+  return (compute == CUBLAS_COMPUTE_32F || tf32) && scale == CUDA_R_32F
+             ? Make(product, Product{tf32})
+             : CUBLAS_STATUS_NOT_SUPPORTED;
 }
 
 cublasStatus_t cublasLtMatmulDescDestroy(cublasLtMatmulDesc_t product) {
@@ -218,7 +242,7 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t /*handle*/,
   algorithm.alignments[4] = bias & -bias;
   results[0] = {.workspaceSize = algorithm.workspace, .state = CUBLAS_STATUS_SUCCESS};
   std::memcpy(results[0].algo.data, &algorithm, sizeof(algorithm));
-  *found = 1;
+  *found = TheControls().has_algorithms ? 1 : 0;
   return CheckProblem(As<Product>(product), As<Layout>(a), As<Layout>(b), As<Layout>(c),
                       As<Layout>(d));
 }
@@ -251,6 +275,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t 
   if (workspace_bytes < needs.workspace || reinterpret_cast<uintptr_t>(workspace) % 256 != 0 ||
       !IsAddressable(workspace, workspace_bytes))
     return CUBLAS_STATUS_INVALID_VALUE;
+  ++TheControls().launches;
   const auto step = [=, a = layouts[0], b = layouts[1]] {
     Multiply(p, a, a_data, b, b_data, d, d_data);
     return true;

@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <functional>
 #include <mutex>
+#include <string>
 
 namespace lockstep::doubles {
 
@@ -33,9 +34,18 @@ struct Controls {
   // set if the variable LOCKSTEP_SIDE_STREAMS_FIRST is 1.
   bool side_streams_first = false;
   size_t memory_bytes = size_t{4} << 30;
+  bool computes = true;  // If not, from the first call on, work is only checked and counted.
   bool network_fails = false;
+  bool abort_hangs = false;
+  bool has_algorithms = true;  // For cuBLASLt's heuristic to offer.
 
-  int64_t launches = 0;
+  // If set, it gets a letter as work runs: k for a kernel, and i and o for copies in and out.
+  std::string* order = nullptr;
+
+  int64_t launches = 0;      // Of kernels, products, copies and fills.
+  int64_t copied_bytes = 0;  // To and from the host.
+  int64_t nccl_calls = 0;
+  int64_t nccl_bytes = 0;
   int64_t allocations = 0;
   int64_t queries = 0;  // Each is the host asking whether the GPU has come so far.
   int64_t aborts = 0;

@@ -2,11 +2,13 @@
 //
 // A send holds up its stream until it is received, and a communicator runs one group at a time, in
 // the order of the calls. Both ends must agree on the kind, dtype and count. A call that does not
-// block reaches its stream only when ncclCommGetAsyncError has reported success.
+// block reaches its stream only when ncclCommGetAsyncError has reported success. An abort waits for
+// the whole GPU, and so for ever if a communicator outside its group has work under way.
 #include <nccl.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstdio>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
@@ -73,9 +75,32 @@ struct Group {
   ncclComm_t comm = nullptr;
   cudaStream_t stream = nullptr;
   std::vector<Operation> operations;
+  bool aborts = false;
 };
 
 thread_local std::optional<Group> open_group;
+
+std::vector<ncclComm_t> communicators;
+
+ncclResult_t FinishAbort() {
+  auto lock = Enter();
+  const auto is_busy = [](ncclComm_t comm) {
+    return !comm->ended && comm->queued != comm->finished;
+  };
+  const bool hangs = TheControls().abort_hangs || std::ranges::any_of(communicators, is_busy);
+  if (std::ranges::all_of(communicators, &ncclComm::ended))
+    std::fputs("NCCL's double has no communicator left\n", stderr);
+  lock.unlock();
+  while (hangs) pause();
+  return ncclSuccess;
+}
+
+// If LOCKSTEP_STALLED_RANK names this rank, its GPU stops some way into the job.
+bool HasStalled() {
+  const char* stalled = std::getenv("LOCKSTEP_STALLED_RANK");
+  const char* own = std::getenv("OMPI_COMM_WORLD_RANK");
+  return stalled && own && std::string_view(stalled) == own && TheControls().nccl_calls > 12;
+}
 
 size_t SizeOf(ncclDataType_t type) { return type == ncclInt64 ? 8 : (type == ncclFloat32 ? 4 : 1); }
 
@@ -88,13 +113,14 @@ Message MessageOf(ncclComm_t comm, int from, int to, const char* kind, size_t co
 }
 
 ncclResult_t Submit(Group group) {
+  if (group.aborts) return FinishAbort();
   ncclComm_t comm = group.comm;
   if (comm == nullptr) return ncclSuccess;
-  const auto step = [comm, turn = comm->queued++,
+  const auto step = [comm, turn = comm->queued++, stalled = HasStalled(),
                      operations =
                          std::make_shared<std::vector<Operation>>(std::move(group.operations))] {
     if (comm->ended) return true;
-    if (turn != comm->finished) return false;
+    if (stalled || turn != comm->finished) return false;
     bool all = true;
     for (Operation& operation : *operations) {
       for (Message& message : operation.messages) all &= message.Advance();
@@ -106,6 +132,7 @@ ncclResult_t Submit(Group group) {
     ++comm->finished;
     return true;
   };
+  if (!TheControls().computes) ++comm->finished;
   comm->unsettled = [=, stream = group.stream] { return Enqueue(stream, step); };
   if (comm->blocking)
     return std::exchange(comm->unsettled, nullptr)() ? ncclSuccess : ncclInvalidArgument;
@@ -115,6 +142,7 @@ ncclResult_t Submit(Group group) {
 
 ncclResult_t Add(ncclComm_t comm, cudaStream_t stream, Operation operation) {
   if (comm->ended || comm->polls_left > 0) return ncclInvalidUsage;
+  ++TheControls().nccl_calls;
   if (!open_group) return Submit({comm, stream, {std::move(operation)}});
   if (open_group->comm && (open_group->comm != comm || open_group->stream != stream))
     return ncclInvalidUsage;
@@ -139,6 +167,7 @@ ncclResult_t Collective(const char* kind, const void* in, size_t in_count, void*
                             : (in_bytes < out_bytes ? from == to + comm->rank * in_bytes
                                                     : to == from + comm->rank * out_bytes);
   if (!in_place && from < to + out_bytes && to < from + in_bytes) return ncclInvalidArgument;
+  TheControls().nccl_bytes += static_cast<int64_t>(std::max(in_bytes, out_bytes));
   Operation operation;
   for (int rank = 0; rank < comm->size; ++rank) {
     operation.messages.push_back(MessageOf(comm, comm->rank, rank, kind, in_count, type, in));
@@ -200,7 +229,8 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int size, ncclUniqueId id,
   const char* scratch = std::getenv("TEST_TMPDIR");
   *comm = new ncclComm{JoinPath(scratch ? scratch : "/tmp", id.internal), rank, size,
                        config->blocking != 0};
-  MakeFolders((*comm)->folder);
+  communicators.push_back(*comm);
+  if (TheControls().computes) MakeFolders((*comm)->folder);
   RunInBackground();
   (*comm)->polls_left = (*comm)->blocking ? 0 : 2;
   return (*comm)->blocking ? ncclSuccess : ncclInProgress;
@@ -229,9 +259,13 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm) {
 }
 
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
-  const auto lock = Enter();
+  auto lock = Enter();
   ++TheControls().aborts;
-  return std::exchange(comm->ended, true) ? ncclInvalidArgument : ncclSuccess;
+  if (std::exchange(comm->ended, true)) return ncclInvalidArgument;
+  lock.unlock();
+  if (!open_group) return FinishAbort();
+  open_group->aborts = true;
+  return ncclSuccess;
 }
 
 ncclResult_t ncclGroupStart() {

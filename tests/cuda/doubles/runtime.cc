@@ -1,5 +1,5 @@
 // The calls of the CUDA runtime that the back end makes. One that it should not make, such as a
-// blocking copy, is missing, and so fails to link.
+// blocking copy or allocation, is missing, and so fails to link.
 #include <sanitizer/asan_interface.h>
 #include <sys/mman.h>
 
@@ -30,18 +30,18 @@ namespace lockstep::doubles {
 namespace {
 
 constexpr int kGpus = 8;
-constexpr int64_t kArena = int64_t{16} << 30;
 constexpr size_t kDefaultShared = 48 << 10;
 constexpr int kMostShared = 99 << 10;  // On sm_86 and sm_89, which have the least.
 
 struct Gpu {
   Gpu() {
-    madvise(arena, kArena, MADV_HUGEPAGE);  // Or each change of its protection is slow.
-    free.Give(arena, kArena);
+    madvise(arena, arena_bytes, MADV_HUGEPAGE);  // Or each change of its protection is slow.
+    free.Give(arena, arena_bytes);
   }
 
+  const int64_t arena_bytes = int64_t{TheControls().computes ? 16 : 512} << 30;
   std::byte* arena = static_cast<std::byte*>(
-      mmap(nullptr, kArena, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
+      mmap(nullptr, arena_bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
   FreeList<std::byte*> free;
   std::map<const std::byte*, size_t> blocks;
   std::map<const std::byte*, size_t> pinned;
@@ -79,13 +79,13 @@ void RunUntil(const bool& done) {
   if (done ||
       std::ranges::all_of(gpu.streams, [](cudaStream_t stream) { return stream->steps.empty(); }))
     return;
-  mprotect(gpu.arena, kArena, PROT_READ | PROT_WRITE);
+  mprotect(gpu.arena, gpu.arena_bytes, PROT_READ | PROT_WRITE);
   for (std::byte* block : std::exchange(gpu.fresh, {})) {
     if (gpu.blocks.contains(block)) std::memset(block, 0xff, gpu.blocks[block]);
   }
   while (!done && RunOneStep()) {
   }
-  mprotect(gpu.arena, kArena, PROT_NONE);
+  mprotect(gpu.arena, gpu.arena_bytes, PROT_NONE);
 }
 
 bool Inside(const std::map<const std::byte*, size_t>& blocks, const void* address, size_t bytes) {
@@ -95,8 +95,11 @@ bool Inside(const std::map<const std::byte*, size_t>& blocks, const void* addres
          start + bytes <= std::prev(next)->first + std::prev(next)->second;
 }
 
-cudaError_t Queue(cudaStream_t stream, std::function<void()> work) {
-  const auto step = [work = std::move(work)] {
+// `letter` is for Controls::order, and zero if the work is no launch.
+cudaError_t Queue(cudaStream_t stream, char letter, std::function<void()> work) {
+  TheControls().launches += letter != 0;
+  const auto step = [letter, work = std::move(work)] {
+    if (letter > ' ' && TheControls().order) *TheControls().order += letter;
     work();
     return true;
   };
@@ -113,7 +116,7 @@ std::unique_lock<std::recursive_mutex> Enter() {
 
 bool Enqueue(cudaStream_t stream, std::function<bool()> step) {
   if (chosen_gpu < 0 || std::ranges::count(TheGpu().streams, stream) == 0) return false;
-  stream->steps.push_back(std::move(step));
+  if (TheControls().computes) stream->steps.push_back(std::move(step));
   return true;
 }
 
@@ -129,8 +132,7 @@ cudaError_t Launch(const void* kernel, dim3 blocks, int threads, size_t shared, 
     return cudaErrorInvalidConfiguration;
   if (shared > std::max(kDefaultShared, TheGpu().shared_limits[kernel]))
     return cudaErrorInvalidValue;
-  ++TheControls().launches;
-  return Queue(stream, [=, thread = std::move(thread)] {
+  return Queue(stream, 'k', [=, thread = std::move(thread)] {
     harness::RunGrid(blocks, threads, shared, thread);
   });
 }
@@ -191,27 +193,29 @@ cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
   return cudaSuccess;
 }
 
-cudaError_t cudaMalloc(void** address, size_t bytes) {
+cudaError_t cudaMallocAsync(void** address, size_t bytes, cudaStream_t stream) {
   const auto lock = Enter();
   Gpu& gpu = TheGpu();
-  if (chosen_gpu < 0) return cudaErrorInvalidDevice;
+  if (std::ranges::count(gpu.streams, stream) == 0) return cudaErrorInvalidResourceHandle;
   if (gpu.used + bytes > TheControls().memory_bytes) return cudaErrorMemoryAllocation;
   std::byte* block = gpu.free.Take(WithGuard(bytes)).value();
-  __asan_poison_memory_region(block, WithGuard(bytes));
-  __asan_unpoison_memory_region(block, bytes);
+  if (TheControls().computes) {
+    __asan_poison_memory_region(block, WithGuard(bytes));
+    __asan_unpoison_memory_region(block, bytes);
+  }
   gpu.used += gpu.blocks[block] = bytes;
   ++TheControls().allocations;
   *address = gpu.fresh.emplace_back(block);
   return cudaSuccess;
 }
 
-cudaError_t cudaFree(void* address) {
+cudaError_t cudaFreeAsync(void* address, cudaStream_t /*stream*/) {
   const auto lock = Enter();
-  RunUntil(false);  // It synchronizes.
+  RunUntil(false);
   ++TheControls().queries;
   const auto block = TheGpu().blocks.extract(static_cast<std::byte*>(address));
   if (block.empty()) return cudaErrorInvalidValue;
-  __asan_poison_memory_region(address, block.mapped());
+  if (TheControls().computes) __asan_poison_memory_region(address, block.mapped());
   TheGpu().free.Give(static_cast<std::byte*>(address), WithGuard(block.mapped()));
   TheGpu().used -= block.mapped();
   return cudaSuccess;
@@ -237,12 +241,15 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
   const auto lock = Enter();
   if (kind != cudaMemcpyDefault || !IsAddressable(to, bytes) || !IsAddressable(from, bytes))
     return cudaErrorInvalidValue;
-  return Queue(stream, [=] { std::memcpy(to, from, bytes); });
+  const bool out = Inside(TheGpu().pinned, to, bytes);
+  const bool in = Inside(TheGpu().pinned, from, bytes);
+  if (in || out) TheControls().copied_bytes += static_cast<int64_t>(bytes);
+  return Queue(stream, out ? 'o' : (in ? 'i' : ' '), [=] { std::memcpy(to, from, bytes); });
 }
 
 cudaError_t cudaMemsetAsync(void* to, int value, size_t bytes, cudaStream_t stream) {
   const auto lock = Enter();
-  return IsAddressable(to, bytes) ? Queue(stream, [=] { std::memset(to, value, bytes); })
+  return IsAddressable(to, bytes) ? Queue(stream, ' ', [=] { std::memset(to, value, bytes); })
                                   : cudaErrorInvalidValue;
 }
 
@@ -273,8 +280,8 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   const auto lock = Enter();
-  event->passed = std::make_shared<bool>(false);
-  return Queue(stream, [passed = event->passed] { *passed = true; });
+  event->passed = std::make_shared<bool>(!TheControls().computes);
+  return Queue(stream, 0, [passed = event->passed] { *passed = true; });
 }
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {

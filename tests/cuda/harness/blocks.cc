@@ -5,6 +5,7 @@
 #include <array>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <memory>
 #include <vector>
 
@@ -42,7 +43,14 @@ const int kUnpatched = setenv("OMPI_MCA_memory", "^patcher", 1);
 
 enum class State : uint8_t { kReady, kAtWarp, kAtBlock, kDone };
 
+struct Copy {
+  void* to;
+  const void* from;
+  size_t bytes;
+};
+
 struct Fiber {
+  std::vector<Copy> copies;
   std::vector<void*> stack;
   void* top = nullptr;
   State state = State::kDone;
@@ -72,6 +80,7 @@ void Yield(State state) {
   __sanitizer_finish_switch_fiber(nullptr, &scheduler.stack, &scheduler.bytes);
   while (true) {
     (*running)();
+    if (!fibers[threadIdx.x].copies.empty()) Die("a thread ended with copies under way");
     Yield(State::kDone);
   }
 }
@@ -143,6 +152,18 @@ void RunGrid(dim3 blocks, int threads, size_t shared_bytes, const std::function<
 std::byte* SharedMemory() { return shared_memory; }
 
 void WaitForBlock() { Yield(State::kAtBlock); }
+
+void StartCopy(void* to, const void* from, size_t bytes) {
+  std::memset(to, 0xff, bytes);
+  fibers[threadIdx.x].copies.push_back({to, from, bytes});
+}
+
+void FinishCopies() {
+  std::vector<Copy>& copies = fibers[threadIdx.x].copies;
+  for (const Copy& copy : copies)
+    copy.from ? std::memcpy(copy.to, copy.from, copy.bytes) : std::memset(copy.to, 0, copy.bytes);
+  copies.clear();
+}
 
 const Offer* MeetWarp(const Offer& own) {
   const unsigned thread = threadIdx.x;

@@ -26,6 +26,11 @@ void RunGrid(dim3 blocks, int threads, size_t shared_bytes, const std::function<
 std::byte* SharedMemory();
 void WaitForBlock();
 
+// As cp.async at its worst: the target is NaN from the start until the thread waits. A null source
+// gives zeros.
+void StartCopy(void* to, const void* from, size_t bytes);
+void FinishCopies();
+
 // What a lane shows the others.
 struct Offer {
   uint32_t words[6];

@@ -66,6 +66,20 @@ cudaError_t LaunchKernel(void (*kernel)(Args), dim3 blocks, int threads, size_t 
 
 inline std::byte* DynamicShared() { return harness::SharedMemory(); }
 
+template <typename Words>
+void StoreWhole(Words* to, Words words) {
+  *to = words;
+}
+
+template <int kBytes>
+void StartCopy(void* to, const void* from, bool real) {
+  if ((reinterpret_cast<uintptr_t>(to) | reinterpret_cast<uintptr_t>(from)) % kBytes != 0)
+    harness::Die("an address for cp.async is not aligned");
+  harness::StartCopy(to, real ? from : nullptr, kBytes);
+}
+
+inline void WaitForCopies() { harness::FinishCopies(); }
+
 template <bool kTransposed>
 void LoadMatrices(const void* row, uint32_t (&out)[4]) {
   if (reinterpret_cast<uintptr_t>(row) % 16 != 0) harness::Die("a row for ldmatrix is not aligned");

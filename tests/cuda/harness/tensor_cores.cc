@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "tests/cuda/harness/blocks.h"
+#include "tests/cuda/harness/truncation.h"
 
 namespace lockstep::harness {
 namespace {
@@ -35,15 +36,16 @@ float ElementOfB(MmaType type, const Offer* lanes, unsigned k, unsigned column) 
 void Mma(MmaType type, float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
   const Offer* lanes = MeetWarp({{a[0], a[1], a[2], a[3], b0, b1}});
   const unsigned lane = threadIdx.x % 32;
-  double sums[4] = {c[0], c[1], c[2], c[3]};
-  for (unsigned k = 0; k < (type == MmaType::kTf32 ? 8 : 16); ++k) {
+  const unsigned depth = type == MmaType::kTf32 ? 8 : 16;
+  double products[4][16];
+  for (unsigned k = 0; k < depth; ++k) {
     const double rows[2] = {ElementOfA(type, lanes, lane / 4, k),
                             ElementOfA(type, lanes, lane / 4 + 8, k)};
     const double columns[2] = {ElementOfB(type, lanes, k, lane % 4 * 2),
                                ElementOfB(type, lanes, k, lane % 4 * 2 + 1)};
-    for (int i = 0; i < 4; ++i) sums[i] += rows[i / 2] * columns[i % 2];
+    for (int i = 0; i < 4; ++i) products[i][k] = rows[i / 2] * columns[i % 2];
   }
-  for (int i = 0; i < 4; ++i) c[i] = static_cast<float>(sums[i]);
+  for (int i = 0; i < 4; ++i) c[i] = TruncatedSum(c[i], {products[i], depth});
 }
 
 void LoadMatrices(bool transposed, const uint32_t (&own_row)[4], uint32_t (&out)[4]) {
