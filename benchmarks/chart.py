@@ -13,7 +13,8 @@ def draw_steps(
 
     pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 9})
     figure, axes = pyplot.subplots(figsize=(7.5, 1.2 + 0.75 * len(seconds)), layout="constrained")
-    runners = list(max(seconds.values(), key=len))
+    fullest = max(seconds.values(), key=len)
+    runners = list(fullest)
     legend = {}
     for place, (job, times) in enumerate(seconds.items()):
         whole = times[runners[0]]

@@ -13,6 +13,8 @@ from pathlib import Path
 from runs import BINARIES, train_command
 from workloads import GPU_WORKLOADS
 
+CHOSEN_BY_ESTIMATE = ("--output_dir", "--overwrite_output_dir", "--num_train_epochs")
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
@@ -31,7 +33,8 @@ def main() -> None:
                 Path(scratch), w.config, w.batch, w.length, args.nproc * w.batch
             )
             command[0] = str(BINARIES / "benchmarks/gpu/estimate")
-            own = f"--task={w.task} --device=cuda --bf16 --num_train_epochs=3 --nproc={args.nproc}"
+            command = [word for word in command if not word.startswith(CHOSEN_BY_ESTIMATE)]
+            own = f"--task={w.task} --bf16 --nproc={args.nproc}"
             run = subprocess.run(
                 [*command, *own.split(), *flags], stderr=subprocess.PIPE, check=False
             )

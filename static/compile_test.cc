@@ -112,9 +112,9 @@ TEST(Compile, AReusedPlanServesItsNewLengthsEvenAfterARefusal) {
   const CompiledFunction compiled =
       OrThrow(Compile(function, {{"x", {DType::kF32, {Dim::Named("n")}}}}));
   for (int64_t n = 2; n < 200; ++n) {
-    ASSERT_EQ(compiled({{"x", Ones({n})}}).at("y").item(), n - 2);
+    ASSERT_THAT(Call(compiled, std::vector<float>(n, 1)), ElementsAre(n - 2));
     if (n % 70 == 0) {
-      EXPECT_FAILS(compiled({{"x", Ones({1})}}), "does not fit");
+      EXPECT_FAILS(Call(compiled, {1}), "does not fit");
     }
   }
 }

@@ -162,6 +162,8 @@ TEST(Packing, ShortensAnEpochAndResumesToTheSameBytes) {
   EXPECT_TRUE(ReadFile(WeightsIn(ScratchPath("out"))) == ReadFile(WeightsIn(ScratchPath("whole"))));
   EXPECT_FAILS(Lockstep(train("other"), resume, " --packing=false"),
                "--packing was true and is now false");
+  EXPECT_FAILS(Lockstep(train("other"), resume, " --max_seq_length=63"),
+               "--max_seq_length, which --packing fills, was 64 and is now 63");
 }
 
 TEST(Packing, IsRefusedWhereItCannotWork) {

@@ -2,13 +2,16 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <filesystem>
 #include <iostream>
 
 #include "core/scoped.h"
 #include "core/status.h"
+#include "core/text.h"
 #include "distributed/host.h"
 #include "kernels/cuda/install.h"
 #include "kernels/encoding.h"
+#include "trainer/files/scratch_folder.h"
 #include "trainer/trainer.h"
 
 namespace lockstep::meter {
@@ -191,20 +194,45 @@ Backend MeteredBackend() {
   return b;
 }
 
+// Such flags would touch a real run's files, or add to the step.
+void RefuseOwnFlag(const std::string& word) {
+  for (const char* start :
+       {"output_dir", "overwrite_", "resume_", "save_", "eval", "do_eval", "validation_", "device",
+        "max_steps", "num_train_epochs", "trace_file"}) {
+    Require(!word.starts_with(absl::StrCat("--", start)), "remove ", word,
+            ": this takes three steps on CUDA, and neither evaluates nor keeps a file");
+  }
+}
+
+// The process that launches ranks makes it for them.
+std::string OutputFolder() {
+  constexpr char kVariable[] = "LOCKSTEP_METER_FOLDER";
+  if (const char* given = std::getenv(kVariable)) return given;
+  static const trainer::ScratchFolder folder(std::filesystem::temp_directory_path(), "lockstep");
+  setenv(kVariable, folder.path().c_str(), 1);
+  return folder.path();
+}
+
 }  // namespace
 
 int FollowOneStep(int argc, char** argv, Listener& listener) {
-  const absl::Status status = CatchErrors([] { unmetered = BackendFor(Device::kCuda); });
+  std::vector<std::string> words(argv, argv + argc);
+  const absl::Status status = CatchErrors([&] {
+    Require(argc > 1 && words[1] == "train", "give the command line of `lockstep train`");
+    std::ranges::for_each(words, RefuseOwnFlag);
+    unmetered = BackendFor(Device::kCuda);
+    words.insert(words.end(), {"--device=cuda", "--max_steps=3", "--output_dir=" + OutputFolder()});
+  });
   if (!status.ok()) {
-    std::cerr << status.message() << '\n';
+    std::cerr << PrintableMessage(status.message()) << '\n';
     return 1;
   }
   listening = &listener;
   static const Backend backend = MeteredBackend();
   RegisterCudaBackend(backend);
-  if (const int failure = Trainer().Main(argc, argv)) return failure;
-  std::cerr << "There is no report: train for at least three steps, with --device=cuda.\n";
-  return 1;
+  std::vector<char*> arguments;
+  for (std::string& word : words) arguments.push_back(word.data());
+  return Trainer().Main(static_cast<int>(arguments.size()), arguments.data());
 }
 
 }  // namespace lockstep::meter

@@ -34,8 +34,9 @@ class Listener {
   virtual void Report() = 0;  // Only on rank 0.
 };
 
-// Runs the trainer's command line. The step that it follows goes from the second gradient norm to
-// the third, and the process then ends with no model saved. Returns only if that step never came.
+// Runs the command line of `lockstep train` on CUDA, in a scratch folder. The step that it follows
+// goes from the second gradient norm to the third, and the process then ends. Otherwise it returns
+// the exit status.
 int FollowOneStep(int argc, char** argv, Listener& listener);
 
 }  // namespace lockstep::meter

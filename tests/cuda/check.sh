@@ -60,9 +60,11 @@ train() {
   awk -v rows=$((batch * $3)) -v n=$length 'BEGIN { srand(1); for (r = 0; r < rows; ++r) {
     printf "{\"input_ids\": [1"; for (i = 1; i < n; ++i) printf ",%d", 50257 ^ rand() - 1; print "]}" } }' \
     >"$scratch/rows.jsonl"
-  ours "$here/bin/$1" train --task=causal_lm --config_name="$scratch/model.json" --device=cuda \
+  local run=(--device=cuda --max_steps="$3" --output_dir="$scratch/$4")
+  [[ $1 == lockstep ]] || run=() # The program that times kernels chooses these itself.
+  ours "$here/bin/$1" train --task=causal_lm --config_name="$scratch/model.json" "${run[@]}" \
     --train_file="$scratch/rows.jsonl" --max_seq_length=$length --per_device_train_batch_size=$batch \
-    --max_steps="$3" --output_dir="$scratch/$4" --logging_steps=1 --weight_decay=0.01 "${@:5}"
+    --logging_steps=1 --weight_decay=0.01 "${@:5}"
 }
 
 # logged OUTPUT KEY
@@ -142,9 +144,13 @@ fi
 read -ra chosen <<<"${*:-$(cut -d' ' -f1 <<<"$stages" | xargs)}"
 for stage in "${chosen[@]}"; do
   cut -d' ' -f1 <<<"$stages" | grep -qxF -- "$stage" && continue
-  [[ $stage == --help || $stage == -h ]] || echo "There is no stage '$stage'."
-  printf '%s\n' "Usage: check.sh [STAGE...]. The stages, with their limits in seconds:" "$stages"
-  exit 2
+  if [[ $stage != --help && $stage != -h ]]; then
+    echo "There is no stage '$stage'. --help lists them."
+    exit 1
+  fi
+  sed -n '2,/^set/ s/^# \?//p' "$here/check.sh"
+  printf '\n%s\n%s\n' "Each stage, its limit and its purpose:" "$stages"
+  exit 0
 done
 
 logs=${OUT:-$(mktemp -d)}

@@ -17,12 +17,11 @@ class Counts {
   Counts(const char* config, int batch, int length, int ranks = 1) {
     const std::string row =
         absl::StrCat(R"({"input_ids": [)", absl::StrJoin(std::vector(length, 1), ","), "]}");
-    Shell("benchmarks/gpu/estimate train --device=cuda --bf16 --task=causal_lm --config_name=",
+    Shell("benchmarks/gpu/estimate train --bf16 --task=causal_lm --config_name=",
           Scratch("model.json", config), " --train_file=",
           Scratch("rows.jsonl", absl::StrJoin(std::vector(batch * ranks, row), "\n")),
           " --per_device_train_batch_size=", batch, " --max_seq_length=", length,
-          " --nproc=", ranks, " --output_dir=", ScratchPath("out"),
-          " --cache_dir=", ScratchPath("cache"));
+          " --nproc=", ranks, " --cache_dir=", ScratchPath("cache"));
     report_ = ReadFile(ScratchPath("shell.log"));
   }
 
@@ -53,6 +52,11 @@ TEST(AStepOfLlama, HasFewLaunchesAndLittleTraffic) {
   EXPECT_THAT(counts.After("Launches: "), AllOf(testing::Ge(16 * 21), testing::Le(900)));
   EXPECT_THAT(counts.After("| elementwise | "), AllOf(testing::Ge(25), testing::Le(50)));
   EXPECT_EQ(counts.After("Copies for products, in MB: "), 0);
+}
+
+TEST(Estimate, RefusesAFolderThatMayHoldARealRun) {
+  EXPECT_FAILS(Shell("benchmarks/gpu/estimate train --output_dir=", ScratchPath("out")),
+               "remove --output_dir=");
 }
 
 }  // namespace

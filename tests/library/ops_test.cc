@@ -191,7 +191,11 @@ std::string CheckEncodedWeight() {
 TEST(Ops, EveryOpHasACase) {
   std::string programs = CheckFirstUpdate(true) + CheckFirstUpdate(false) + CheckKeptCopy() +
                          CheckPackedWeights() + CheckJoinedProducts() + CheckEncodedWeight();
-  for (const Case& test : Cases()) programs += Compiled(test).ToText();
+  // A case also runs eagerly, and so with the ops that a pass would fuse.
+  for (const Case& test : Cases()) {
+    programs +=
+        Compiled(test).ToText() + ir::Print(ir::Trace(WithGradients(test), TypesFor(test)).program);
+  }
   for (const OpDef* op : AllOps()) {
     const bool needs_ranks = std::ranges::count(kOpsOfSeveralRanks, op->name) != 0;
     EXPECT_NE(HasOp(programs, op->name), needs_ranks) << op->name;

@@ -227,10 +227,14 @@ inline TensorFunction WithGradients(const Case& test) {
   };
 }
 
-inline CompiledFunction Compiled(const Case& test, DType dtype = DType::kF32) {
+inline InputTypes TypesFor(const Case& test, DType dtype = DType::kF32) {
   InputTypes types;
   for (const Shape& shape : test.shapes) types[absl::StrCat("x", types.size())] = {dtype, shape};
-  return OrThrow(Compile(WithGradients(test), types));
+  return types;
+}
+
+inline CompiledFunction Compiled(const Case& test, DType dtype = DType::kF32) {
+  return OrThrow(Compile(WithGradients(test), TypesFor(test, dtype)));
 }
 
 // Always as the first step, so that dropout repeats its mask.

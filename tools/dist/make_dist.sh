@@ -17,7 +17,7 @@ for file in "$@"; do
     *.h) install -D -m 644 "$file" "$root/include/${file#external/*/}" ;;
     *.so) install -D -t "$root/lib" "$file" ;;
     *.cmake) install -D -m 644 -t "$root/lib/cmake/Lockstep" "$file" ;;
-    *.md) install -D -m 644 -t "$root/share/doc/lockstep" "$file" ;;
+    *.md | *.svg) install -D -m 644 -t "$root/share/doc/lockstep" "$file" ;;
     *.sh) launcher=$file ;;
     *) install -D -t "$root/bin" "$file" ;;
   esac

@@ -158,6 +158,8 @@ Json RunSettings(const Setup& setup, const models::LoadedModel& loaded, const Da
     settings.Set("the adapter", loaded.adapter->config);
     settings.Set("the fingerprint of the adapter's base model", loaded.fingerprint.substr(0, 16));
   }
+  if (plan.packs)
+    settings.Set("--max_seq_length, which --packing fills,", setup.context().max_length);
   if (o.execution.device == "cpu") settings.Set("--isa", kernels::cpu::CurrentIsa());
   const amp::AutocastOptions casts = AutocastOf(o);
   if (casts.dtype != DType::kF32) {
@@ -223,7 +225,8 @@ void CheckSettings(const Checkpoint& checkpoint, const Json& settings) {
   };
   if (saved["--device"].AsString() != settings["--device"].AsString()) {
     name_change("--device");
-    saved.Set("--tf32", settings["--tf32"]);  // The CPU has none.
+    if (saved.Bool("--tf32", false)) named.emplace_back("the CPU has no --tf32");
+    saved.Set("--tf32", settings["--tf32"]);
   } else if (LacksFma(saved) != LacksFma(settings)) {
     name_change("--isa");
   }

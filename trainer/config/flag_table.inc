@@ -205,7 +205,7 @@ GROUP(PrecisionFlags, precision) {
        .traits = kFixed);
   FLAG(bool, bf16, false, kAll, kIndirect, "Mixed precision in bf16", .traits = kFixed);
   FLAG(bool, tf32, false, kAll, kChangesResult,
-       "On a GPU, fp32 products round their factors to TF32");
+       "On a GPU, fp32 products round their factors to TF32", .traits = kFixed);
   FLAG(std::string, fp16_opt_level, "O1", kAll, kIndirect,
        "O2 also reads weights in 16 bits; for bf16 too", .traits = kFixed, .choices = "O1 O2");
   FLAG(double, scale_loss, 32768, kTrain, kChangesResult, "The first loss scale", .least = 0x1p-10,
