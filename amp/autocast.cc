@@ -52,8 +52,7 @@ std::vector<const OpDef*> OpsNamed(const std::string& name) {
     if (candidate == name) ops.push_back(op);
   }
   if (ops.empty()) {
-    Fail("a cast list names '", name, "', which is no op; did you mean '", NearestWord(name, names),
-         "'?");
+    Fail("a cast list names '", name, "', which is no op", DidYouMean(name, names));
   }
   return ops;
 }

@@ -30,3 +30,8 @@ lockstep_test(
     srcs = glob(["**/*_test.cc"]),
     deps = [":testing"],
 )
+
+exports_files(
+    ["error.h"],
+    visibility = ["//data/parquet:__pkg__"],
+)

@@ -165,10 +165,11 @@ TEST(Error, KeepsItsKindThroughContextsAndStatuses) {
   EXPECT_EQ(KindOfErrno(ENOSPC), kResourceExhausted);
 }
 
-TEST(Text, NearestWord) {
+TEST(Text, AHintIsGivenOnlyWhenItIsNear) {
   const std::vector<std::string> words = {"seed", "learning_rate", "train_batch_size"};
-  EXPECT_EQ(NearestWord("lerning_rat", words), "learning_rate");
-  EXPECT_EQ(NearestWord("batch", words), "train_batch_size");
+  EXPECT_EQ(DidYouMean("lerning_rat", words), "; did you mean 'learning_rate'?");
+  EXPECT_EQ(DidYouMean("batch", words, "--", ""), "; did you mean --train_batch_size?");
+  EXPECT_EQ(DidYouMean("report_to", words), "");
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include <numeric>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
@@ -88,13 +89,17 @@ std::string Shortened(std::string_view text) {
   return Printable(text.substr(0, end)) + "...";
 }
 
-std::string NearestWord(std::string_view word, const std::vector<std::string>& candidates) {
+std::string DidYouMean(std::string_view word, const std::vector<std::string>& candidates,
+                       std::string_view before, std::string_view after) {
   // A shortened name, such as "batch_size", is nearer to the name it came from than to any other.
-  return *std::ranges::min_element(candidates, {}, [&](const std::string& candidate) {
-    const size_t distance = EditDistance(word, candidate);
+  const auto distance = [&](const std::string& candidate) {
     const bool contained = word.size() > 3 && candidate.find(word) != std::string::npos;
-    return contained ? std::min<size_t>(distance, 2) : distance;
-  });
+    return std::min(EditDistance(word, candidate), contained ? 2 : SIZE_MAX);
+  };
+  const auto nearest = std::ranges::min_element(candidates, {}, distance);
+  const size_t most = word.size() < 4 ? 1 : word.size() < 16 ? 2 : 3;
+  if (nearest == candidates.end() || distance(*nearest) > most) return "";
+  return absl::StrCat("; did you mean ", before, *nearest, after, "?");
 }
 
 }  // namespace lockstep

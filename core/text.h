@@ -21,7 +21,8 @@ std::string PrintableMessage(std::string_view message);
 // The start of `text`, printable and short enough to quote in a message.
 std::string Shortened(std::string_view text);
 
-// The candidate with the least edit distance to `word`. `candidates` is not empty.
-std::string NearestWord(std::string_view word, const std::vector<std::string>& candidates);
+// To end a message with: a hint at the candidate that `word` is a slip for. Empty if none is near.
+std::string DidYouMean(std::string_view word, const std::vector<std::string>& candidates,
+                       std::string_view before = "'", std::string_view after = "'");
 
 }  // namespace lockstep

@@ -90,7 +90,7 @@ TEST(Rows, ErrorsGiveFileLineAndCause) {
                "a.jsonl:2: the row has no 'label'; its columns are: text");
   EXPECT_FAILS(Read("a.json", "[\n{\"text\": \"a\", \"label\": 1},\n{\"text\""),
                "a.json:3: the JSON is not closed");
-  EXPECT_FAILS(Read("a.parquet", "x"), "the name must end in");
+  EXPECT_FAILS(Read("a.xlsx", "x"), "the name must end in");
   EXPECT_FAILS(MatchFiles(ScratchPath("*.none")), "there is no file");
 }
 

@@ -89,10 +89,22 @@ Dataset Dataset::Cached(const std::string& folder, const std::string& key, const
   return Dataset(path);
 }
 
+Dataset Dataset::Subset(const std::function<bool(int64_t index)>& keeps) const {
+  std::vector<int64_t> chosen;
+  for (int64_t index = 0; index < size_; ++index) {
+    if (keeps(index)) chosen.push_back(InFile(index));
+  }
+  Dataset subset = *this;
+  subset.size_ = std::ssize(chosen);
+  subset.fingerprint_ = Sha256::Of(fingerprint_ + Sha256::Of(BytesOf(std::span(chosen))));
+  subset.chosen_ = std::make_shared<const std::vector<int64_t>>(std::move(chosen));
+  return subset;
+}
+
 Example Dataset::operator[](int64_t index) const {
   Require(index >= 0 && index < size_, "there is no example ", index);
   const std::string_view bytes = file_->bytes();
-  auto at = ValueAt<int64_t>(bytes, index_ + index * int64_t{sizeof(int64_t)});
+  auto at = ValueAt<int64_t>(bytes, index_ + InFile(index) * int64_t{sizeof(int64_t)});
   Example example;
   ForEachField(example, [&]<typename T>(std::vector<T>& field) {
     field.resize(ValueAt<int32_t>(bytes, at));

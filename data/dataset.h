@@ -40,6 +40,9 @@ class Dataset {
   // Keeps the first `count`, if there are more.
   void Limit(int64_t count) { size_ = std::min(size_, count); }
 
+  // Those of the examples whose index `keeps` holds for, with a fingerprint of their own.
+  Dataset Subset(const std::function<bool(int64_t index)>& keeps) const;
+
   // Has `change` complete each example as it is read. The fingerprint stays that of the file.
   void Amend(std::function<void(int64_t index, Example&)> change) { amend_ = std::move(change); }
 
@@ -51,9 +54,12 @@ class Dataset {
  private:
   explicit Dataset(const std::string& path);
 
+  int64_t InFile(int64_t index) const { return chosen_ ? (*chosen_)[index] : index; }
+
   std::shared_ptr<MappedFile> file_;
   int64_t index_ = 0;  // The offset of the examples' offsets.
   int64_t size_ = 0;
+  std::shared_ptr<const std::vector<int64_t>> chosen_;  // A subset's indices in the file.
   Json notes_;
   std::string fingerprint_;
   std::function<void(int64_t, Example&)> amend_;

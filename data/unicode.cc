@@ -73,6 +73,11 @@ bool IsNonspacingMark(char32_t c) {
   return InCategories(c, UTF8PROC_CATEGORY_MN, UTF8PROC_CATEGORY_MN);
 }
 
+bool IsPunctuation(char32_t c) {
+  return c < 0x80 ? absl::ascii_ispunct(c)
+                  : InCategories(c, UTF8PROC_CATEGORY_PC, UTF8PROC_CATEGORY_PO);
+}
+
 bool IsWordCharacter(char32_t c) {
   return c == '_' || InCategories(c, UTF8PROC_CATEGORY_LU, UTF8PROC_CATEGORY_NL);
 }

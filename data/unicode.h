@@ -23,6 +23,7 @@ bool IsWhitespace(char32_t c);
 bool IsControl(char32_t c);  // Also format and private-use characters.
 bool IsNonspacingMark(char32_t c);
 bool IsWordCharacter(char32_t c);
+bool IsPunctuation(char32_t c);  // Also every ASCII sign, as BERT has it.
 bool IsHanCharacter(char32_t c);
 
 std::string_view StripWhitespace(std::string_view text, bool left = true, bool right = true);

@@ -10,11 +10,14 @@ namespace lockstep {
 
 struct Limits {
   static Limits FromJson(const Json& json) {
-    return {json["vocabulary"].AsInt(), json["positions"].AsInt(), json["token_types"].AsInt()};
+    return {json["vocabulary"].AsInt(), json["positions"].AsInt(), json["token_types"].AsInt(),
+            json.Int("placeless", -1)};
   }
   Json ToJson() const {
-    return Json::Object{
+    Json json = Json::Object{
         {"vocabulary", vocabulary}, {"positions", positions}, {"token_types", token_types}};
+    if (placeless >= 0) json.Set("placeless", placeless);
+    return json;
   }
 
   // Throws if a tokenizer gave an id that the model lacks.
@@ -28,6 +31,9 @@ struct Limits {
   int64_t vocabulary;
   int64_t positions = INT64_MAX;
   int64_t token_types = 0;  // Zero if the model takes none.
+
+  // A token that does not count among the positions, and has -1 for its own. Negative for none.
+  int64_t placeless = -1;
 };
 
 }  // namespace lockstep

@@ -9,7 +9,9 @@ lockstep_library(
         "folder_lock.cc",
         "json.cc",
         "manifest.cc",
+        "markdown.cc",
         "own_files.cc",
+        "plot.cc",
         "progress.cc",
         "safetensors.cc",
         "sha256.cc",
@@ -20,7 +22,9 @@ lockstep_library(
         "folder_lock.h",
         "json.h",
         "manifest.h",
+        "markdown.h",
         "own_files.h",
+        "plot.h",
         "progress.h",
         "safetensors.h",
         "sha256.h",
@@ -86,4 +90,9 @@ lockstep_test(
         ":logs",
         "//core:testing",
     ],
+)
+
+exports_files(
+    ["json.h"],
+    visibility = ["//data/parquet:__pkg__"],
 )

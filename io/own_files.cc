@@ -17,6 +17,11 @@ fs::file_status StatusOf(const std::string& path) {
   return fs::symlink_status(path, ignored);
 }
 
+std::string ChecksumOf(const std::string& path) {
+  return fs::is_directory(StatusOf(path)) ? Sha256::Of(ChecksumsIn(path).ToString())
+                                          : Sha256::Of(File(path));
+}
+
 }  // namespace
 
 bool Exists(const std::string& path) { return fs::exists(StatusOf(path)); }
@@ -25,7 +30,7 @@ bool IsLink(const std::string& path) { return fs::is_symlink(StatusOf(path)); }
 Json ChecksumsIn(const std::string& folder) {
   Json checksums = Json::Object();
   for (const std::string& name : ListFolder(folder))
-    checksums.Set(name, Sha256::Of(File(JoinPath(folder, name))));
+    checksums.Set(name, ChecksumOf(JoinPath(folder, name)));
   return checksums;
 }
 
@@ -52,9 +57,9 @@ void RequireOwn(const std::string& path, bool is_own) {
 }
 
 void RequireUnchanged(const std::string& path, const Json& checksum) {
-  RequireOwn(path, !checksum.is_null() && IsFile(path));
-  Require(!Exists(path) || checksum == Json(Sha256::Of(File(path))), ErrorKind::kFailedPrecondition,
-          path, " would be replaced, and it has changed since Lockstep wrote it", kAdvice);
+  RequireOwn(path, !checksum.is_null() && (IsFile(path) || IsFolder(path)));
+  Require(!Exists(path) || checksum == Json(ChecksumOf(path)), ErrorKind::kFailedPrecondition, path,
+          " would be replaced, and it has changed since Lockstep wrote it", kAdvice);
 }
 
 }  // namespace lockstep

@@ -11,7 +11,7 @@ namespace lockstep {
 bool Exists(const std::string& path);
 bool IsLink(const std::string& path);
 
-// The SHA-256 of each of the folder's files, by name.
+// The SHA-256 of each of the folder's files, by name. A subfolder's is that of its own list.
 Json ChecksumsIn(const std::string& folder);
 
 // The checksums of the folder's manifest and of the files that it lists. Empty if it has none.

@@ -1,6 +1,7 @@
 // A rename replaces only one name. So for the moment of the switch, each file becomes a symbolic
 // link through `now`, in the work folder, which one rename turns from `old` to `new`. Then the
-// links give way to the files.
+// links give way to the files. No rename trades a folder for a link, so a subfolder is absent for
+// a moment on each side of the switch, and Recover puts it back.
 #include "io/staged_files.h"
 
 #include <algorithm>
@@ -45,8 +46,9 @@ void StagedFiles::Recover(const std::string& folder, const std::vector<std::stri
   if (!Exists(work)) return;
   const std::string chosen = JoinPath(work, Exists(JoinPath(work, kNow)) ? kNow : kOld);
   for (const std::string& name : SealLast(ListFolder(chosen), seals)) {
-    if (LeadsThroughNow(folder, name) || !Exists(JoinPath(folder, name)))
-      RenameDurably(JoinPath(chosen, name), JoinPath(folder, name));
+    if (!LeadsThroughNow(folder, name) && Exists(JoinPath(folder, name))) continue;
+    if (IsFolder(JoinPath(chosen, name))) RemoveAll(JoinPath(folder, name));
+    RenameDurably(JoinPath(chosen, name), JoinPath(folder, name));
   }
   for (const std::string& name : ListFolder(folder)) {
     if (LeadsThroughNow(folder, name)) RemoveAll(JoinPath(folder, name));
@@ -93,7 +95,11 @@ void StagedFiles::KeepByLinks(const std::vector<std::string>& names) const {
   MakeFolders(Work(kOld));
   for (const std::string& name : names) {
     if (!Exists(JoinPath(folder_, name))) continue;
-    fs::create_hard_link(JoinPath(folder_, name), Work(kSpare));
+    if (IsFolder(JoinPath(folder_, name))) {
+      fs::copy(JoinPath(folder_, name), Work(kSpare), fs::copy_options::recursive);
+    } else {
+      fs::create_hard_link(JoinPath(folder_, name), Work(kSpare));
+    }
     RenameDurably(Work(kSpare), JoinPath(Work(kOld), name));
   }
   SetLink(Work(kNow), kOld);
@@ -102,7 +108,11 @@ void StagedFiles::KeepByLinks(const std::vector<std::string>& names) const {
 void StagedFiles::Switch(const Json& earlier) const {
   const std::vector<std::string> names = Touched(earlier);
   if (CatchErrors([&] { KeepByLinks(names); }).ok()) {
-    for (const std::string& name : names) SetLink(JoinPath(folder_, name), ThroughNow(name));
+    for (const std::string& name : names) {
+      const std::string path = JoinPath(folder_, name);
+      if (IsFolder(path)) RenameDurably(path, Work("replaced-" + name));
+      SetLink(path, ThroughNow(name));
+    }
     SetLink(Work(kNow), kNew);
   } else {
     // FAT and most mounted buckets have no links. There a seal leaves first and comes last.

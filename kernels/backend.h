@@ -150,7 +150,7 @@ struct AttentionInputs {
   float scale = 1;
   bool causal = false;
   DropoutMask dropout;
-  int64_t window = 0;  // If not zero, a causal query sees only this many keys, its own the last.
+  int64_t window = 0;  // If not zero, a query sees only the keys that are less far from its own.
 
   // Both or neither. A query then sees only the keys of its sample, and there is no key mask. The
   // bias and its gradient are those of the padded batch.

@@ -104,7 +104,7 @@ AttentionValues ReferenceAttention(const AttentionCase& c, const AttentionValues
       if ((c.causal && j > i + c.keys - c.queries) || (c.masked && mask[b * c.keys + j] == 0)) {
         continue;
       }
-      if (c.window != 0 && j <= i + c.keys - c.queries - c.window) continue;
+      if (c.window != 0 && std::abs(i + c.keys - c.queries - j) >= c.window) continue;
       double score = c.biased ? in.bias[h * span + j - i + c.queries - 1] : 0;
       for (int64_t d = 0; d < c.width; ++d)
         score += scale * in.query[q + d] * in.key[key_at(j) + d];
@@ -154,6 +154,10 @@ TEST_P(Products, Attention) {
       {1, 260, 260, 1, 1, 8, true, false, false, 0, DType::kF16, 130},
       {1, 2, 170, 2, 2, 72, true, false, false, 0.1F, DType::kBF16, 40},
       {1, 20, 30, 1, 1, 8, true, false, false, 0, DType::kF32, INT64_MAX},
+      {2, 200, 200, 2, 1, 8, false, true, true, 0.2F, DType::kF32, 17},
+      {1, 230, 150, 1, 1, 16, false, false, false, 0, DType::kBF16, 65},
+      {1, 30, 20, 1, 1, 8, false, false, false, 0, DType::kF32, 25},
+      {1, 30, 20, 1, 1, 8, false, false, false, 0, DType::kF32, INT64_MAX},
   };
   for (const AttentionCase& c : cases) {
     const Extents query_shape = {c.batch, c.queries, c.heads, c.width};

@@ -8,6 +8,7 @@
 #include "generation/feed.h"
 #include "io/folder_lock.h"
 #include "io/staged_files.h"
+#include "models/hf/sentence_files.h"
 #include "models/hf/source.h"
 #include "nn/adapter.h"
 
@@ -73,10 +74,10 @@ absl::StatusOr<PretrainedModel> PretrainedModel::Load(const std::string& name,
     const std::optional<Head> head = options.head ? options.head : source.DefaultHead();
     Require(head.has_value(), name,
             ": \"architectures\" names no head that Lockstep has; set PretrainedOptions::head");
-    Json config = source.config();
+    Json config = source.ConfigFor(*head);
     config.Erase(kSavedFlagsKey);  // The caller's loop reads the data in its own way.
     if (!options.labels.empty()) {
-      Require(head == Head::kClassifier, "labels need Head::kClassifier");
+      Require(HasClasses(*head), "labels need Head::kClassifier or Head::kTokenClassifier");
       for (const std::string& label : options.labels)
         Require(std::ranges::count(options.labels, label) == 1, "two labels are '", label, "'");
       SetLabels(config, options.labels, /*regression=*/options.labels.size() == 1);
@@ -161,6 +162,7 @@ absl::Status PretrainedModel::Save(const std::string& folder) const {
     });
     SaveModel(staged ? staged->path() : folder, contents_->loaded, contents_->tokenizer);
     OnRankZero("waiting for the model to be saved", [&] {
+      WriteSentenceFiles(staged->path(), contents_->loaded.config);
       RequireEmpty(folder);  // Another save may have held the lock first.
       staged->Switch(Json::Object());
     });

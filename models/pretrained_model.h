@@ -54,9 +54,10 @@ class PretrainedModel : public nn::Module {
   // model has token types, "token_type_ids". Head::kSeq2Seq also needs "decoder_input_ids". It
   // ignores "labels", and refuses any other name.
   //
-  // Gives "logits": [batch, labels] from a classifier, and else [batch, length, vocabulary].
-  // Head::kPretraining adds "order_logits", [batch, 2]. Under tensor parallelism, a rank has only
-  // its part of the vocabulary.
+  // Gives "logits": [batch, labels] from a classifier, [batch, length, labels] from a token
+  // classifier, and else [batch, length, vocabulary]. Head::kPretraining adds "order_logits",
+  // [batch, 2], and Head::kEmbedding gives only "embeddings", [batch, width]. Under tensor
+  // parallelism, a rank has only its part of the vocabulary.
   TensorMap operator()(const TensorMap& inputs) const;
 
   // The inputs for a batch of texts or pairs, with the tokenizer's special tokens. Each row is cut

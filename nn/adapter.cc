@@ -33,7 +33,9 @@ ModuleNames QueriesAndValues(const Module& model) {
   for (const ModuleNames& names : {ModuleNames{"q_proj", "v_proj"},
                                    {"c_attn"},
                                    ModuleNames{"query", "value"},
-                                   ModuleNames{"q", "v"}}) {
+                                   ModuleNames{"q", "v"},
+                                   ModuleNames{"q_lin", "v_lin"},
+                                   {"Wqkv"}}) {
     if (std::ranges::all_of(names, exists)) return names;
   }
   Fail("LoRA needs its targets named, or ", kAllLinear, "; ", LinearLayerNames(model));

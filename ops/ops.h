@@ -134,8 +134,8 @@ struct AttentionOptions {
   std::optional<double> scale;  // The default is 1 / sqrt(width).
   double dropout = 0;
 
-  // A sliding window: of the keys that `causal` shows it, a query sees only the last this many, and
-  // the others cost no time. Zero means no window.
+  // A sliding window: a query sees only the keys that are less than this far from its own, and the
+  // others cost no time. Zero means no window.
   int64_t window = 0;
 };
 

@@ -142,10 +142,11 @@ std::vector<Prediction> Program::Classify(const std::vector<Text>& texts) const 
   const Json::Array& labels = model["labels"].AsArray();
   const auto width = std::max<int64_t>(1, std::ssize(labels));
   Require(logits.size() == texts.size() * width, "the program's logits do not fit its labels");
+  const bool picks_one = !labels.empty() && !model.Bool("multi_label", false);
   std::vector<Prediction> predictions;
   for (auto row = logits.begin(); row != logits.end(); row += width) {
     predictions.push_back(
-        {labels.empty() ? "" : labels[std::max_element(row, row + width) - row].AsString(),
+        {picks_one ? labels[std::max_element(row, row + width) - row].AsString() : "",
          {row, row + width}});
   }
   return predictions;

@@ -19,7 +19,9 @@ struct Text {
 };
 
 struct Prediction {
-  std::string label;  // Empty for a regression, whose score is its one logit.
+  // Empty for a regression or a reranker, whose score is its one logit. Also empty if a text may
+  // have several classes: it has those whose logits are above zero.
+  std::string label;
   std::vector<float> logits;
 };
 

@@ -45,6 +45,7 @@ lockstep_library(
     testonly = True,
     hdrs = [
         "support/chat.h",
+        "support/encoder_recipes.h",
         "support/recipes.h",
         "support/run.h",
     ],
@@ -103,6 +104,19 @@ lockstep_test(
         "dpo_test.cc",
     ],
     data = ["//trainer:lockstep"],
+    deps = [":run"],
+)
+
+lockstep_test(
+    name = "everyday_jobs_test",
+    size = "large",
+    srcs = [
+        "encoder_tasks_test.cc",
+        "file_formats_test.cc",
+        "pasted_commands_test.cc",
+        "quality_test.cc",
+        "support/small_bert.h",
+    ],
     deps = [":run"],
 )
 

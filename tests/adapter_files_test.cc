@@ -81,7 +81,7 @@ std::string EvalChangedAdapter(const std::string& changes, const std::string& na
 TEST(AdapterConfig, WhatWouldChangeTheResultIsRefusedByName) {
   for (const char* member :
        {R"("use_dora": true)", R"("bias": "all")", R"("lora_bias": true)", R"("peft_type": "IA3")",
-        R"("init_lora_weights": "pissa")", R"("task_type": "TOKEN_CLS")", R"("revision": "v2")",
+        R"("init_lora_weights": "pissa")", R"("task_type": "QUESTION_ANS")", R"("revision": "v2")",
         R"("trainable_token_indices": [1])", R"("layer_replication": [[0, 1]])", R"("new_key": 1)"})
     EXPECT_FAILS(EvalChangedAdapter(member), absl::StrCat(member, " is not supported"));
   EXPECT_FAILS(EvalChangedAdapter(R"("ensure_weight_tying": true)", "llama_tied_tables"),
@@ -95,7 +95,7 @@ TEST(AdapterConfig, BadValuesAreRefused) {
   EXPECT_FAILS(EvalChangedAdapter(R"("r": 1e12)"), "rank must be from 1");
   EXPECT_FAILS(EvalChangedAdapter(R"("target_modules": "(c_attn")"), "\"target_modules\": the pat");
   EXPECT_FAILS(EvalChangedAdapter(R"("target_modules": ["wte"])"), "is not a linear layer");
-  EXPECT_FAILS(EvalChangedAdapter(R"("task_type": "SEQ_CLS")"), "a gpt2 model has no head");
+  EXPECT_FAILS(EvalChangedAdapter(R"("task_type": "TOKEN_CLS")"), "a gpt2 model has no head");
 }
 
 TEST(AdapterConfig, TheTensorsMustBeThoseThatItCallsFor) {

@@ -28,6 +28,10 @@ View Seen(const std::string& folder) {
         !name.ends_with(".incomplete"))
       view[name] = Sha256::Of(File(JoinPath(folder, name)));
   }
+  if (view.contains("README.md")) {
+    const std::string card = ReadFile(folder + "/README.md");
+    view["README.md"] = card.substr(0, card.find("--output_dir"));  // The copies differ in that.
+  }
   return view;
 }
 

@@ -63,8 +63,11 @@ bool KillOnce(Dice& dice, const std::string& flags, bool mixed_precision) {
   if (status == 0) return false;
   EXPECT_EQ(status, ranks == 1 ? 128 + SIGKILL : 1) << job.Log();
   if (ranks > 1) {
-    EXPECT_THAT(job.Log(), testing::ContainsRegex(absl::StrCat(
-                               "rank ", victim, " is dead|first to die was rank ", victim)));
+    // Once the work is done, ranks that have ended cannot be told from the one that was killed.
+    EXPECT_THAT(job.Log(), testing::ContainsRegex(
+                               absl::StrCat("rank ", victim, " is dead|first to die was rank ",
+                                            victim, "|Saved the model.*ranks [0-9, ]*", victim,
+                                            "[0-9, ]* are dead, last seen ending MPI")));
   }
   return true;
 }

@@ -415,7 +415,7 @@ TEST(Messages, EscapeControlCharacters) {
       AllOf(HasSubstr(escaped), HasSubstr("a\\u0007.csv: skipped"), Not(HasSubstr("\x1b"))));
   EXPECT_FAILS(Eval(ScratchPath("out"), kRows), escaped);
   EXPECT_FAILS(Shell("trainer/lockstep eval '--\x1b[2J\xff\nSaved'"),
-               R"(unknown flag --\u001b[2J\xff\nSaved;)");
+               R"(unknown flag --\u001b[2J\xff\nSaved)");
   EXPECT_THAT(Lockstep("predict --prompt=a\u009b --model_name_or_path=", Model()),
               HasSubstr(R"("a\u009b")"));
 }

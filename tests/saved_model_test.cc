@@ -155,8 +155,9 @@ TEST(Tasks, ATaggersHeadIsNotTakenForAClassifiers) {
   const std::string tagger =
       Changed({{"architectures", Json::Array{"BertForTokenClassification"}}});
   const std::string rows = Scratch("b.csv", "text,label\ngood,0\nbad,1\n");
-  for (const char* task : {"", " --task=classification"})
-    EXPECT_FAILS(Lockstep("predict --test_file=", rows, tagger, task), "head is for another task");
+  EXPECT_THAT(Lockstep("predict --test_file=", rows, tagger), HasSubstr("entities"));
+  EXPECT_FAILS(Lockstep("predict --task=classification --test_file=", rows, tagger),
+               "head is for another task");
   EXPECT_THAT(NotesOf("train --max_steps=1 --task=classification --train_file=", rows, tagger,
                       Into("more")),
               HasSubstr("head is for another task"));

@@ -2,7 +2,7 @@
 #include "ops/ops.h"
 #include "tests/support/run.h"
 #include "trainer/setup/setup.h"
-#include "trainer/tasks/metrics.h"
+#include "trainer/tasks/scoring/correlations.h"
 
 namespace lockstep {
 namespace {
@@ -169,13 +169,13 @@ TEST(Glue, T5GetsItsStandardPrompt) {
   const trainer::Options options{
       .model = {.config_name = ScratchPath("t5.json"), .tokenizer_name = "bytes"},
       .data = {.task_name = "mnli",
+               .train_file = ScratchPath("mnli/train.tsv"),
                .text_column = "sentence1",
                .text_pair_column = "sentence2",
                .label_column = "gold_label",
                .cache_dir = ScratchPath("cache")}};
   trainer::Setup setup(options);
-  const Example example =
-      setup.Prepare(ScratchPath("mnli/train.tsv"), trainer::Split::kTraining, 0)[1];
+  const Example example = setup.PrepareTraining()[1];
   EXPECT_EQ(setup.context().tokenizer->Decode(example.ids), "mnli hypothesis: bad premise: film");
   EXPECT_EQ(setup.context().tokenizer->Decode(example.labels), "contradiction\x01");
 }
@@ -207,12 +207,14 @@ TEST(MaskedLm, LearnsToFillInMasks) {
 class Pretraining : public testing::Test {
  protected:
   Dataset Read(const std::string& text) {
-    return setup_.Prepare(Scratch("a.txt", text), trainer::Split::kTraining, 0);
+    Scratch("a.txt", text);
+    return setup_.PrepareTraining();
   }
 
-  const trainer::Options options_{
-      .model = {.config_name = Bert()},
-      .data = {.task = "ernie_pretrain", .cache_dir = ScratchPath("cache")}};
+  const trainer::Options options_{.model = {.config_name = Bert()},
+                                  .data = {.task = "ernie_pretrain",
+                                           .train_file = ScratchPath("a.txt"),
+                                           .cache_dir = ScratchPath("cache")}};
   trainer::Setup setup_{options_};
 };
 

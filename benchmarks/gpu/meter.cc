@@ -57,8 +57,8 @@ Work OfProduct(const MatMulSizes& s, In a, const auto& b, In bias, In c) {
 Work OfAttention(Work work, const AttentionInputs& in, int products) {
   double keys = static_cast<double>(in.key.extents[0] * in.key.extents[1]) /
                 static_cast<double>(in.Samples());
-  if (in.causal)
-    keys = in.window > 0 ? std::min(keys / 2, static_cast<double>(in.window)) : keys / 2;
+  if (in.window > 0) keys = std::min(keys, 2 * static_cast<double>(in.window));
+  if (in.causal) keys /= 2;
   work.flops = 2.0 * products * static_cast<double>(in.query.size()) * keys;
   work.dtype = in.query.dtype;
   return work;

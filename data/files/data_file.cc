@@ -4,8 +4,10 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
+#include "data/files/conll.h"
 #include "data/files/header.h"
 #include "data/files/json_rows.h"
+#include "data/files/parquet_rows.h"
 #include "data/files/table.h"
 #include "data/unicode.h"
 
@@ -42,6 +44,14 @@ void ReadPlainLines(DataFile& file, const std::string& column, const RowSink& si
   }
 }
 
+// True if a cell of the second line is a list, which no word's tag is.
+bool HoldsLists(const DataFile& file) {
+  LineReader reader = file.Lines();
+  std::string line;
+  return reader.Next(line) && reader.Next(line) &&
+         (absl::StrContains(line, "\t[") || absl::StrContains(line, "\t\"["));
+}
+
 }  // namespace
 
 DataFile::DataFile(std::string path, Dialect dialect, Filter filter)
@@ -66,11 +76,19 @@ void DataFile::ReadRows(const RowFormat& format, const RowVisitor& visit) {
   };
   const RowSink sink{take_row, [&](int64_t line) { blank_lines.push_back(line); },
                      [&](int64_t line, std::string_view what) { Report(line, what); }};
-  const auto is = [&](std::string_view extension) {
-    return absl::EndsWithIgnoreCase(path_, extension);
-  };
-  Require(IsJsonFile(path_) || IsTextFile(path_) || is(".csv") || is(".tsv"), path_,
-          ": the name must end in .txt, .md, .jsonl, .json, .csv or .tsv, to give the format");
+  const auto is = [&](std::string_view extension) { return HasFormat(path_, {extension}); };
+  // Without tags to read, a text file's lines are whole texts.
+  const bool may_be_conll = format.lists_words && format.columns.size() > 1 &&
+                            (IsTextFile(path_) || (is(".tsv") && !HoldsLists(*this)));
+  if (may_be_conll || (format.lists_words && IsConllFile(path_)))
+    return ReadConll(*this, format, sink);
+  if (IsParquetFile(path_)) return ReadParquet(path_, sink, class_names_);
+  Require(!IsConllFile(path_), path_,
+          " has words and their tags; give --task=token_classification");
+  Require(
+      IsJsonFile(path_) || IsTextFile(path_) || is(".csv") || is(".tsv"), path_,
+      ": the name must end in .txt, .md, .jsonl, .json, .csv, .tsv, .parquet or .conll, to give "
+      "the format; .gz or .zst may follow");
   if (IsJsonFile(path_)) {
     is(".json") ? ReadJsonRows(*this, format, sink) : ReadJsonLines(*this, sink);
   } else if (const std::optional<TableLayout> layout =

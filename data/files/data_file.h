@@ -3,6 +3,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -19,6 +20,9 @@ struct Dialect {
   std::vector<std::string> known_columns;  // They help to tell a header, even if none is read.
   Reading reading = Reading::kLatest;
 };
+
+// In the order of their ids.
+using ClassNamesByColumn = std::map<std::string, std::vector<std::string>>;
 
 class DataFile {
  public:
@@ -44,6 +48,9 @@ class DataFile {
   // Of the table that was read. Zero for any other file.
   char delimiter() const { return delimiter_; }
 
+  // Those that the file which was read records, as a Parquet file may.
+  const ClassNamesByColumn& class_names() const { return class_names_; }
+
   // `what` is the same for all lines of its kind, as in "skipped as blank". The count of a few
   // lines is told only `with_count`.
   void Report(int64_t line, std::string_view what, bool with_count = false);
@@ -68,6 +75,7 @@ class DataFile {
   Dialect dialect_;
   Filter filter_;
   char delimiter_ = 0;
+  ClassNamesByColumn class_names_;
   std::vector<std::string> remarks_;
   std::vector<Reported> reported_;
   int64_t reported_lines_ = 0;

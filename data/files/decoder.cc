@@ -50,10 +50,15 @@ std::string IconvName(const std::string& given) {
 }  // namespace
 
 Decoder::Decoder(const std::string& path, const std::string& encoding)
-    : file_(path), size_(file_.size()), encoding_(IconvName(encoding)) {
-  std::string start(std::min<int64_t>(size_, 4), '\0');
-  file_.ReadAt(0, start.data(), std::ssize(start));
-  Require(!start.starts_with("\x1f\x8b"), path, " is compressed; unpack it with gunzip first");
+    : stream_(path), encoding_(IconvName(encoding)) {
+  while (bytes_.size() < 4 && stream_.Next(bytes_)) {
+  }
+  const std::string_view start = bytes_;
+  for (const auto& [magic, ending] : {Pair{"\x1f\x8b", ".gz"}, {"\x28\xb5\x2f\xfd", ".zst"}}) {
+    Require(!start.starts_with(magic), path, " is compressed",
+            stream_.is_packed() ? " twice; unpack it once"
+                                : absl::StrCat("; end its name in ", ending));
+  }
   const Pair* mark = std::ranges::find_if(
       kMarks, [&](const Pair& known) { return start.starts_with(known.first); });
   if (mark != std::end(kMarks)) encoding_ = mark->second;
@@ -64,32 +69,34 @@ Decoder::Decoder(const std::string& path, const std::string& encoding)
 }
 
 bool Decoder::Next(std::string& text) {
-  if (failed_ || offset_ == size_) return false;
-  std::string bytes(std::min(kPiece, size_ - offset_), '\0');
-  file_.ReadAt(offset_, bytes.data(), std::ssize(bytes));
-  const bool last = offset_ + std::ssize(bytes) == size_;
-  text.resize(4 * bytes.size() + 16);
-  char* from = bytes.data();
+  if (failed_ || ended_) return false;
+  // What the constructor read is a piece already.
+  ended_ = std::ssize(bytes_) < kPiece && !stream_.Next(bytes_);
+  text.resize(4 * bytes_.size() + 16);
+  char* from = bytes_.data();
   char* to = text.data();
-  size_t unread = bytes.size();
+  size_t unread = bytes_.size();
   size_t room = text.size();
   // A character that the piece cuts is left for the next.
   failed_ = iconv(converter_.get(), &from, &unread, &to, &room) == static_cast<size_t>(-1) &&
-            (errno == EILSEQ || (errno == EINVAL && last));
-  offset_ += from - bytes.data();
+            (errno == EILSEQ || (errno == EINVAL && ended_));
+  bytes_.erase(0, bytes_.size() - unread);
   // Some encodings hold a letter back, in case an accent follows.
-  if (offset_ == size_) iconv(converter_.get(), nullptr, nullptr, &to, &room);
+  if (ended_) iconv(converter_.get(), nullptr, nullptr, &to, &room);
   text.resize(to - text.data());
   return true;
 }
 
 bool Decoder::LineMayEndWithin(int64_t bytes) const {
-  const int64_t end = offset_ + bytes * (encoding_ == "UTF-8" ? 1 : 4);
-  if (end >= size_) return true;
+  const File& file = stream_.file();
+  const int64_t size = file.size();
+  const int64_t start = stream_.offset() - std::ssize(bytes_);
+  const int64_t end = start + bytes * (encoding_ == "UTF-8" ? 1 : 4);
+  if (end >= size || stream_.is_packed()) return true;
   std::string piece;
-  for (int64_t at = offset_; at <= end; at += kPiece) {
-    piece.resize(std::min(kPiece, size_ - at));
-    file_.ReadAt(at, piece.data(), std::ssize(piece));
+  for (int64_t at = start; at <= end; at += kPiece) {
+    piece.resize(std::min(kPiece, size - at));
+    file.ReadAt(at, piece.data(), std::ssize(piece));
     if (piece.find('\n') != std::string::npos || piece.find('\r') != std::string::npos) return true;
   }
   return false;

@@ -5,7 +5,7 @@
 #include <memory>
 #include <string>
 
-#include "io/file.h"
+#include "data/files/byte_stream.h"
 
 namespace lockstep {
 
@@ -20,15 +20,15 @@ class Decoder {
 
   bool failed() const { return failed_; }
   const std::string& encoding() const { return encoding_; }
-  const std::string& path() const { return file_.path(); }
+  const std::string& path() const { return stream_.file().path(); }
 
   // False only if the next `bytes` of text are sure to have no line end. Keeps nothing.
   bool LineMayEndWithin(int64_t bytes) const;
 
  private:
-  File file_;
-  int64_t size_;
-  int64_t offset_ = 0;
+  ByteStream stream_;
+  std::string bytes_;  // Read, and not yet decoded.
+  bool ended_ = false;
   std::string encoding_;
   std::shared_ptr<void> converter_;
   bool failed_ = false;

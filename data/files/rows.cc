@@ -7,6 +7,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "core/text.h"
+#include "data/files/byte_stream.h"
 #include "data/unicode.h"
 #include "io/file.h"
 
@@ -50,14 +51,14 @@ std::string Row::Text(std::string_view column) const {
   return WithContext(column, [&] { return field.AsString(); });
 }
 
-bool IsTextFile(std::string_view path) {
-  return absl::EndsWithIgnoreCase(path, ".txt") || absl::EndsWithIgnoreCase(path, ".md");
+bool HasFormat(std::string_view path, std::initializer_list<std::string_view> extensions) {
+  return std::ranges::any_of(extensions,
+                             std::bind_front(absl::EndsWithIgnoreCase, UnpackedName(path)));
 }
 
-bool IsJsonFile(std::string_view path) {
-  return absl::EndsWithIgnoreCase(path, ".json") || absl::EndsWithIgnoreCase(path, ".jsonl") ||
-         absl::EndsWithIgnoreCase(path, ".ndjson");
-}
+bool IsTextFile(std::string_view path) { return HasFormat(path, {".txt", ".md"}); }
+bool IsJsonFile(std::string_view path) { return HasFormat(path, {".json", ".jsonl", ".ndjson"}); }
+bool IsParquetFile(std::string_view path) { return HasFormat(path, {".parquet", ".pq"}); }
 
 std::vector<std::string> MatchFiles(const std::string& pattern) {
   if (IsFile(pattern)) return {pattern};

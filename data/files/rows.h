@@ -1,4 +1,4 @@
-// Rows of named fields, which DataFile reads from text, JSON Lines, JSON, CSV and TSV files.
+// Rows of named fields, which DataFile reads from files of all formats.
 #pragma once
 
 #include <functional>
@@ -45,11 +45,17 @@ struct RowFormat {
 
   // Other sets of columns, each of which will do in place of `columns`.
   std::vector<std::vector<std::string>> alternatives;
+
+  // The columns hold lists of words and of their tags, so a CoNLL file will do.
+  bool lists_words = false;
 };
 
 using RowVisitor = std::function<void(const Row& row)>;
 
+// These go by the extension, before any .gz or .zst.
+bool HasFormat(std::string_view path, std::initializer_list<std::string_view> extensions);
 bool IsTextFile(std::string_view path);
+bool IsParquetFile(std::string_view path);
 bool IsJsonFile(std::string_view path);  // Or JSON Lines.
 
 // The file `pattern`, or the files that it matches as a glob, sorted. Throws if there are none.

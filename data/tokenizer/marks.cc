@@ -55,45 +55,76 @@ class Ruler {
   int64_t place_ = 0;
 };
 
-}  // namespace
+// The tokens from `begin` up to `end`.
+struct TokenRun {
+  size_t begin = 0;
+  size_t end = 0;
+};
 
-std::vector<bool> Tokenizer::EncodeAndMark(std::string_view text, std::span<const TextSpan> spans,
-                                           Ids& ids) const {
+// For each span, the tokens that overlap it.
+std::vector<TokenRun> Overlaps(const Tokenizer& tokenizer, const Tokenizer::Pipeline& pipeline,
+                               std::string_view text, std::span<const TextSpan> spans,
+                               Tokenizer::Ids& ids) {
   Require(FindInvalidUtf8(text) == std::string_view::npos, "the text is not UTF-8");
-  const Pipeline& p = *pipeline_;
   ids.clear();
-  std::vector<bool> marks;
+  std::vector<TokenRun> runs(spans.size());
+  const auto extend = [&](size_t span, size_t token) {
+    runs[span] = {runs[span].end == 0 ? token : runs[span].begin, token + 1};
+  };
+  size_t open = 0;  // The first span that has not ended.
   // Drops the spans that end before `part`, and gives its offset.
   const auto reach = [&](std::string_view part) {
     const size_t begin = part.data() - text.data();
-    while (!spans.empty() && spans.front().end <= begin) spans = spans.subspan(1);
+    while (open < spans.size() && spans[open].end <= begin) ++open;
     return begin;
   };
-  const auto mark_between = [&](std::string_view part, tokenizer::After after) {
+  const auto locate_between = [&](std::string_view part, tokenizer::After after) {
     const size_t begin = reach(part);
-    Ruler ruler(*this, p, part, after);
+    Ruler ruler(tokenizer, pipeline, part, after);
     const auto place = [&](size_t offset) {
       return ruler.PlaceOf(std::max(offset, begin) - begin);
     };
     size_t next = ids.size();
-    p.EncodePart(part, after, ids);
-    marks.resize(ids.size());
+    pipeline.EncodePart(part, after, ids);
     int64_t start = 0;  // Of the token `next`.
-    for (const TextSpan& span : spans) {
-      const int64_t from = place(span.begin);
+    for (size_t span = open; span < spans.size(); ++span) {
+      const int64_t from = place(spans[span].begin);
       if (from == INT64_MAX) break;
-      for (const int64_t to = place(span.end); next < ids.size() && start < to; ++next) {
+      const int64_t to = place(spans[span].end);
+      if (start > from && to > from) extend(span, next - 1);  // It began before this span.
+      for (; next < ids.size() && start < to; ++next) {
         start += ruler.WidthOf(ids[next]);
-        marks[next] = start > from;
+        if (start > from) extend(span, next);
       }
     }
   };
-  p.raw_tokens.Split(text, tokenizer::After::kNothing, ids, mark_between,
-                     [&](std::string_view token) {
-                       const size_t end = reach(token) + token.size();
-                       marks.push_back(!spans.empty() && spans.front().begin < end);
-                     });
+  const auto locate_added = [&](std::string_view token) {
+    const size_t end = reach(token) + token.size();
+    for (size_t span = open; span < spans.size() && spans[span].begin < end; ++span)
+      extend(span, ids.size() - 1);
+  };
+  pipeline.raw_tokens.Split(text, tokenizer::After::kNothing, ids, locate_between, locate_added);
+  return runs;
+}
+
+}  // namespace
+
+std::vector<bool> Tokenizer::EncodeAndMark(std::string_view text, std::span<const TextSpan> spans,
+                                           Ids& ids) const {
+  const std::vector<TokenRun> runs = Overlaps(*this, *pipeline_, text, spans, ids);
+  std::vector<bool> marks(ids.size());
+  for (const TokenRun& run : runs) {
+    for (size_t token = run.begin; token < run.end; ++token) marks[token] = true;
+  }
   return marks;
+}
+
+std::vector<int64_t> Tokenizer::EncodeAndLocate(std::string_view text,
+                                                std::span<const TextSpan> spans, Ids& ids) const {
+  std::vector<int64_t> firsts;
+  for (const TokenRun& run : Overlaps(*this, *pipeline_, text, spans, ids))
+    firsts.push_back(run.end == 0 ? -1 : static_cast<int64_t>(run.begin));
+  return firsts;
 }
 
 }  // namespace lockstep

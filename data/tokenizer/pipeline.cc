@@ -32,12 +32,13 @@ void ReadPostProcessor(const Json& json, Pipeline& pipeline) {
   } else if (type == "TemplateProcessing") {
     pipeline.single = ReadTemplate(json["single"], json["special_tokens"], false);
     pipeline.pair = ReadTemplate(json["pair"], json["special_tokens"], true);
-  } else if (type == "BertProcessing") {
+  } else if (type == "BertProcessing" || type == "RobertaProcessing") {
     const auto id = [&](const char* key) {
       Require(json[key].AsArray().size() == 2, "\"", key, "\" must be a token and its id");
       return IdOf(json[key].AsArray()[1]);
     };
-    pipeline.Separate(id("cls"), id("sep"));
+    type == "BertProcessing" ? pipeline.Separate(id("cls"), id("sep"))
+                             : pipeline.SeparateTwice(id("cls"), id("sep"));
   } else {
     Require(type == "ByteLevel", "the post-processor '", type, "' is not supported");
   }
@@ -108,6 +109,11 @@ void Pipeline::AddToken(const Json& json, int32_t id, bool is_special, bool matc
 void Pipeline::Separate(int32_t start, int32_t separator) {
   pair = single = {{start, 0}, {Slot::kFirst, 0}, {separator, 0}};
   pair.insert(pair.end(), {{Slot::kSecond, 1}, {separator, 1}});
+}
+
+void Pipeline::SeparateTwice(int32_t start, int32_t separator) {
+  pair = single = {{start, 0}, {Slot::kFirst, 0}, {separator, 0}};
+  pair.insert(pair.end(), {{separator, 0}, {Slot::kSecond, 0}, {separator, 0}});
 }
 
 void Pipeline::Wrap(std::optional<int32_t> before, std::optional<int32_t> after,

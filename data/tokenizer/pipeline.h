@@ -36,8 +36,9 @@ struct Tokenizer::Pipeline {
   // `matches_special`, the text of a special token is split like any other.
   void AddToken(const Json& json, int32_t id, bool is_special, bool matches_special = true);
 
-  // The two usual templates: BERT's, and the same tokens around each sequence.
+  // The usual templates: BERT's, RoBERTa's, and the same tokens around each sequence.
   void Separate(int32_t start, int32_t separator);
+  void SeparateTwice(int32_t start, int32_t separator);
   void Wrap(std::optional<int32_t> before, std::optional<int32_t> after, int32_t second_type);
 
   Files files;

@@ -66,6 +66,10 @@ class Tokenizer {
   std::vector<bool> EncodeAndMark(std::string_view text, std::span<const TextSpan> spans,
                                   Ids& ids) const;
 
+  // The same, but for each span the index of the first token that overlaps it, or else -1.
+  std::vector<int64_t> EncodeAndLocate(std::string_view text, std::span<const TextSpan> spans,
+                                       Ids& ids) const;
+
   // Puts the model's special tokens around one sequence or a pair. Cuts the longer one first, to
   // fit, at the end that "truncation_side" names.
   Encoding Assemble(Ids first, std::optional<Ids> second, int64_t max_length = INT64_MAX) const;

@@ -115,16 +115,17 @@ class ModelFiles::HubModel {
 
   void Keep(const std::string& file, const HubAnswer& answer) {
     if (commit_.empty()) commit_ = "main";  // A plain file server names none.
-    MakeFolders(Snapshot(""));
+    const std::filesystem::path parent = std::filesystem::path(Snapshot(file)).parent_path();
+    MakeFolders(parent);
     MakeFolders(folder_ + "/refs");
     std::error_code error;
     if (!Cached(file)) std::filesystem::remove(Snapshot(file), error);  // A broken link.
     // The link comes first, as it leads nowhere until the blob is whole.
+    const std::filesystem::path blob = absl::StrCat(folder_, "/blobs/", answer.blob_name);
     if (settings_.makes_links)
-      std::filesystem::create_symlink("../../blobs/" + answer.blob_name, Snapshot(file), error);
+      std::filesystem::create_symlink(blob.lexically_relative(parent), Snapshot(file), error);
     const bool linked = std::filesystem::is_symlink(Snapshot(file), error);
-    answer.blob->CommitAs(linked ? absl::StrCat(folder_, "/blobs/", answer.blob_name)
-                                 : Snapshot(file));
+    answer.blob->CommitAs(linked ? blob.string() : Snapshot(file));
     Require(Cached(file).has_value(), "cannot write ", Snapshot(file));
     std::filesystem::remove(Mark(file), error);
     if (!IsFile(Ref()) || !IsHubWord(absl::StripAsciiWhitespace(ReadFile(Ref()))))
@@ -145,7 +146,7 @@ class ModelFiles::HubModel {
     if (!certain || answer.commit.empty() || answer.commit != commit_) return;
     // A cache that cannot be written still serves what it has.
     CatchErrors([&] {
-      MakeFolders(Mark(""));
+      MakeFolders(std::filesystem::path(Mark(file)).parent_path());
       WriteFile(Mark(file), "");
     }).IgnoreError();
   }
@@ -174,7 +175,9 @@ ModelFiles::ModelFiles(std::string name, std::chrono::milliseconds first_wait)
 }
 
 std::optional<std::string> ModelFiles::FindOnDisk(const std::string& file) const {
-  Require(IsPlainName(file), name_, " names the file '", file, "', which is outside its folder");
+  const std::vector<std::string_view> parts = absl::StrSplit(file, '/');
+  Require(std::ranges::all_of(parts, IsPlainName), name_, " names the file '", file,
+          "', which is outside its folder");
   if (hub_) return hub_->Cached(file);
   const std::string path = JoinPath(name_, file);
   return IsFile(path) ? std::optional(path) : std::nullopt;

@@ -55,7 +55,7 @@ struct Problem {
         width(static_cast<int>(in.query.extents[3])),
         query_stride(in.StrideOf(in.query)),
         key_stride(in.StrideOf(in.key)),
-        window(in.window < keys.most ? static_cast<int>(in.window) : 0) {}
+        window(in.window < keys.most + queries.most ? static_cast<int>(in.window) : 0) {}
 
   __device__ int64_t BiasLength() const { return int64_t{queries.most} + keys.most - 1; }
 
@@ -129,7 +129,9 @@ struct Sample {
 
   // No key from here on is visible to a query before `end`.
   __device__ int KeysBefore(int end) const {
-    return p.causal && end < queries ? end + keys - queries : keys;
+    if (!p.causal && p.window == 0) return keys;
+    const int last = p.causal ? end : end + p.window - 1;
+    return last < queries ? last + keys - queries : keys;
   }
 
   // No key before this one is visible to a query from `i` on.

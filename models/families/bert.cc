@@ -1,8 +1,9 @@
 // BERT: an encoder with learned positions, and each norm after its residual sum. ERNIE is BERT with
 // an optional table of task types.
+#include "models/families/bert.h"
+
 #include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
-#include "models/families/built_in.h"
 
 namespace lockstep::models {
 namespace {
@@ -32,14 +33,53 @@ StackSpec BertEncoder(const Config& config, const std::string& type, bool has_ta
 }
 
 TransformerSpec ReadBert(const Config& config) {
+  return ReadBertLike(config, config.json().String("model_type", ""));
+}
+
+void ScreenBert(Json& config) {
+  Config(config).OnlyFullAttention();
+  ScreenEncoder(config, ReadBert(Config(config)).vocabulary);
+}
+
+std::vector<std::string> BertAliases(const std::string& name) {
+  // Where a file's two copies differ, Transformers adds the decoder's.
+  if (name == "cls.predictions.bias") return {"cls.predictions.decoder.bias", name};
+  if (name == "cls.predictions.decoder.bias") return {"cls.predictions.bias"};
+  // Early ERNIE files were saved as BERT's.
+  const std::string old = WithOldNormNames(name);
+  return {old, absl::StrReplaceAll(name, {{"ernie.", "bert."}}),
+          absl::StrReplaceAll(old, {{"ernie.", "bert."}})};
+}
+
+bool IsInBertHead(const std::string& name) {
+  return name.starts_with("cls.") || name.starts_with("classifier.") ||
+         absl::StrContains(name, ".pooler.");
+}
+
+Family BertLike(const std::string& type, const std::string& class_name) {
+  Architectures architectures = EncoderArchitectures(class_name);
+  architectures.emplace_back(Head::kPretraining, class_name + "ForPreTraining");
+  return TransformerFamily(ReadBert, {.type = type,
+                                      .architectures = std::move(architectures),
+                                      .base_prefix = type + ".",
+                                      .token_table = type + ".embeddings.word_embeddings.weight",
+                                      .output_layer = "cls.predictions.decoder.weight",
+                                      .screen = ScreenBert,
+                                      .aliases = BertAliases,
+                                      .is_head = IsInBertHead});
+}
+
+}  // namespace
+
+TransformerSpec ReadBertLike(const Config& config, const std::string& name) {
   using enum Layer;
   const Json& json = config.json();
-  const std::string type = json.String("model_type", "");
-  const std::string pooler = type + ".pooler.dense";
+  const std::string pooler = name + ".pooler.dense";
   const int64_t width = config.Size("hidden_size", 768);
   const int64_t heads = config.Size("num_attention_heads", 12);
   const double dropout = config.Rate("hidden_dropout_prob", 0.1);
-  const bool has_task_types = type == "ernie" && config.Flag("use_task_id", false);
+  const double head_dropout = config.Rate("classifier_dropout", dropout);
+  const bool has_task_types = name == "ernie" && config.Flag("use_task_id", false);
   config.Only("position_embedding_type", "absolute");
   config.Only("is_decoder", false);
   config.Only("add_cross_attention", false);
@@ -64,60 +104,35 @@ TransformerSpec ReadBert(const Config& config) {
           .attention_dropout = config.Rate("attention_probs_dropout_prob", 0.1),
           .dropout = dropout,
           .deviation = SameDeviation(config.NonNegative("initializer_range", 0.02)),
-          .token_table = type + ".embeddings.word_embeddings",
-          .encoder = BertEncoder(config, type, has_task_types),
+          .token_table = name + ".embeddings.word_embeddings",
+          .encoder = BertEncoder(config, name, has_task_types),
           .lm_head = {.name = "cls.predictions",
                       .layers = {{kTransform, "transform.dense"},
                                  {kNorm, "transform.LayerNorm"},
                                  {kVocabulary, "decoder"}}},
-          .classifier = {.layers = {{kPooler, pooler},
-                                    {kDropout, "dropout"},
-                                    {kClassifier, "classifier"}}},
-          .sentence_order = {.layers = {{kPooler, pooler}, {kClassifier, "cls.seq_relationship"}}}};
+          .classifier = {.module = {.layers = {{kPooler, pooler},
+                                               {kDropout, "dropout"},
+                                               {kClassifier, "classifier"}}},
+                         .dropout = head_dropout},
+          .token_classifier = PlainClassifier(head_dropout),
+          .sentence_order = {
+              .module = {.layers = {{kPooler, pooler}, {kClassifier, "cls.seq_relationship"}}}}};
 }
 
-void ScreenBert(Json& config) {
+void ScreenEncoder(Json& config, int64_t vocabulary) {
   const Config keys(config);
-  keys.OnlyPlain(false, false);
-  CountPaddingFromStart(config, ReadBert(keys).vocabulary);
+  keys.OnlyPlainOrWindowed(false, false);
+  CountPaddingFromStart(config, vocabulary);
   // Transformers drops the names of the labels if their count is another.
   if (config.Int("num_labels", keys.Labels()) == keys.Labels()) return;
   config.Erase("id2label");
   config.Erase("label2id");
 }
 
-std::vector<std::string> BertAliases(const std::string& name) {
-  // Where a file's two copies differ, Transformers adds the decoder's.
-  if (name == "cls.predictions.bias") return {"cls.predictions.decoder.bias", name};
-  if (name == "cls.predictions.decoder.bias") return {"cls.predictions.bias"};
-  // Older files name a norm's weights as TensorFlow did, and early ERNIE files were saved as
-  // BERT's.
-  const std::string old = absl::StrReplaceAll(
+std::string WithOldNormNames(const std::string& name) {
+  return absl::StrReplaceAll(
       name, {{"LayerNorm.weight", "LayerNorm.gamma"}, {"LayerNorm.bias", "LayerNorm.beta"}});
-  return {old, absl::StrReplaceAll(name, {{"ernie.", "bert."}}),
-          absl::StrReplaceAll(old, {{"ernie.", "bert."}})};
 }
-
-bool IsInBertHead(const std::string& name) {
-  return name.starts_with("cls.") || name.starts_with("classifier.") ||
-         absl::StrContains(name, ".pooler.");
-}
-
-Family BertLike(const std::string& type, const std::string& class_name) {
-  return TransformerFamily(
-      ReadBert, {.type = type,
-                 .architectures = {{Head::kMaskedLm, class_name + "ForMaskedLM"},
-                                   {Head::kPretraining, class_name + "ForPreTraining"},
-                                   {Head::kClassifier, class_name + "ForSequenceClassification"}},
-                 .base_prefix = type + ".",
-                 .token_table = type + ".embeddings.word_embeddings.weight",
-                 .output_layer = "cls.predictions.decoder.weight",
-                 .screen = ScreenBert,
-                 .aliases = BertAliases,
-                 .is_head = IsInBertHead});
-}
-
-}  // namespace
 
 Family BertFamily() { return BertLike("bert", "Bert"); }
 Family ErnieFamily() { return BertLike("ernie", "Ernie"); }

@@ -7,14 +7,40 @@ namespace lockstep::models {
 Family TransformerFamily(TransformerSpec (*read)(const Config& config), Family family) {
   family.limits = [read](const Config& config) {
     const TransformerSpec spec = read(config);
-    return Limits{spec.vocabulary, spec.rotary ? spec.rotary->positions() : spec.positions,
-                  spec.token_types};
+    return Limits{spec.vocabulary, spec.MostTokens(), spec.token_types,
+                  spec.positions_follow_padding ? spec.padding_token : -1};
   };
-  family.make = [read](const nn::Place& place, const Config& config, Head head) {
-    return MakeNetwork(place, read(config), config, head);
+  family.make = [read, prefix = family.base_prefix](const nn::Place& place, const Config& config,
+                                                    Head head) {
+    TransformerSpec spec = read(config);
+    // An encoder that has no head is the root, as PEFT and sentence-transformers expect.
+    if (head == Head::kEmbedding) {
+      spec.token_table.erase(0, prefix.size());
+      spec.encoder.value().module.name.clear();
+    }
+    return MakeNetwork(place, spec, config, head);
   };
   return family;
 }
+
+Architectures EncoderArchitectures(const std::string& class_name) {
+  return {{Head::kMaskedLm, class_name + "ForMaskedLM"},
+          {Head::kClassifier, class_name + "ForSequenceClassification"},
+          {Head::kTokenClassifier, class_name + "ForTokenClassification"},
+          {Head::kEmbedding, class_name + "Model"}};
+}
+
+ClassifierSpec PlainClassifier(double dropout) {
+  return {.module = {.layers = {{Layer::kDropout, "dropout"}, {Layer::kClassifier, "classifier"}}},
+          .dropout = dropout};
+}
+
+ClassifierSpec DecoderClassifier() {
+  return {.module = {.bias = false, .layers = {{Layer::kClassifier, "score"}}},
+          .pooling = Pooling::kLast};
+}
+
+bool IsInDecoderClassifier(const std::string& name) { return name == "score.weight"; }
 
 Family BuiltInFamily(const std::string& type) {
   Require(type != "gemma3",
@@ -22,8 +48,9 @@ Family BuiltInFamily(const std::string& type) {
           "gemma3_text, which Transformers saves with "
           "AutoModel.from_pretrained(FOLDER).language_model.save_pretrained(NEW_FOLDER)");
   std::vector<std::string> known;
-  for (const auto make : {BertFamily, ErnieFamily, Ernie45Family, Gemma3Family, Gpt2Family,
-                          LlamaFamily, MistralFamily, Qwen2Family, Qwen3Family, T5Family}) {
+  for (const auto make : {BertFamily, DistilBertFamily, ErnieFamily, Ernie45Family, Gemma3Family,
+                          Gpt2Family, LlamaFamily, MistralFamily, ModernBertFamily, Qwen2Family,
+                          Qwen3Family, RobertaFamily, T5Family, XlmRobertaFamily}) {
     Family family = make();
     if (family.type == type) return family;
     known.push_back(family.type);

@@ -9,15 +9,29 @@ namespace lockstep::models {
 // Gives `family` the `limits` and `make` of the transformer that `read` describes.
 Family TransformerFamily(TransformerSpec (*read)(const Config& config), Family family);
 
+// The heads that every encoder has. `class_name` begins their classes' names, as "Bert" does.
+Architectures EncoderArchitectures(const std::string& class_name);
+
+// Dropout and one linear layer.
+ClassifierSpec PlainClassifier(double dropout);
+
+// The classifier that every decoder has, and its Family::is_head.
+ClassifierSpec DecoderClassifier();
+bool IsInDecoderClassifier(const std::string& name);
+
 Family BertFamily();
+Family DistilBertFamily();
 Family ErnieFamily();
 Family Ernie45Family();
 Family Gemma3Family();
 Family Gpt2Family();
 Family LlamaFamily();
 Family MistralFamily();
+Family ModernBertFamily();
 Family Qwen2Family();
 Family Qwen3Family();
+Family RobertaFamily();
 Family T5Family();
+Family XlmRobertaFamily();
 
 }  // namespace lockstep::models

@@ -33,7 +33,7 @@ void ScreenErnie45(Json& config) {
 }  // namespace
 
 Family Ernie45Family() {
-  return LlamaLikeFamily("ernie4_5", "Ernie4_5ForCausalLM", ReadErnie45, ScreenErnie45);
+  return LlamaLikeFamily("ernie4_5", "Ernie4_5", ReadErnie45, ScreenErnie45);
 }
 
 }  // namespace lockstep::models

@@ -13,13 +13,16 @@
 
 namespace lockstep::models {
 
+// The class in Transformers for each head.
+using Architectures = std::vector<std::pair<Head, std::string>>;
+
 struct Family {
   std::string type;  // "model_type" in config.json.
 
-  // The class in Transformers for each head that the family has.
-  std::vector<std::pair<Head, std::string>> architectures;
+  Architectures architectures;
 
-  // Leads the names of all weights but the head's. A file may leave it out.
+  // Leads the names of all weights but the head's. A file may leave it out, and Head::kEmbedding
+  // does.
   std::string base_prefix;
 
   // The token table, and the output layer that shares it unless "tie_word_embeddings" is false.

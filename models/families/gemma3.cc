@@ -1,6 +1,5 @@
 // Gemma 3's text model: Llama with four norms in a block and one over each head, which all scale by
 // one plus their weight. Most blocks have a sliding window, and rotary positions of their own.
-#include <algorithm>
 #include <cmath>
 
 #include "models/families/llama_like.h"
@@ -85,21 +84,15 @@ void ScreenGemma3(Json& config) {
                            {"bos_token_id", 2}});
   Config(config).Only("attn_logit_softcapping", {});
   Config(config).Only("use_bidirectional_attention", false);
-  const Json& by_type = config["rope_parameters"];
-  if (by_type.is_null()) return;
-  const auto is_for_a_type = [](const auto& entry) {
-    return (entry.first == kFullAttention || entry.first == kSlidingAttention) &&
-           (entry.second.is_null() || entry.second.template Is<Json::Object>());
-  };
-  Require(by_type.Is<Json::Object>() && std::ranges::all_of(by_type.AsObject(), is_for_a_type),
-          "\"rope_parameters\" must have its settings under \"", kFullAttention, "\" and \"",
-          kSlidingAttention, "\"");
+  RequireRotaryByLayerType(config);
 }
 
 }  // namespace
 
 Family Gemma3Family() {
-  return LlamaLikeFamily("gemma3_text", "Gemma3ForCausalLM", ReadGemma3, ScreenGemma3);
+  Family family = LlamaLikeFamily("gemma3_text", "Gemma3", ReadGemma3, ScreenGemma3);
+  family.architectures.back().second = "Gemma3TextForSequenceClassification";
+  return family;
 }
 
 }  // namespace lockstep::models

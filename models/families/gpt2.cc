@@ -56,7 +56,8 @@ TransformerSpec ReadGpt2(const Config& config) {
       .dropout = config.Rate("resid_pdrop", 0.1),
       .deviation = deviation,
       .token_table = "transformer.wte",
-      .decoder = Gpt2Decoder(depth)};
+      .decoder = Gpt2Decoder(depth),
+      .classifier = DecoderClassifier()};
 }
 
 void ScreenGpt2(Json& config) { Config(config).OnlyPlain(true, false); }
@@ -72,13 +73,16 @@ void NormalizeGpt2(Json& config) {
 }  // namespace
 
 Family Gpt2Family() {
-  return TransformerFamily(ReadGpt2, {.type = "gpt2",
-                                      .architectures = {{Head::kCausalLm, "GPT2LMHeadModel"}},
-                                      .base_prefix = "transformer.",
-                                      .token_table = "transformer.wte.weight",
-                                      .output_layer = "lm_head.weight",
-                                      .screen = ScreenGpt2,
-                                      .normalize = NormalizeGpt2});
+  return TransformerFamily(ReadGpt2,
+                           {.type = "gpt2",
+                            .architectures = {{Head::kCausalLm, "GPT2LMHeadModel"},
+                                              {Head::kClassifier, "GPT2ForSequenceClassification"}},
+                            .base_prefix = "transformer.",
+                            .token_table = "transformer.wte.weight",
+                            .output_layer = "lm_head.weight",
+                            .screen = ScreenGpt2,
+                            .normalize = NormalizeGpt2,
+                            .is_head = IsInDecoderClassifier});
 }
 
 }  // namespace lockstep::models

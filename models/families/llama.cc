@@ -21,8 +21,6 @@ void ScreenLlama(Json& config) {
 
 }  // namespace
 
-Family LlamaFamily() {
-  return LlamaLikeFamily("llama", "LlamaForCausalLM", ReadLlama, ScreenLlama);
-}
+Family LlamaFamily() { return LlamaLikeFamily("llama", "Llama", ReadLlama, ScreenLlama); }
 
 }  // namespace lockstep::models

@@ -1,5 +1,7 @@
 #include "models/families/llama_like.h"
 
+#include <algorithm>
+
 #include "core/text.h"
 
 namespace lockstep::models {
@@ -59,7 +61,8 @@ TransformerSpec ReadLlamaLike(const Config& config, Pairing pairing) {
           .attention_dropout = config.Rate("attention_dropout", 0),
           .deviation = SameDeviation(config.NonNegative("initializer_range", 0.02)),
           .token_table = "model.embed_tokens",
-          .decoder = LlamaDecoder(config)};
+          .decoder = LlamaDecoder(config),
+          .classifier = DecoderClassifier()};
 }
 
 void AddHeadNorms(TransformerSpec& spec) {
@@ -74,18 +77,30 @@ int64_t SlidingWindow(const Config& config) {
 
 void AddWindows(const Config& config, int64_t window, const std::function<bool(int64_t)>& slides,
                 TransformerSpec& spec) {
-  StackSpec& decoder = *spec.decoder;
+  StackSpec& stack = spec.decoder ? *spec.decoder : spec.encoder.value();
   const Json& types = config.json()["layer_types"];
   Require(
-      types.is_null() || (types.Is<Json::Array>() && std::ssize(types.AsArray()) == decoder.depth),
-      "\"layer_types\" must be a list of one type for each of the ", decoder.depth,
+      types.is_null() || (types.Is<Json::Array>() && std::ssize(types.AsArray()) == stack.depth),
+      "\"layer_types\" must be a list of one type for each of the ", stack.depth,
       " \"num_hidden_layers\"");
-  for (int64_t block = 0; block < decoder.depth; ++block) {
+  for (int64_t block = 0; block < stack.depth; ++block) {
     const bool sliding = types.is_null() ? slides(block) : IsSliding(types.AsArray()[block]);
     Require(!sliding || window != 0, "by \"layer_types\" or its default, layer ", block,
             " has a window, but \"sliding_window\" is null or not in use");
-    decoder.windows.push_back(sliding ? window : 0);
+    stack.windows.push_back(sliding ? window : 0);
   }
+}
+
+void RequireRotaryByLayerType(const Json& config) {
+  const Json& by_type = config["rope_parameters"];
+  if (by_type.is_null()) return;
+  const auto is_for_a_type = [](const auto& entry) {
+    return (entry.first == kFullAttention || entry.first == kSlidingAttention) &&
+           (entry.second.is_null() || entry.second.template Is<Json::Object>());
+  };
+  Require(by_type.Is<Json::Object>() && std::ranges::all_of(by_type.AsObject(), is_for_a_type),
+          "\"rope_parameters\" must have its settings under \"", kFullAttention, "\" and \"",
+          kSlidingAttention, "\"");
 }
 
 void ScreenLlamaLike(Json& config, const Json::Object& defaults) {
@@ -96,16 +111,19 @@ void ScreenLlamaLike(Json& config, const Json::Object& defaults) {
   CountPaddingFromStart(config, LlamaVocabulary(Config(config)));
 }
 
-Family LlamaLikeFamily(std::string type, std::string architecture,
+Family LlamaLikeFamily(std::string type, const std::string& class_name,
                        TransformerSpec (*read)(const Config& config),
                        void (*screen)(Json& config)) {
-  return TransformerFamily(read, {.type = std::move(type),
-                                  .architectures = {{Head::kCausalLm, std::move(architecture)}},
-                                  .base_prefix = "model.",
-                                  .token_table = "model.embed_tokens.weight",
-                                  .output_layer = "lm_head.weight",
-                                  .screen = screen,
-                                  .normalize = NormalizeLlamaLike});
+  return TransformerFamily(
+      read, {.type = std::move(type),
+             .architectures = {{Head::kCausalLm, class_name + "ForCausalLM"},
+                               {Head::kClassifier, class_name + "ForSequenceClassification"}},
+             .base_prefix = "model.",
+             .token_table = "model.embed_tokens.weight",
+             .output_layer = "lm_head.weight",
+             .screen = screen,
+             .normalize = NormalizeLlamaLike,
+             .is_head = IsInDecoderClassifier});
 }
 
 }  // namespace lockstep::models

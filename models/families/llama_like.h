@@ -24,11 +24,15 @@ int64_t SlidingWindow(const Config& config);
 void AddWindows(const Config& config, int64_t window, const std::function<bool(int64_t)>& slides,
                 TransformerSpec& spec);
 
+// Refuses "rope_parameters" that are not under the names of those two types.
+void RequireRotaryByLayerType(const Json& config);
+
 // Part of a Family::screen, which leaves the keys of windows and of rotary positions to the family.
 // `defaults` are those that differ from Llama's, and are written out where `config` lacks the key.
 void ScreenLlamaLike(Json& config, const Json::Object& defaults);
 
-Family LlamaLikeFamily(std::string type, std::string architecture,
+// `class_name` begins the names of the heads' classes, as "Llama" does.
+Family LlamaLikeFamily(std::string type, const std::string& class_name,
                        TransformerSpec (*read)(const Config& config), void (*screen)(Json& config));
 
 }  // namespace lockstep::models

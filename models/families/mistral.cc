@@ -23,8 +23,6 @@ void ScreenMistral(Json& config) {
 
 }  // namespace
 
-Family MistralFamily() {
-  return LlamaLikeFamily("mistral", "MistralForCausalLM", ReadMistral, ScreenMistral);
-}
+Family MistralFamily() { return LlamaLikeFamily("mistral", "Mistral", ReadMistral, ScreenMistral); }
 
 }  // namespace lockstep::models

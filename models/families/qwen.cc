@@ -16,7 +16,7 @@ TransformerSpec ReadQwen(const Config& config) {
 TransformerSpec ReadQwen2(const Config& config) {
   TransformerSpec spec = ReadQwen(config);
   spec.decoder->attention.bias = true;
-  spec.decoder->attention.output_bias = false;
+  spec.decoder->attention.unbiased = {Layer::kOutput};
   return spec;
 }
 
@@ -43,9 +43,7 @@ void ScreenQwen3(Json& config) {
 
 }  // namespace
 
-Family Qwen2Family() { return LlamaLikeFamily("qwen2", "Qwen2ForCausalLM", ReadQwen2, ScreenQwen); }
-Family Qwen3Family() {
-  return LlamaLikeFamily("qwen3", "Qwen3ForCausalLM", ReadQwen3, ScreenQwen3);
-}
+Family Qwen2Family() { return LlamaLikeFamily("qwen2", "Qwen2", ReadQwen2, ScreenQwen); }
+Family Qwen3Family() { return LlamaLikeFamily("qwen3", "Qwen3", ReadQwen3, ScreenQwen3); }
 
 }  // namespace lockstep::models

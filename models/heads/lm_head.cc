@@ -8,7 +8,7 @@ LmHead::LmHead(const LayerMaker& maker, Tensor token_table, bool tied)
     : Module(maker.place()),
       scale_(maker.spec().output_scale),
       cap_(maker.spec().logit_cap),
-      activation_(maker.spec().activation),
+      activation_(maker.spec().lm_activation.value_or(maker.spec().activation)),
       norm_(maker.Norm(Layer::kNorm)),
       weight_(std::move(token_table)) {
   const TransformerSpec& spec = maker.spec();
@@ -16,8 +16,8 @@ LmHead::LmHead(const LayerMaker& maker, Tensor token_table, bool tied)
     transform_ = maker.Dense(Layer::kTransform, spec.width, spec.width);
   if (!tied) {
     untied_ = maker.ColumnParallel(Layer::kVocabulary, spec.width, spec.vocabulary);
-  } else if (maker.has_biases()) {
-    bias_ = AddParameter("bias", {spec.vocabulary}, nn::Constant(0));
+  } else if (maker.HasBias(Layer::kVocabulary)) {
+    bias_ = AddParameter(spec.tied_bias, {spec.vocabulary}, nn::Constant(0));
     maker.Shard(bias_, 0);
   }
 }

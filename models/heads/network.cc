@@ -4,67 +4,127 @@
 
 #include "models/heads/classifier_head.h"
 #include "models/heads/lm_head.h"
+#include "models/heads/pooling.h"
 #include "models/transformer/sequence.h"
 #include "models/transformer/transformer.h"
 
 namespace lockstep::models {
 namespace {
 
-class TransformerWithHead final : public Network {
+// What all built-in networks have. The head's layers are made from the same maker.
+class WithTransformer : public Network {
  public:
-  TransformerWithHead(const LayerMaker& maker, const Config& config, Head head)
-      : Network(maker.place()), transformer_(maker) {
-    const TransformerSpec& spec = maker.spec();
-    if (head == Head::kClassifier) {
-      classifier_.emplace(maker.Within(spec.classifier), config.Labels(),
-                          config.Rate("classifier_dropout", spec.dropout));
-    } else {
-      lm_head_.emplace(maker.Within(spec.lm_head), transformer_.token_table(),
-                       config.Flag("tie_word_embeddings", true));
-    }
-    if (head == Head::kPretraining)
-      classifier_.emplace(maker.Within(spec.sentence_order), /*classes=*/2, /*dropout=*/0);
-    plan_ = maker.plan();
+  nn::TensorPlan Cuts() const final { return *plan_; }
+
+ protected:
+  explicit WithTransformer(const LayerMaker& maker)
+      : Network(maker.place()), transformer_(maker), plan_(maker.plan()) {}
+
+  const Transformer& transformer() const { return transformer_; }
+
+ private:
+  Transformer transformer_;
+  std::shared_ptr<const nn::TensorPlan> plan_;
+};
+
+ClassifierHead MakeClassifier(const LayerMaker& maker, const ClassifierSpec& spec,
+                              int64_t classes) {
+  return {maker.Within(spec.module), spec, classes};
+}
+
+class RowClassifier final : public WithTransformer {
+ public:
+  RowClassifier(const LayerMaker& maker, const Config& config)
+      : WithTransformer(maker),
+        pooling_(maker.spec().classifier.pooling),
+        padding_token_(config.json().Int("pad_token_id", -1)),
+        head_(MakeClassifier(maker, maker.spec().classifier, config.Labels())) {}
+
+  TensorMap Forward(const TensorMap& inputs) const override {
+    return {{"logits", head_(Pool(transformer(), inputs, pooling_, padding_token_))}};
+  }
+
+ private:
+  Pooling pooling_;
+  int64_t padding_token_;
+  ClassifierHead head_;
+};
+
+class TokenClassifier final : public WithTransformer {
+ public:
+  TokenClassifier(const LayerMaker& maker, const Config& config)
+      : WithTransformer(maker),
+        head_(MakeClassifier(maker, maker.spec().token_classifier, config.Labels())) {}
+
+  TensorMap Forward(const TensorMap& inputs) const override {
+    const Tensor x = transformer()(inputs);
+    const std::optional<TokenPlaces> places = TokenPlaces::In(inputs, FirstStack());
+    const UnpaddedScope rows(places ? places->rows : UnpaddedRows());
+    return {{"logits", head_(x)}};
+  }
+
+ private:
+  ClassifierHead head_;
+};
+
+class TextEmbedder final : public WithTransformer {
+ public:
+  TextEmbedder(const LayerMaker& maker, const Json& settings)
+      : WithTransformer(maker),
+        pooling_(settings.String("pooling", "") == "cls" ? Pooling::kFirst : Pooling::kMean),
+        normalizes_(settings.Bool("normalize", false)) {}
+
+  TensorMap Forward(const TensorMap& inputs) const override {
+    const Tensor pooled = Pool(transformer(), inputs, pooling_, /*padding_token=*/-1);
+    return {{"embeddings", normalizes_ ? Normalized(pooled) : pooled}};
+  }
+
+ private:
+  Pooling pooling_;
+  bool normalizes_;
+};
+
+class LanguageModel final : public WithTransformer {
+ public:
+  LanguageModel(const LayerMaker& maker, const Config& config, bool orders_sentences)
+      : WithTransformer(maker),
+        head_(maker.Within(maker.spec().lm_head), transformer().token_table(),
+              config.Flag("tie_word_embeddings", true)) {
+    if (orders_sentences) order_ = MakeClassifier(maker, maker.spec().sentence_order, 2);
   }
 
   TensorMap Forward(const TensorMap& inputs) const override {
-    if (!lm_head_) return {{"logits", (*classifier_)(transformer_.FirstTokens(inputs))}};
-    const Tensor x = transformer_(inputs);
+    const Tensor x = transformer()(inputs);
     TensorMap outputs = OrderOfSentences(x, inputs);
-    outputs["logits"] = (*lm_head_)(x);
+    outputs["logits"] = head_(x);
     return outputs;
   }
 
   TensorMap Score(const TensorMap& inputs) const override {
-    if (!lm_head_) return Network::Score(inputs);
-    const Tensor x = transformer_(inputs);
+    const Tensor x = transformer()(inputs);
     TensorMap outputs = OrderOfSentences(x, inputs);
-    const TokenScores scores = lm_head_->Score(TokensAt(x, inputs.at("label_positions")),
-                                               inputs.at("labels"), kept_classes());
+    const TokenScores scores =
+        head_.Score(TokensAt(x, inputs.at("label_positions")), inputs.at("labels"), kept_classes());
     outputs["losses"] = scores.losses;
     if (scores.predictions.defined()) outputs["predictions"] = scores.predictions;
     return outputs;
   }
 
   Tensor NextLogits(const TensorMap& inputs, KvCache& cache) const override {
-    if (!lm_head_ || !transformer_.has_decoder()) return Network::NextLogits(inputs, cache);
-    return (*lm_head_)(AtPosition(transformer_.Continue(inputs, cache), -1));
+    if (!transformer().has_decoder()) return Network::NextLogits(inputs, cache);
+    return head_(AtPosition(transformer().Continue(inputs, cache), -1));
   }
-
-  nn::TensorPlan Cuts() const override { return plan_; }
 
  private:
   TensorMap OrderOfSentences(const Tensor& x, const TensorMap& inputs) const {
-    if (!classifier_) return {};
+    if (!order_) return {};
     const std::optional<TokenPlaces> places = TokenPlaces::In(inputs, FirstStack());
     const Tensor firsts = places ? TokensAt(x, places->rows.starts) : AtPosition(x, 0);
-    return {{"order_logits", (*classifier_)(firsts)}};
+    return {{"order_logits", (*order_)(firsts)}};
   }
 
-  Transformer transformer_;
-  std::optional<LmHead> lm_head_;
-  std::optional<ClassifierHead> classifier_;
-  nn::TensorPlan plan_;
+  LmHead head_;
+  std::optional<ClassifierHead> order_;
 };
 
 }  // namespace
@@ -81,7 +141,12 @@ nn::TensorPlan Network::Cuts() const { Fail("this model has no sharding plan"); 
 
 std::unique_ptr<Network> MakeNetwork(const nn::Place& place, const TransformerSpec& spec,
                                      const Config& config, Head head) {
-  return std::make_unique<TransformerWithHead>(LayerMaker(place, spec), config, head);
+  const LayerMaker maker(place, spec);
+  if (head == Head::kClassifier) return std::make_unique<RowClassifier>(maker, config);
+  if (head == Head::kTokenClassifier) return std::make_unique<TokenClassifier>(maker, config);
+  if (head == Head::kEmbedding)
+    return std::make_unique<TextEmbedder>(maker, config.json()[kEmbeddingKey]);
+  return std::make_unique<LanguageModel>(maker, config, head == Head::kPretraining);
 }
 
 }  // namespace lockstep::models

@@ -13,6 +13,10 @@ namespace lockstep::models {
 class Config;
 struct TransformerSpec;
 
+inline bool HasClasses(Head head) {
+  return head == Head::kClassifier || head == Head::kTokenClassifier;
+}
+
 class Network : public nn::Module {
  public:
   using Module::Module;
@@ -44,7 +48,7 @@ class Network : public nn::Module {
 };
 
 // The transformer of `spec`, with a head that reads its own keys from `config`.
-// The pre-training head also gives "order_logits".
+// The pre-training head also gives "order_logits", and Head::kEmbedding gives only "embeddings".
 std::unique_ptr<Network> MakeNetwork(const nn::Place& place, const TransformerSpec& spec,
                                      const Config& config, Head head);
 

@@ -11,18 +11,21 @@
 namespace lockstep::models {
 namespace {
 
-constexpr char kClassifierModule[] = "classifier";
+// The module that gives the classes, if the weight is in it. PEFT always trains that whole.
+std::optional<std::string> ClassifierOf(const std::string& name) {
+  const std::string top = name.substr(0, name.find('.'));
+  return top == "classifier" || top == "score" ? std::optional(top) : std::nullopt;
+}
 
 std::string ModuleOfWeight(const std::string& name) { return name.substr(0, name.rfind('.')); }
 
 std::vector<std::string> WithHeads(std::vector<std::string> whole, const Family& family, Head head,
                                    const LoadedModel& loaded) {
   for (const Tensor& weight : loaded.model->Parameters()) {
-    const std::string module = ModuleOfWeight(weight.name());
+    const auto classifier = HasClasses(head) ? ClassifierOf(weight.name()) : std::nullopt;
+    const std::string module = classifier.value_or(ModuleOfWeight(weight.name()));
     const bool is_fresh = std::ranges::count(loaded.fresh, weight.name()) != 0;
-    if (nn::IsWithin(module, whole) ||
-        !(is_fresh || (head == Head::kClassifier && module == kClassifierModule)))
-      continue;
+    if (nn::IsWithin(module, whole) || !(is_fresh || classifier)) continue;
     Require(!nn::IsWithin(family.output_layer, {module}), "the base model lacks '", weight.name(),
             "', and an adapter cannot hold a new output layer; train that without LoRA first");
     whole.push_back(module);
@@ -104,8 +107,7 @@ void LoadAdapterWeights(const AdapterFolder& folder, const Family& family, Loade
     }
     taken.insert(key);
     std::erase(loaded.fresh, weight.name());
-    if (is_head && ModuleOfWeight(weight.name()) == kClassifierModule &&
-        file.ShapeOf(key) != weight.shape()) {
+    if (is_head && ClassifierOf(weight.name()) && file.ShapeOf(key) != weight.shape()) {
       loaded.fresh.push_back(weight.name());  // It has other labels now.
     } else {
       file.Load(key, weight);
@@ -123,7 +125,7 @@ void LoadAdapterWeights(const AdapterFolder& folder, const Family& family, Loade
 
 bool AdapterUnties(const AdapterConfig& adapter, const Family& family, Head head,
                    const Json& config) {
-  if (family.token_table.empty() || head == Head::kClassifier) return false;
+  if (family.token_table.empty() || HasClasses(head) || head == Head::kEmbedding) return false;
   const std::vector<std::string>& whole = adapter.options().train_whole;
   const bool trains_table = nn::IsWithin(family.token_table, whole);
   Require(!trains_table || head != Head::kSeq2Seq, "an adapter cannot hold '", family.token_table,

@@ -16,9 +16,12 @@ using tokenizer::Pattern;
 
 constexpr int64_t kMaxAdapterNames = 4096;  // In one key. Each is tried on every module.
 
-constexpr std::pair<Head, std::string_view> kTaskTypes[] = {{Head::kCausalLm, "CAUSAL_LM"},
-                                                            {Head::kClassifier, "SEQ_CLS"},
-                                                            {Head::kSeq2Seq, "SEQ_2_SEQ_LM"}};
+constexpr std::pair<Head, std::string_view> kTaskTypes[] = {
+    {Head::kCausalLm, "CAUSAL_LM"},
+    {Head::kClassifier, "SEQ_CLS"},
+    {Head::kTokenClassifier, "TOKEN_CLS"},
+    {Head::kEmbedding, "FEATURE_EXTRACTION"},
+    {Head::kSeq2Seq, "SEQ_2_SEQ_LM"}};
 
 constexpr std::string_view kHonouredKeys[] = {
     "alpha_pattern", "base_model_name_or_path", "ensure_weight_tying", "exclude_modules",

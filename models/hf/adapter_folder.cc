@@ -112,12 +112,14 @@ void AdapterFolder::Configure(const Family& family, Json& config) const {
           " model has no head for the \"task_type\" ", config_.json()["task_type"].ToString());
   config.Set("architectures", Json::Array{architecture->second});
   // PEFT stores no labels, so only the classifier tells how many there are.
-  const std::string classifier = absl::StrCat(kAdapterKeyPrefix, "classifier.weight");
-  if (!weights_.Has(classifier)) return;
-  const Extents& shape = weights_.EntryOf(classifier).extents;
-  if (shape.empty() || shape[0] == Config(config).Labels()) return;
-  for (const char* key : {"id2label", "label2id", "problem_type"}) config.Erase(key);
-  config.Set("num_labels", shape[0]);
+  for (const char* name : {"classifier.weight", "classifier.out_proj.weight", "score.weight"}) {
+    const std::string classifier = absl::StrCat(kAdapterKeyPrefix, name);
+    if (!weights_.Has(classifier)) continue;
+    const Extents& shape = weights_.EntryOf(classifier).extents;
+    if (shape.empty() || shape[0] == Config(config).Labels()) return;
+    for (const char* key : {"id2label", "label2id", "problem_type"}) config.Erase(key);
+    config.Set("num_labels", shape[0]);
+  }
 }
 
 void AdapterFolder::CheckBase(const std::string& fingerprint) const {

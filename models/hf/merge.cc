@@ -5,6 +5,7 @@
 #include <map>
 
 #include "io/progress.h"
+#include "models/hf/sentence_files.h"
 #include "nn/module_node.h"
 #include "ops/core/storage.h"
 
@@ -56,6 +57,7 @@ void SaveMergedModel(const std::string& folder, const LoadedModel& loaded,
   if (beside.config.Has("torch_dtype")) beside.config.Set("torch_dtype", dtype);
   for (const auto& [name, contents] : FilesBesideWeights(beside, tokenizer))
     WriteFile(JoinPath(folder, name), contents);
+  WriteSentenceFiles(folder, loaded.config);
 }
 
 }  // namespace lockstep::models

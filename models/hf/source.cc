@@ -8,7 +8,9 @@
 #include "absl/strings/strip.h"
 #include "distributed/host.h"
 #include "io/progress.h"
+#include "models/heads/pooling.h"
 #include "models/hf/adapt.h"
+#include "models/hf/sentence_files.h"
 
 namespace lockstep::models {
 namespace {
@@ -106,12 +108,37 @@ bool ModelSource::HasHead(Head head) const {
   return std::ranges::count(family_.architectures, head, &std::pair<Head, std::string>::first) != 0;
 }
 
-std::optional<Head> ModelSource::DefaultHead() const {
-  for (const auto& [head, architecture] : family_.architectures) {
-    if (family_.architectures.size() == 1 || config_["architectures"] == Json::Array{architecture})
+std::optional<Head> ModelSource::DefaultHead() {
+  const Architectures& all = family_.architectures;
+  const bool is_decoder = all[0].first == Head::kCausalLm;
+  // The first release's decoders had no other head.
+  if (all.size() == 1 || (is_decoder && reading_ < Reading::kStrict)) return all[0].first;
+  for (const auto& [head, architecture] : all) {
+    if (config_["architectures"] != Json::Array{architecture}) continue;
+    // That class is also a base model's.
+    if (head != Head::kEmbedding || config_.Has(kEmbeddingKey) ||
+        (files_ && files_->Find(kModulesFile)))
       return head;
   }
-  return std::nullopt;
+  return is_decoder ? std::optional(Head::kCausalLm) : std::nullopt;
+}
+
+Json ModelSource::ConfigFor(Head head) {
+  Json config = config_;
+  if (head != Head::kEmbedding) {
+    config.Erase(kEmbeddingKey);
+    return config;
+  }
+  Json settings = adapter_ ? ReadSentenceFiles(adapter_->files()) : Json();
+  // An adapter's record of the settings is newer than its base's files.
+  if (settings.is_null() && files_ && config[kEmbeddingKey] == base_config_[kEmbeddingKey])
+    settings = ReadSentenceFiles(*files_);
+  if (settings.is_null()) settings = config[kEmbeddingKey];
+  const std::string pooling = settings.String("pooling", "mean");
+  Require(pooling == "mean" || pooling == "cls", config_path_, ": \"pooling\" must be mean or cls");
+  settings.Set("pooling", pooling);
+  config.Set(kEmbeddingKey, std::move(settings));
+  return config;
 }
 
 std::optional<Tokenizer> ModelSource::LoadTokenizer(const std::string& name) {
@@ -133,9 +160,10 @@ std::optional<std::string> ModelSource::NameInFiles(const WeightFiles& weights,
       family_.aliases ? family_.aliases(name) : std::vector<std::string>();
   if (std::ranges::count(candidates, name) == 0) candidates.insert(candidates.begin(), name);
   for (const std::string& candidate : candidates) {
-    if (weights.Has(candidate)) return candidate;
-    if (std::string bare(absl::StripPrefix(candidate, family_.base_prefix)); weights.Has(bare))
-      return bare;
+    const std::string bare(absl::StripPrefix(candidate, family_.base_prefix));
+    for (const std::string& stored : {candidate, bare, family_.base_prefix + candidate}) {
+      if (weights.Has(stored)) return stored;
+    }
   }
   return std::nullopt;
 }

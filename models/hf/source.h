@@ -51,8 +51,11 @@ class ModelSource {
 
   bool HasHead(Head head) const;
 
-  // The head that "architectures" names, or the family's only one.
-  std::optional<Head> DefaultHead() const;
+  // The head that "architectures" names. Failing that, a decoder's or a family's only one.
+  std::optional<Head> DefaultHead();
+
+  // config(), with what other files say about that head.
+  Json ConfigFor(Head head);
 
   // The tokenizer of that `name`, as models::LoadTokenizer takes it. Without a name, it is the
   // model's own, or unset if the model has none.
@@ -61,7 +64,7 @@ class ModelSource {
   // Has Build make fresh weights, if the real ones would have to be downloaded.
   void LeaveWeightsOnHub();
 
-  // `config` is config(), with any changes for the head.
+  // `config` is ConfigFor(head), with any changes.
   LoadedModel Build(Head head, Json config, uint64_t seed);
 
  private:

@@ -40,7 +40,7 @@ class Sublayer : public nn::Module {
 class TransformerBlock {
  public:
   TransformerBlock(const LayerMaker& maker, const StackSpec& stack, int64_t index)
-      : attention_(maker.Within(stack.attention), index), mlp_(maker.Within(stack.mlp)) {
+      : attention_(maker.Within(AttentionOf(stack, index)), index), mlp_(maker.Within(stack.mlp)) {
     if (stack.cross_attention)
       cross_attention_.emplace(maker.Within(*stack.cross_attention), index);
   }
@@ -57,6 +57,13 @@ class TransformerBlock {
   }
 
  private:
+  static ModuleSpec AttentionOf(const StackSpec& stack, int64_t index) {
+    ModuleSpec attention = stack.attention;
+    if (index == 0 && stack.first_block_lacks_norm)
+      std::erase_if(attention.layers, [](const auto& one) { return one.first == Layer::kNorm; });
+    return attention;
+  }
+
   Sublayer<MultiHeadAttention> attention_;
   Sublayer<Mlp> mlp_;
   std::optional<Sublayer<MultiHeadAttention>> cross_attention_;

@@ -52,6 +52,9 @@ class Config {
 // Renames each key that `config` has by the first name of a pair to the second.
 void RenameKeys(Json& config, std::initializer_list<std::pair<const char*, const char*>> names);
 
+// The "problem_type" of a classifier whose outputs each answer yes or no.
+inline constexpr char kMultiLabelProblem[] = "multi_label_classification";
+
 // Gives a classifier these outputs, in this order.
 void SetLabels(Json& config, const std::vector<std::string>& names, bool regression);
 

@@ -1,5 +1,7 @@
 #include "models/transformer/layer_maker.h"
 
+#include <algorithm>
+
 #include "amp/autocast.h"
 
 namespace lockstep::models {
@@ -28,6 +30,23 @@ class OffsetRmsNorm : public nn::Module {
   Tensor weight_;
 };
 
+class UnbiasedLayerNorm : public nn::Module {
+ public:
+  UnbiasedLayerNorm(const nn::Place& place, int64_t width, double epsilon)
+      : Module(place),
+        epsilon_(epsilon),
+        weight_(AddParameter("weight", {width}, nn::Constant(1))) {}
+
+  Tensor operator()(const Tensor& x) const {
+    const ModuleScope scope = Enter();
+    return LayerNorm(x, weight_, /*bias=*/{}, epsilon_);
+  }
+
+ private:
+  double epsilon_;
+  Tensor weight_;
+};
+
 }  // namespace
 
 LayerMaker::LayerMaker(const nn::Place& place, const TransformerSpec& spec)
@@ -37,7 +56,7 @@ LayerMaker LayerMaker::Within(const ModuleSpec& module) const {
   LayerMaker inner(module.name.empty() ? place_ : Child(module.name), *spec_);
   inner.plan_ = plan_;
   inner.options_ = {.bias = module.bias, .layout = module.layout};
-  inner.output_bias_ = module.output_bias;
+  inner.unbiased_ = module.unbiased;
   std::map<std::string, nn::Place> by_name;  // One dropout layer may be called in two places.
   for (const auto& [layer, name] : module.layers) {
     if (!by_name.contains(name)) by_name.emplace(name, inner.Child(name));
@@ -52,6 +71,10 @@ const nn::Place& LayerMaker::PlaceOf(Layer layer) const {
   return places_.at(layer);
 }
 
+bool LayerMaker::HasBias(Layer layer) const {
+  return options_.bias && std::ranges::count(unbiased_, layer) == 0;
+}
+
 nn::Initializer LayerMaker::InitializerOf(Layer layer, int64_t fan_in) const {
   return nn::Normal(spec_->deviation(layer, fan_in));
 }
@@ -64,6 +87,8 @@ LayerFunction LayerMaker::Norm(Layer layer) const {
     return nn::RmsNorm(PlaceOf(layer), width, spec_->norm_epsilon);
   if (spec_->norm == NormKind::kOffsetRmsNorm)
     return OffsetRmsNorm(PlaceOf(layer), width, spec_->norm_epsilon);
+  if (spec_->norm == NormKind::kUnbiasedLayerNorm)
+    return UnbiasedLayerNorm(PlaceOf(layer), width, spec_->norm_epsilon);
   return nn::LayerNorm(PlaceOf(layer), width, spec_->norm_epsilon);
 }
 
@@ -78,7 +103,7 @@ nn::Embedding LayerMaker::Table(Layer layer, int64_t count, int64_t width) const
 
 nn::Linear LayerMaker::Dense(Layer layer, int64_t in, int64_t out) const {
   nn::LinearOptions options = options_;
-  if (layer == Layer::kOutput && !output_bias_) options.bias = false;
+  options.bias = HasBias(layer);
   options.initializer = InitializerOf(layer, in);
   options.is_output = layer == Layer::kVocabulary;
   return {PlaceOf(layer), in, out, options};
@@ -88,7 +113,7 @@ nn::Linear LayerMaker::ColumnParallel(Layer layer, int64_t in, int64_t out, int6
                                       int64_t sections) const {
   nn::Linear linear = Dense(layer, in, out);
   Shard(linear.weight(), OutputAxis(), heads, sections);
-  if (has_biases()) Shard(linear.bias(), 0, heads, sections);
+  if (HasBias(layer)) Shard(linear.bias(), 0, heads, sections);
   return linear;
 }
 

@@ -25,9 +25,9 @@ class LayerMaker : public nn::Module {
 
   const TransformerSpec& spec() const { return *spec_; }
   const nn::Place& place() const { return place_; }
-  bool has_biases() const { return options_.bias; }
 
   bool Has(Layer layer) const { return places_.contains(layer); }
+  bool HasBias(Layer layer) const;
   const nn::Place& PlaceOf(Layer layer) const;
   nn::Initializer InitializerOf(Layer layer, int64_t fan_in) const;
 
@@ -47,7 +47,7 @@ class LayerMaker : public nn::Module {
 
   // Adds a cut of `weight` to the plan, which all makers of one model share.
   void Shard(const Tensor& weight, int axis, int64_t heads = 0, int64_t sections = 1) const;
-  const nn::TensorPlan& plan() const { return *plan_; }
+  std::shared_ptr<const nn::TensorPlan> plan() const { return plan_; }
 
  private:
   int OutputAxis() const { return options_.layout == WeightLayout::kOutIn ? 0 : 1; }
@@ -56,7 +56,7 @@ class LayerMaker : public nn::Module {
   const TransformerSpec* spec_;
   std::shared_ptr<nn::TensorPlan> plan_ = std::make_shared<nn::TensorPlan>();
   nn::LinearOptions options_;
-  bool output_bias_ = true;
+  std::vector<Layer> unbiased_;
   std::map<Layer, nn::Place> places_;
 };
 

@@ -14,8 +14,12 @@ class Mlp {
   Tensor operator()(const Tensor& x) const;
 
  private:
+  // Any gate, and the up projection.
+  Tensors Widen(const Tensor& x) const;
+
   Activation activation_;
   bool output_avoids_fp16_;
+  bool is_joint_;  // `up_` gives the gate too.
   std::optional<nn::Linear> gate_;
   nn::Linear up_;
   LayerFunction dropout_;

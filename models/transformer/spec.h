@@ -44,6 +44,7 @@ enum class Layer : uint8_t {
   // In the MLP, which computes output(activation(up)), or output(activation(gate) * up).
   kGate,
   kUp,
+  kGateAndUp,  // One projection in place of those two.
   kHiddenDropout,
 
   // In a head.
@@ -60,7 +61,7 @@ struct ModuleSpec {
   bool bias = true;
   WeightLayout layout = WeightLayout::kOutIn;
 
-  bool output_bias = true;  // If false, kOutput has no bias even where the others do.
+  std::vector<Layer> unbiased;  // These have no bias even where the others do.
 
   // The layers that it has, under Transformers' names, in the order of Module::Parameters. A path
   // keys initial values and dropout, so a change to a name changes what a seed gives.
@@ -78,17 +79,42 @@ struct StackSpec {
   std::optional<ModuleSpec> cross_attention;  // Attends to the encoder's output.
   ModuleSpec mlp;
 
-  // For each block of a decoder, the AttentionOptions::window of its self-attention. May be empty.
+  // For each block, the AttentionOptions::window of its self-attention. May be empty.
   std::vector<int64_t> windows;
+
+  bool first_block_lacks_norm = false;  // Its attention reads kInputNorm's result as it is.
+};
+
+// Which of a row's hidden states stand for the row.
+enum class Pooling : uint8_t {
+  kFirst,
+  kLast,  // The last token that is not "pad_token_id".
+  kMean,
+};
+
+// A head that computes classifier(dropout(norm(activation(pooler(input_dropout(x)))))), with those
+// of the layers that its module lists.
+struct ClassifierSpec {
+  ModuleSpec module;
+  double dropout = 0;
+  Activation activation = Tanh;
+  Pooling pooling = Pooling::kFirst;
 };
 
 enum class NormKind : uint8_t {
   kLayerNorm,
+  kUnbiasedLayerNorm,
   kRmsNorm,
   kOffsetRmsNorm,  // It scales by one plus its weight, which starts at zero.
 };
 
 struct TransformerSpec {
+  // How many tokens a row may have.
+  int64_t MostTokens() const {
+    if (rotary) return rotary->positions();
+    return positions - (positions_follow_padding ? padding_token + 1 : 0);
+  }
+
   int64_t vocabulary;
   int64_t width;
   int64_t mlp_width;
@@ -101,6 +127,9 @@ struct TransformerSpec {
   int64_t token_types = 0;
   int64_t task_types = 0;
   int64_t padding_token = -1;  // Its row of the token table takes no gradient from the input.
+
+  // As in RoBERTa: the padding token's position is its id, and the other tokens count on from that.
+  bool positions_follow_padding = false;
 
   std::optional<Rotary> rotary;
   std::optional<Rotary> window_rotary;  // If set, the blocks that have a window take this one.
@@ -124,7 +153,8 @@ struct TransformerSpec {
 
   double input_dropout = 0;
   double attention_dropout = 0;
-  double dropout = 0;  // The rate in all other places.
+  double dropout = 0;                    // The rate in all other places.
+  std::optional<double> hidden_dropout;  // Of kHiddenDropout, if that has a rate of its own.
 
   // The standard deviation of a layer's initial weights. The `fan_in` of a table is `width`.
   std::function<double(Layer layer, int64_t fan_in)> deviation;
@@ -135,8 +165,11 @@ struct TransformerSpec {
 
   // The modules of the heads. Only those that the family lists are read.
   ModuleSpec lm_head{.bias = false, .layers = {{Layer::kVocabulary, "lm_head"}}};
-  ModuleSpec classifier;
-  ModuleSpec sentence_order;
+  std::string tied_bias = "bias";  // Its name in that module, if the output layer is the table.
+  std::optional<Activation> lm_activation;  // After kTransform, if it is not `activation`.
+  ClassifierSpec classifier;
+  ClassifierSpec token_classifier;
+  ClassifierSpec sentence_order;
 };
 
 // A TransformerSpec::deviation that is the same for all layers.

@@ -1,5 +1,6 @@
 #include "models/transformer/stack.h"
 
+#include "amp/autocast.h"
 #include "models/transformer/sequence.h"
 #include "ops/autodiff/function.h"
 
@@ -24,6 +25,15 @@ Tensor EmbedTokens(const nn::Embedding& table, const Tensor& ids, int64_t paddin
   return mask_gradient({x, Unsqueeze(NotEqual(ids, static_cast<double>(padding)), -1)})[0];
 }
 
+// i64 [batch, length]: each token's place among those that are not `padding`, or else -1.
+Tensor PlacesAmongOthers(const Tensor& ids, int64_t padding) {
+  const amp::AutocastScope off({.dtype = DType::kF32});
+  const Tensor counts = Cast(NotEqual(ids, static_cast<double>(padding)), DType::kF32);
+  const Tensor places = Arange(ids.dim(1));
+  const Tensor up_to = Cast(LessEqual(Unsqueeze(places, 1), places), DType::kF32);
+  return Cast(MatMul(counts, up_to) * counts - 1, DType::kI64);
+}
+
 std::optional<nn::Embedding> TableIfNamed(const LayerMaker& maker, Layer layer, int64_t count) {
   if (!maker.Has(layer)) return std::nullopt;
   return maker.Table(layer, count, maker.spec().width);
@@ -35,6 +45,7 @@ Stack::Stack(const LayerMaker& maker, const StackSpec& stack, nn::Embedding toke
     : Module(maker.place()),
       causal_(causal),
       padding_token_(maker.spec().padding_token),
+      positions_follow_padding_(maker.spec().positions_follow_padding),
       token_scale_(maker.spec().token_scale),
       windows_(stack.windows),
       tokens_(std::move(tokens)),
@@ -61,7 +72,13 @@ Tensor Stack::Embed(const StackInputs& inputs, const Tensor& positions) const {
   if (token_scale_) x = x * *token_scale_;
   if (token_types_)
     x = x + (*token_types_)(inputs.token_types.defined() ? inputs.token_types : first_row);
-  if (positions_) x = x + (causal_ ? continued : (*positions_)(positions));
+  if (positions_follow_padding_) {
+    const Tensor places = inputs.places ? positions : PlacesAmongOthers(inputs.ids, padding_token_);
+    const Tensor first = Full({}, static_cast<double>(padding_token_ + 1), DType::kI64);
+    x = x + EmbedTokens(positions_.value(), places + first, padding_token_);
+  } else if (positions_) {
+    x = x + (causal_ ? continued : (*positions_)(positions));
+  }
   if (task_types_) x = x + (*task_types_)(first_row);
   return x;
 }

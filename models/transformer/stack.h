@@ -39,6 +39,7 @@ class Stack : public nn::Module {
 
   bool causal_;
   int64_t padding_token_;
+  bool positions_follow_padding_;
   std::optional<double> token_scale_;
   std::vector<int64_t> windows_;  // One for each block.
   nn::Embedding tokens_;

@@ -28,7 +28,7 @@ struct TokenPlaces {
   static std::optional<TokenPlaces> In(const TensorMap& inputs, const StackNames& names);
 
   UnpaddedRows rows;
-  Tensor positions;    // i64 [1, tokens]: each token's place in its row.
+  Tensor positions;    // i64 [1, tokens]: each token's place in its row. See Limits::placeless.
   Tensor row_lengths;  // i64 [1, tokens]: the length of that row.
 };
 

@@ -115,9 +115,8 @@ TensorType CheckAttention(const Operands& in, const Attrs& attrs) {
   if (in.has(3)) RequireFloats("the relative bias", in[3], {query[2], most[0] + most[1] - 1});
   if (in.has(4)) RequireType("the key mask", in[4], {DType::kBool, {key[0], key[1]}});
   CheckDropout(in, 5, attrs);
-  const bool causal = attrs.Flag("causal");
+  attrs.Flag("causal");  // It must be there.
   Require(WindowOf(attrs) >= 0, "the window cannot be negative");
-  Require(WindowOf(attrs) == 0 || causal, "a window needs causal attention");
   return {in[0].dtype, query};
 }
 
@@ -165,9 +164,12 @@ double AttentionFlops(const Call& call) {
   const double queries = static_cast<double>(call.in[0].extents[1]) / rows;
   const double keys = static_cast<double>(call.in[1].extents[1]) / rows;
   const auto window = static_cast<double>(WindowOf(call.attrs));
-  double hidden = call.attrs.Flag("causal") ? (queries - 1) / 2 : 0;  // From the average query.
-  if (window > 0 && queries > 0)
-    hidden += (Triangle(keys - window) - Triangle(keys - queries - window)) / queries;
+  const bool causal = call.attrs.Flag("causal");
+  double hidden = causal ? (queries - 1) / 2 : 0;  // From the average query.
+  if (window > 0 && queries > 0) {
+    const double after = causal ? 0 : Triangle(queries - window);
+    hidden += (Triangle(keys - window) - Triangle(keys - queries - window) + after) / queries;
+  }
   const int64_t elements = call.in[0].size() / (IsJoint(call.attrs) ? 3 : 1);
   return 4 * static_cast<double>(elements) * (keys - hidden);
 }

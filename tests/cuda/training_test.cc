@@ -8,6 +8,7 @@
 #include "distributed/transport/nccl_communicator.h"
 #include "lockstep.h"
 #include "tests/cuda/testing.h"
+#include "tests/support/encoder_recipes.h"
 #include "tests/support/recipes.h"
 
 namespace lockstep {
@@ -101,6 +102,22 @@ TEST_F(OnGpu, PackedRowsAndAChunkedLossTrainAsOnTheCpu) {
   EXPECT_TRUE(Train("gpt2", flags + " --mode=eager") == expected);
   Train("gpt2", flags + " --device=cpu", "cpu");
   ExpectNearlyEqual(ScratchPath("gpu"), ScratchPath("cpu"), 2e-5);
+}
+
+TEST_F(OnGpu, TheTasksOnLabelsTrainAsOnTheCpu) {
+  const std::vector<std::string> tasks = LabelTasks();
+  const char* const types[] = {"llama", "distilbert", "xlm-roberta", "modernbert", "roberta"};
+  for (size_t i = 0; i < tasks.size(); ++i) {
+    SCOPED_TRACE(tasks[i]);
+    const std::string flags = absl::StrCat(
+        tasks[i],
+        "--per_device_train_batch_size=2 --max_steps=1 --max_eval_samples=2 --config_name=",
+        Scratch("encoder.json", SmallEncoder(types[i]).ToString()), kPlainSteps);
+    const std::string expected = Train("bert", flags, "gpu");
+    EXPECT_TRUE(Train("bert", flags + " --mode=eager") == expected);
+    Train("bert", flags + " --device=cpu", "cpu");
+    ExpectNearlyEqual(ScratchPath("gpu"), ScratchPath("cpu"), 1e-4);
+  }
 }
 
 TEST_F(OnGpu, Tf32ChangesOnlyTheRoundingAndAResumeKeepsIt) {

@@ -3,6 +3,7 @@
 #include "core/status.h"
 #include "data/chat/chat_template.h"
 #include "data/files/data_file.h"
+#include "data/files/list_cell.h"
 #include "data/files/numbers.h"
 #include "data/tokenizer/tokenizer.h"
 #include "io/safetensors.h"
@@ -146,13 +147,14 @@ Target AdapterConfigs() {
 // A digit that chooses the extension, and the contents.
 Target Rows(const std::string& scratch) {
   const auto parse = [=](std::string_view bytes) {
-    constexpr const char* kNames[] = {"rows.csv", "rows.tsv", "rows.jsonl", "rows.json",
-                                      "rows.txt"};
+    constexpr const char* kNames[] = {"rows.csv", "rows.tsv",   "rows.jsonl",  "rows.json",
+                                      "rows.txt", "rows.conll", "rows.csv.gz", "rows.jsonl.zst"};
     if (bytes.empty()) return;
     const char* name = kNames[static_cast<uint8_t>(bytes[0] - '0') % std::size(kNames)];
     DataFile(Put(scratch, name, bytes.substr(1)))
-        .ReadRows({.columns = {"text"}},
-                  [](const Row& row) { ParseNumber(row.Text("text"), ','); });
+        .ReadRows({.columns = {"text"}, .lists_words = true}, [](const Row& row) {
+          if (!ListIn(row.Get("text"))) ParseNumber(row.Text("text"), ',');
+        });
   };
   return {"rows",
           parse,
@@ -161,7 +163,10 @@ Target Rows(const std::string& scratch) {
            R"(3{"data": [{"text": "a]"}, {"text": "b"}]})",
            std::string("4\xff\xfe"
                        "a\0\n\0",
-                       7)}};
+                       7),
+           "0text\n\"['a\\x41' \"\"b\"\", 1]\"\n", "5# id = 1\na B-X\n\nb\tO\n",
+           "6" + ReadFile("tests/reference/data/files/rows.csv.gz"),
+           "7" + ReadFile("tests/reference/data/files/rows.jsonl.zst")}};
 }
 
 Target ChatTemplates() {

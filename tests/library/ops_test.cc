@@ -250,7 +250,6 @@ TEST(Ops, OnlyAProgramWithAWindowIsKeptFromReleasesThatWouldIgnoreIt) {
 
 TEST(Ops, AWindowIsCausalAndItsFlopsCountTheVisibleKeys) {
   const Tensor x = Weights({1, 2, 2, 2});
-  EXPECT_FAILS(Attention(x, x, x, {.window = 1}), "a window needs causal attention");
   EXPECT_FAILS(Attention(x, x, x, {.causal = true, .window = -1}), "cannot be negative");
   const kernels::Array in[] = {{.extents = {1, 4, 1, 1}}, {.extents = {1, 6, 1, 1}}};
   const auto pairs = [&](int64_t window) {

@@ -8,6 +8,7 @@
 #include "tests/ranks/layouts.h"
 #include "tests/support/chat.h"
 #include "tests/support/dice.h"
+#include "tests/support/encoder_recipes.h"
 
 namespace lockstep {
 namespace {
@@ -71,6 +72,18 @@ Recipe RandomRecipe(Dice& dice) {
           "--task=" + dice.Word({"classification", "regression", "masked_lm", "ernie_pretrain"})};
 }
 
+// The tasks take turns, so that a few trials cover them all.
+Recipe RandomLabelTask(Dice& dice, int64_t turn) {
+  const std::vector<std::string> tasks = LabelTasks();
+  const size_t task = turn % tasks.size();
+  std::vector<std::string> types = {"roberta",    "xlm-roberta", "distilbert",
+                                    "modernbert", "modernbert",  "bert"};
+  if (task < 3) types.emplace_back("llama");
+  const std::string type = dice.Word(types);
+  const auto heads = dice.Among<int64_t>({2, 4, 12});
+  return {type, SmallEncoder(type, heads, dice.From(1, 4)).ToString(), tasks[task]};
+}
+
 // What may change the result. Any count of data-parallel ranks divides the micro-batches.
 std::string RandomRun(Dice& dice, int64_t ranks) {
   const int64_t batch = dice.From(1, 4);
@@ -116,7 +129,8 @@ void DrawChunksAndPacking(Dice dice, Recipe& recipe, std::string& run) {
   const auto is_task = [&](const char* task) {
     return absl::StrContains(recipe.flags + run, task);
   };
-  if (!is_task("seq2seq") && !is_task("ernie_pretrain") && !is_task("dpo") && dice.OneIn(2))
+  if (!is_task("seq2seq") && !is_task("ernie_pretrain") && !is_task("dpo") &&
+      !is_task("embedding") && dice.OneIn(2))
     run += " --packing --max_seq_length=64";
 }
 
@@ -138,7 +152,7 @@ bool IsListedRefusal(std::string_view message) {
   return absl::StrContains(message, "does not divide the model's");
 }
 
-enum class Draw : uint8_t { kAnyTask, kWildLabels, kAdapters, kPreferences };
+enum class Draw : uint8_t { kAnyTask, kWildLabels, kAdapters, kPreferences, kLabelTasks };
 
 void TryLayouts(int64_t trials, Draw draw) {
   const bool wild_labels = draw == Draw::kWildLabels;
@@ -150,13 +164,16 @@ void TryLayouts(int64_t trials, Draw draw) {
     while (wild_labels && recipe.flags != "--task=regression") recipe = RandomRecipe(dice);
     while (draw == Draw::kPreferences && !absl::StrContains(recipe.flags, "--task=causal_lm"))
       recipe = RandomRecipe(dice);
+    if (draw == Draw::kLabelTasks) recipe = RandomLabelTask(dice, trial + Ranks());
     const int64_t tensor = dice.OneIn(3) ? dice.DivisorOf(Ranks()) : 1;
     std::string run = RandomRun(dice, Ranks() / tensor);
     if (absl::StrContains(recipe.flags, "--task=causal_lm") && trial % 2 == 0) {
       absl::StrAppend(&run, " --max_seq_length=40 --tokenizer_name=", ChatTokenizer(),
                       " --train_file=", RaggedChats());
     }
-    if (draw == Draw::kAdapters) run += RandomAdapter(dice);
+    if (draw == Draw::kLabelTasks) run += " --validation_file=";
+    if (draw == Draw::kAdapters || (draw == Draw::kLabelTasks && dice.OneIn(4)))
+      run += RandomAdapter(dice);
     if (draw == Draw::kPreferences) {
       absl::StrAppend(&run, " --task=dpo --max_seq_length=24 --tokenizer_name=", ChatTokenizer(),
                       " --max_eval_samples=3 --validation_file=", RaggedPairs(),
@@ -200,6 +217,10 @@ TEST(RandomLayouts, GiveOneEagerProcesssAdapter) {
 
 TEST(RandomLayouts, GiveOneEagerProcesssBytesUnderDpo) {
   TryLayouts(Setting("TRIALS", 2), Draw::kPreferences);
+}
+
+TEST(RandomLayouts, GiveOneEagerProcesssBytesOnTagsPairsAndLists) {
+  TryLayouts(Setting("TRIALS", 5), Draw::kLabelTasks);
 }
 
 TEST(RandomLayouts, AgreeOnTheGridOfTheSums) {

@@ -28,6 +28,9 @@ MODELS = {
     "bert_masked_lm": "bert_masked_lm",
     "ernie": "ernie_regression",
     "t5": "t5",
+    "roberta": "roberta_masked_lm",
+    "distilbert": "distilbert_tagging",
+    "modernbert": "modernbert_classification",
 } | {family: family for family in LIKE_LLAMA}
 
 # Code that every family runs through.
@@ -106,6 +109,22 @@ FAMILY_VALUES: dict[str, dict[str, Any]] = {
     "bert": {"is_causal": True},
     "bert_masked_lm": {"is_causal": True},
     "ernie": {"is_causal": True},
+    "roberta": {"is_causal": True, "pad_token_id": 0},
+    "distilbert": {
+        "is_causal": True,
+        "activation": "relu",
+        "id2label": dict(enumerate("abcdef")),
+        "num_labels": 6,
+    },
+    "modernbert": {
+        "is_causal": True,
+        "classifier_activation": "tanh",
+        "classifier_pooling": "cls",
+        "layer_types": ["sliding_attention", "full_attention"],
+        "norm_eps": 0.5,
+        "num_attention_heads": 3,
+        "rope_scaling": YARN,
+    },
     "t5": {
         "is_causal": False,
         "pad_token_id": 5,
@@ -148,6 +167,11 @@ COMBINED: dict[str, list[tuple[str, dict[str, Any]]]] = {
             }.items()
         ],
     ],
+    "modernbert": [
+        (key, {"rope_parameters": None, key: 3.0})
+        for key in ("global_rope_theta", "local_rope_theta")
+    ]
+    + [("global_attn_every_n_layers", {"global_attn_every_n_layers": 1})],
     "ernie": [("task_type_vocab_size", {"use_task_id": True, "task_type_vocab_size": 5})],
     "qwen2": [
         ("num_key_value_heads", {"num_key_value_heads": None}),
@@ -190,6 +214,16 @@ FAMILY_REFUSED = {
     "gpt2": ["add_cross_attention"],
     "llama": ["mscale_all_dim", "partial_rotary_factor"],
     "bert": ["add_cross_attention", "is_decoder", "problem_type"],
+    "roberta": ["add_cross_attention", "is_decoder"],
+    "distilbert": ["sinusoidal_pos_embds"],
+    "modernbert": [
+        "head_dim",
+        "initializer_cutoff_factor",
+        "partial_rotary_factor",
+        "problem_type",
+        "rope_scaling",
+        "sparse_pred_ignore_index",
+    ],
     "ernie": ["add_cross_attention", "is_decoder", "problem_type"],
     "bert_masked_lm": ["add_cross_attention", "is_decoder"],
     "t5": ["is_gated_act", "tie_word_embeddings"],
@@ -197,7 +231,7 @@ FAMILY_REFUSED = {
 FAMILY_REFUSED["gemma3_text"] += ["attn_logit_softcapping", "use_bidirectional_attention"]
 
 # These honour "layer_types" and "sliding_window".
-WINDOWED = words("qwen2 qwen3 mistral gemma3_text")
+WINDOWED = words("qwen2 qwen3 mistral gemma3_text modernbert")
 
 # What Gemma's module reads for the model with images.
 IMAGE_KEYS = words("""
@@ -247,6 +281,8 @@ def observe(model_class: type, folder: Path, letters: tk.Tokenizer) -> dict[str,
     seen: dict[str, Any] = {"parameters": fresh.num_parameters()}
     if model_class is hf.BertForMaskedLM and not fresh.config.tie_word_embeddings:
         seen["parameters"] -= fresh.cls.predictions.bias.numel()  # Untied, nothing reads it.
+    if model_class is hf.RobertaForMaskedLM and not fresh.config.tie_word_embeddings:
+        seen["parameters"] -= fresh.lm_head.bias.numel()
     model, report = model_class.from_pretrained(
         folder, dtype=torch.float32, ignore_mismatched_sizes=True, output_loading_info=True
     )

@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Rewrites data/ with PyTorch and Transformers, which the tests themselves do not need.
 
-pip install torch transformers peft bitsandbytes sentencepiece protobuf
+pip install torch transformers peft bitsandbytes sentencepiece protobuf trl sentence-transformers
+pip install scikit-learn seqeval rouge-score sacrebleu datasets zstandard
 tests/reference/make_references.py
 """
 
@@ -11,7 +12,10 @@ from pathlib import Path
 import adapter_references
 import chat_references
 import dpo_references
+import embedding_references
+import file_references
 import key_references
+import metric_references
 import model_references
 import quantized_references
 import tokenizer_references
@@ -26,6 +30,9 @@ def main():
     model_references.write(data / "models", letters)
     adapter_references.write(data / "adapters", data / "models")
     dpo_references.write(data / "dpo", data / "models/llama")
+    embedding_references.write(data / "embedding")
+    metric_references.write(data / "metrics.json")
+    file_references.write(data / "files")
     key_references.write(data)
     chat_references.write(data)
     quantized_references.write(data / "quantized.safetensors")

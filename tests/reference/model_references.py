@@ -19,6 +19,7 @@ class Case:
     config: hf.PretrainedConfig
     task: str
     flags: dict = field(default_factory=dict)
+    class_weights: list | None = None
 
 
 def gpt2_config(**changes):
@@ -33,10 +34,35 @@ def encoder_config(kind, **changes):
         hidden_size=12,
         num_attention_heads=2,
         intermediate_size=10,
-        max_position_embeddings=24,
         hidden_dropout_prob=0,
         attention_probs_dropout_prob=0,
-        **{"num_hidden_layers": 1, **changes},
+        **{"num_hidden_layers": 1, "max_position_embeddings": 24, **changes},
+    )
+
+
+def distilbert_config(**changes):
+    sizes = {"dim": 12, "n_heads": 2, "hidden_dim": 10, "n_layers": 1}
+    rates = {"dropout": 0, "attention_dropout": 0, "seq_classif_dropout": 0}
+    return hf.DistilBertConfig(
+        vocab_size=VOCABULARY, max_position_embeddings=24, **sizes, **rates, **changes
+    )
+
+
+def modernbert_config(**changes):
+    """Its second block sees three tokens to each side."""
+    sizes = {"hidden_size": 12, "num_attention_heads": 2, "intermediate_size": 10}
+    tokens = {f"{role}_token_id": 1 for role in ("bos", "eos", "cls", "sep")}
+    bases = {"full_attention": 50.0, "sliding_attention": 7.0}
+    return hf.ModernBertConfig(
+        vocab_size=VOCABULARY,
+        pad_token_id=0,
+        num_hidden_layers=2,
+        max_position_embeddings=24,
+        local_attention=6,
+        rope_parameters={
+            kind: {"rope_type": "default", "rope_theta": base} for kind, base in bases.items()
+        },
+        **sizes | tokens | changes,
     )
 
 
@@ -89,7 +115,54 @@ def like_llama(model, **changes):
 
 EXTENDED = {"factor": 2.0, "original_max_position_embeddings": 16}
 
+TAGS = {"id2label": dict(enumerate(["O", "B-X", "I-X", "B-Y", "I-Y"]))}
+SEVERAL = {"problem_type": "multi_label_classification"}
+
 CASES = {
+    "roberta_masked_lm": Case(hf.RobertaForMaskedLM, encoder_config(hf.RobertaConfig), "masked_lm"),
+    "roberta_reranking": Case(
+        hf.RobertaForSequenceClassification,
+        encoder_config(hf.RobertaConfig, num_labels=1, **SEVERAL),
+        "reranking",
+    ),
+    "xlm_roberta_classification": Case(
+        hf.XLMRobertaForSequenceClassification,
+        encoder_config(hf.XLMRobertaConfig, num_labels=3),
+        "classification",
+        {
+            "lr_scheduler_type": "warmup_stable_decay",
+            "lr_scheduler_kwargs": '{"num_decay_steps":4,"min_lr_ratio":0.1}',
+        },
+        class_weights=[1, 4, 0.5],
+    ),
+    "distilbert_tagging": Case(
+        hf.DistilBertForTokenClassification, distilbert_config(**TAGS), "token_classification"
+    ),
+    "distilbert_multi_label": Case(
+        hf.DistilBertForSequenceClassification,
+        distilbert_config(num_labels=4, **SEVERAL),
+        "classification",
+    ),
+    "modernbert_masked_lm": Case(hf.ModernBertForMaskedLM, modernbert_config(), "masked_lm"),
+    "modernbert_classification": Case(
+        hf.ModernBertForSequenceClassification,
+        modernbert_config(num_labels=3, classifier_pooling="mean"),
+        "classification",
+    ),
+    "bert_tagging_smoothed": Case(
+        hf.BertForTokenClassification,
+        encoder_config(hf.BertConfig, **TAGS),
+        "token_classification",
+        {"label_smoothing_factor": 0.2},
+    ),
+    "gpt2_regression": Case(
+        hf.GPT2ForSequenceClassification, gpt2_config(num_labels=1, pad_token_id=0), "regression"
+    ),
+    "qwen3_classification": Case(
+        hf.Qwen3ForSequenceClassification,
+        like_llama(hf.Qwen3ForCausalLM, head_dim=4, num_labels=3, pad_token_id=0).config,
+        "classification",
+    ),
     "ernie_pretraining": Case(
         hf.ErnieForPreTraining,
         encoder_config(hf.ErnieConfig, use_task_id=True, num_hidden_layers=2),
@@ -161,16 +234,23 @@ CASES = {
 }
 
 
-def make_row(task, rng):
+def make_row(case, rng):
+    task = case.task
     ids = [rng.randrange(2, VOCABULARY) for _ in range(rng.randrange(3, 22))]
     row = {"input_ids": ids}
     if task in ("ernie_pretrain", "classification"):
-        row["token_type_ids"] = [int(i > len(ids) / 2) for i in range(len(ids))]
+        if hasattr(case.config, "type_vocab_size"):
+            row["token_type_ids"] = [int(i > len(ids) / 2) for i in range(len(ids))]
         row["label"] = rng.randrange(3 if task == "classification" else 2)
-    if task == "regression":
+    if task == "reranking":
+        row["label"] = rng.choice([0.0, 0.25, 1.0])
+    elif case.config.problem_type == SEVERAL["problem_type"]:
+        row["label"] = rng.choices([0.0, 1.0], k=case.config.num_labels)
+    elif task == "regression":
         row["label"] = round(rng.uniform(0, 5), 2)
     elif task != "classification":
-        targets = ids if task == "causal_lm" else rng.choices(range(2, VOCABULARY), k=len(ids))
+        choices = list(TAGS["id2label"]) if task == "token_classification" else range(2, VOCABULARY)
+        targets = ids if task == "causal_lm" else rng.choices(choices, k=len(ids))
         targets = targets[: rng.randrange(1, 16)] if task == "seq2seq" else targets
         row["labels"] = [token if rng.random() < 0.8 else -100 for token in targets]
     return row
@@ -191,6 +271,22 @@ def collate(rows):
     return batch
 
 
+def loss_of(case, model, rows, trains=False):
+    batch = collate(rows)
+    if case.task == "reranking":
+        batch["labels"] = batch["labels"][:, None]
+    outputs = model(**batch)
+    if smoothing := case.flags.get("label_smoothing_factor"):
+        return hf.trainer_pt_utils.LabelSmoother(smoothing)(outputs, batch["labels"])
+    if case.class_weights and trains:
+        weights = torch.tensor(case.class_weights)
+        summed = torch.nn.functional.cross_entropy(
+            outputs.logits, batch["labels"], weight=weights, reduction="sum"
+        )
+        return summed / len(rows)
+    return outputs.loss
+
+
 def make_optimizer(model, flags):
     named = dict(model.named_parameters())
     exempt = {
@@ -208,13 +304,17 @@ def make_optimizer(model, flags):
     return torch.optim.AdamW(groups, lr=flags["learning_rate"], eps=flags["adam_epsilon"])
 
 
-def train(model, rows, flags):
+def train(model, rows, flags, loss_of_rows=None):
     optimizer = make_optimizer(model, flags)
-    schedule = hf.get_scheduler(flags["lr_scheduler_type"], optimizer, flags["warmup_steps"], STEPS)
+    shape = json.loads(flags.get("lr_scheduler_kwargs", "{}"))
+    schedule = hf.get_scheduler(
+        flags["lr_scheduler_type"], optimizer, flags["warmup_steps"], STEPS, shape
+    )
     batches = [rows[first : first + BATCH] for first in range(0, len(rows), BATCH)]
     log = {"loss": [], "grad_norm": [], "learning_rate": []}
     for step in range(STEPS):
-        loss = model(**collate(batches[step % len(batches)])).loss
+        batch = batches[step % len(batches)]
+        loss = loss_of_rows(batch) if loss_of_rows else model(**collate(batch)).loss
         loss.backward()
         log["loss"].append(loss.item())
         log["grad_norm"].append(torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0).item())
@@ -245,7 +345,7 @@ def write_case(folder, case, letters):
             parameter.add_(0.25 * torch.randn_like(parameter))
     model.save_pretrained(folder)
     rng = random.Random(0)
-    rows = [make_row(case.task, rng) for _ in range(14)]
+    rows = [make_row(case, rng) for _ in range(14)]
     (folder / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
 
     flags = {
@@ -260,8 +360,14 @@ def write_case(folder, case, letters):
     if "optim" not in flags:
         # A key's bias has no true gradient. A tiny epsilon would turn its rounding noise into steps.
         flags["adam_epsilon"] = 1e-5
+    if case.class_weights:
+        flags["class_weights"] = ",".join(f"{i}={w}" for i, w in enumerate(case.class_weights))
     expected = {"flags": " ".join(f"--{name}={value}" for name, value in flags.items())}
-    expected["eval_loss"] = model(**collate(rows)).loss.item()
+    expected["eval_loss"] = (
+        model(**collate(rows)).loss.item()
+        if case.task != "reranking"
+        else loss_of(case, model, rows).item()
+    )
     if case.task in ("causal_lm", "seq2seq"):
         expected["generated"] = generated_text(model, letters)
     if case.task == "causal_lm":
@@ -270,7 +376,7 @@ def write_case(folder, case, letters):
         save_file(
             {"ids": torch.tensor([ids]).float(), "logits": logits}, folder / "logits.safetensors"
         )
-    expected.update(train(model, rows, flags))
+    expected.update(train(model, rows, flags, lambda some: loss_of(case, model, some, True)))
     (folder / "expected.json").write_text(json.dumps(expected) + "\n")
     save_file(
         {name: value.detach() for name, value in model.named_parameters()},

@@ -24,6 +24,8 @@ FOLDERS = {
     "ernie": ("ernie", None, ["keys/vocab.txt"]),
     "gpt2": ("gpt2", None, ["tokenizers/digits/tokenizer.json"]),
     "gpt2_vocab": ("gpt2", "GPT2Tokenizer", ["keys/vocab.json", "keys/merges.txt"]),
+    "roberta": ("roberta", None, ["keys/vocab.json", "keys/merges.txt"]),
+    "xlm_roberta": ("xlm-roberta", None, ["tokenizers/unigram/tokenizer.json"]),
     "llama": ("llama", "LlamaTokenizerFast", ["tokenizers/llama2_legacy/tokenizer.json"]),
     "llama_model": ("llama", "LlamaTokenizer", ["tokenizers/spiece_llama/tokenizer.model"]),
     "t5": ("t5", None, ["tokenizers/unigram/tokenizer.json"]),
@@ -137,6 +139,7 @@ FOR_ONE_FOLDER: dict[str, list[tuple[str, dict[str, Any]]]] = {
             for name in BERT_CLASSES
         ],
     ],
+    "roberta": [("trim_offsets", {CONFIG: {"trim_offsets": False}})],
     "generic": [("tokenizer_class", {CONFIG: {"tokenizer_class": "LlamaTokenizer"}})],
     "t5": [("post_processor", {"tokenizer.json": {"post_processor": None}})],
     "qwen3": [

@@ -4,7 +4,7 @@
 #   tests/release/run.sh [CHECK...]
 #
 # two_hosts needs root. real_models downloads models, and needs a `python3` with torch,
-# transformers, sentencepiece, protobuf, peft and trl.
+# transformers, sentencepiece, protobuf, peft, trl and sentence-transformers.
 # shellcheck disable=SC2329  # The checks are called by their names.
 set -uo pipefail
 
@@ -19,7 +19,9 @@ check_random() {
 check_real_models() {
   ./bazelw build //trainer:lockstep //tests/reference:all &&
     tests/reference/compare_hub_models.py distilbert/distilgpt2 google-bert/bert-base-uncased \
-      google-t5/t5-small HuggingFaceTB/SmolLM2-135M-Instruct &&
+      google-t5/t5-small HuggingFaceTB/SmolLM2-135M-Instruct FacebookAI/{,xlm-}roberta-base \
+      distilbert/distilbert-base-uncased dslim/bert-base-NER answerdotai/ModernBERT-base &&
+    tests/reference/compare_encoder_tasks.py &&
     tests/reference/compare_chat_templates.py &&
     tests/reference/compare_fine_tuning.py
 }

@@ -22,7 +22,8 @@ for file in "$@"; do
     *) install -D -t "$root/bin" "$file" ;;
   esac
 done
-"$relocate" "$root" "$prefix"
+# No program names the Parquet library, which is loaded on first use.
+"$relocate" "$root" "$prefix" "$prefix"/lib/libparquet.so.[0-9][0-9][0-9][0-9]
 install "$launcher" "$root/bin/lockstep-mpirun"
 cp -RL "$prefix/include/absl" "$root/include"
 

@@ -1,20 +1,22 @@
 #!/usr/bin/env bash
 # Gives the programs in ROOT/bin and the libraries in ROOT/lib all that they take from the build
-# environment, Open MPI's launcher included, and has them look nowhere else.
+# environment, Open MPI's launcher included, and has them look nowhere else. Each LIBRARY comes too.
 #
-#   relocate.sh ROOT PREFIX
+#   relocate.sh ROOT PREFIX [LIBRARY...]
 set -euo pipefail
 shopt -s nullglob
 
 root=$1
 prefix=$2
+shift 2
 ours=("$root"/bin/* "$root"/lib/*.so)
 mkdir -p "$root"/{lib,share,etc}
 
 cp -P "$prefix"/bin/{mpirun,prte,prted,prterun} "$root/bin"
 cp -R "$prefix"/share/{openmpi,pmix,prte} "$root/share"
 cp -R "$prefix/lib/pmix" "$root/lib"
-ldd "${ours[@]}" "$prefix"/bin/{mpirun,prte,prted} "$prefix"/lib/pmix/*.so |
+for library in "$@"; do cp -L "$library" "$root/lib"; done
+ldd "${ours[@]}" "$@" "$prefix"/bin/{mpirun,prte,prted} "$prefix"/lib/pmix/*.so |
   awk -v inside="$prefix/" 'index($3, inside) == 1 { print $3 }' | sort -u |
   while read -r library; do cp -Lf "$library" "$root/lib"; done
 chmod -R u+w "$root"

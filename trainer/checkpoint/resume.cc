@@ -52,6 +52,9 @@ Json Details(const Setup& setup, const TrainingPlan& plan, const std::vector<Dat
   if (!o.TracksBest()) return details;
   details.Set("the interval of evaluation (--eval_steps, --eval_strategy or --logging_steps)",
               plan.eval_interval);
+  // Its negatives are the batch's other rows.
+  if (o.data.task == "embedding")
+    details.Set("--per_device_eval_batch_size", o.loop.per_device_eval_batch_size);
   if (validation.size() > 1) details.Set("the second validation set", Describe(validation[1]));
   if (o.data.max_target_length > 0) details.Set("--max_target_length", o.data.max_target_length);
   return details;

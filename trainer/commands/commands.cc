@@ -10,6 +10,7 @@
 #include "core/scoped.h"
 #include "core/status.h"
 #include "core/text.h"
+#include "core/version.h"
 #include "distributed/communicator.h"
 #include "distributed/health/board.h"
 #include "distributed/health/waiting.h"
@@ -45,8 +46,10 @@ Metrics Eval(const Options& options, std::ostream& out) {
   Setup setup(options);
   const std::vector<Dataset> data = setup.PrepareValidation();
   const models::LoadedModel loaded = setup.LoadModel();
-  const Json metrics = Evaluator(setup, loaded).Evaluate(data);
-  out << metrics.ToString() << '\n';
+  Evaluator evaluator(setup, loaded);
+  const Json metrics = evaluator.Evaluate(data);
+  NoteLines(evaluator.report());
+  out << Printable(metrics.ToString()) << '\n';
   return MetricsIn(metrics);
 }
 
@@ -107,8 +110,13 @@ std::string Usage() {
   std::string usage = "Usage: lockstep COMMAND [--flag=value ...]\n\n";
   for (const CommandInfo& info : kCommands)
     absl::StrAppendFormat(&usage, "  %-9s %s\n", info.name, info.summary);
-  return usage + "\n`lockstep COMMAND --help` lists a command's flags.\n";
+  return usage +
+         "\n`lockstep COMMAND --help` lists a command's flags, and `lockstep --version` the "
+         "version.\n";
 }
+
+// The commands that run a model.
+constexpr int kRunsModel = kTrain | kEval | kPredict | kGenerate | kChat;
 
 bool IsHelp(const std::string& argument) { return argument == "--help" || argument == "-h"; }
 
@@ -133,13 +141,35 @@ Device DeviceOf(const Options& options) {
   return options.execution.device == "cuda" ? Device::kCuda : Device::kCpu;
 }
 
+void UseDeviceOf(const Options& options) {
+  WithContext("--device=" + options.execution.device, [&] { UseDevice(DeviceOf(options)); });
+}
+
+// If a flag is refused, the message also has what else would be, so that one edit mends the line.
+Options ReadFlags(const CommandInfo& info, const std::vector<std::string>& flags,
+                  const TrainerSpec& spec, const distributed::Communicator* world) {
+  Faults faults;
+  Options options =
+      ParseFlags(info.flags, info.command == kInspect ? WithPathFlag(flags) : flags, faults);
+  options.command = info.command;
+  options.spec = &spec;
+  if (!faults.empty() && (info.command & kRunsModel) != 0 && options.model.program.empty()) {
+    if (world != nullptr) options.layout.nproc = world->size();
+    faults.Try([&] { AdoptSpec(options); });
+    faults.Try([&] { SettleFlags(options); });
+    faults.Try([&] { UseDeviceOf(options); });
+  }
+  faults.Throw();
+  return options;
+}
+
 // `plan` and `compile` run in one process, whatever the layout.
 void CompileOrPlan(Command command, Options options, std::ostream& out) {
   options.command = options.compile.for_ == "inference" ? kInference : kTrain;
   options.is_dry_run = true;
   if (command == kCompile) {
     Require(!options.compile.for_.empty(), "give --for=inference or --for=training");
-    RefuseFlags(options, {"program"}, "on `compile`");
+    RefuseFlags(options, {"program", "do_predict"}, "on `compile`");
     for (const std::string& name : options.given)
       Require(TakesFlag(options.command | kCompile, name), "--", name,
               " has no effect with --for=", options.compile.for_, "; remove it");
@@ -183,7 +213,8 @@ Outcome RunOnRanks(Options options, distributed::Communicator* world, std::ostre
     distributed::LaunchRanks(static_cast<int>(options.layout.nproc),
                              static_cast<int>(options.layout.max_restarts));
   }
-  WithContext("--device=" + options.execution.device, [&] { UseDevice(DeviceOf(options)); });
+  std::ranges::for_each(options.notes, Note);
+  UseDeviceOf(options);
   AllowTf32(options.precision.tf32);
   const distributed::Mesh mesh(world, options.Mesh());
   CheckOutputFiles(options);
@@ -191,11 +222,12 @@ Outcome RunOnRanks(Options options, distributed::Communicator* world, std::ostre
   TraceFile trace(options.execution.trace_file);
   Outcome outcome;
   if (options.command == kTrain) outcome = Train(options);
+  if (options.output.do_predict && outcome.interruption.empty()) PredictAfter(options, out);
   if (options.command == kEval) outcome.metrics = Eval(options, out);
   if (options.command == kPredict) Predict(options, out);
   if (options.command == kGenerate) Generate(options, out);
   if (options.command == kChat) Chat(options, out);
-  RememberOutputFile(options);
+  if (outcome.interruption.empty()) RememberOutputFile(options);
   distributed::Barrier("finishing");
   trace.Finish();
   return outcome;
@@ -209,22 +241,25 @@ Outcome Run(const std::vector<std::string>& arguments, const TrainerSpec& spec,
     out << Usage();
     return {};
   }
+  if (arguments[0] == "--version") {
+    out << "lockstep " << kVersion << '\n';
+    return {};
+  }
   const auto* info = std::ranges::find(kCommands, arguments[0], &CommandInfo::name);
   if (info == std::end(kCommands)) {
     std::vector<std::string> names;
     for (const CommandInfo& known : kCommands) names.emplace_back(known.name);
-    Fail("unknown command '", arguments[0], "'; did you mean '", NearestWord(arguments[0], names),
-         "'? `lockstep --help` lists them");
+    Fail("unknown command '", arguments[0], "' (`lockstep --help` lists them)",
+         DidYouMean(arguments[0], names));
   }
   if (std::ranges::any_of(arguments, IsHelp)) {
     out << "lockstep " << info->name << ": " << info->summary << ".\n" << FlagHelp(info->flags);
     return {};
   }
   const std::vector<std::string> flags(arguments.begin() + 1, arguments.end());
-  Options options =
-      ParseFlags(info->flags, info->command == kInspect ? WithPathFlag(flags) : flags);
-  options.command = info->command;
-  options.spec = &spec;
+  Options options = ReadFlags(*info, flags, spec, world);
+  // Ranks tell them once they are launched.
+  if ((info->command & kRunsModel) == 0) std::ranges::for_each(options.notes, Note);
   Require((info->command & (kChat | kTokenize)) == 0 || world == nullptr || world->size() == 1, "`",
           info->name, "` is one process; start it without a launcher");
   if (info->command == kTokenize) {
@@ -252,8 +287,9 @@ absl::StatusOr<Metrics> RunCommand(const std::vector<std::string>& arguments, st
   // MPI starts before a bad flag is told, so that one rank tells it. Its start needs the timeout.
   CatchErrors([&] {
     const std::vector flags(arguments.begin() + !arguments.empty(), arguments.end());
+    Faults unheard;
     distributed::SetTimeout(
-        ParseFlags(kTrain | kEval | kPredict | kGenerate, flags).layout.ddp_timeout);
+        ParseFlags(kTrain | kEval | kPredict | kGenerate, flags, unheard).layout.ddp_timeout);
   }).IgnoreError();
   const absl::StatusOr<Outcome> outcome = CatchErrors([&] {
     distributed::Communicator* world = distributed::MpiWorld();

@@ -42,7 +42,9 @@ class Compiler {
     if (setup_.task().head() == Head::kClassifier) {
       Json::Array labels;
       for (const auto& [id, name] : loaded_.config["id2label"].AsObject()) labels.push_back(name);
-      description.Set("labels", o_.data.task == "regression" ? Json::Array() : labels);
+      description.Set("labels", o_.data.task == "classification" ? labels : Json::Array());
+      if (loaded_.config["problem_type"] == Json(models::kMultiLabelProblem))
+        description.Set("multi_label", true);
     }
     if (!o_.data.source_prefix.empty()) description.Set("source_prefix", o_.data.source_prefix);
     if (!SavedFlag(loaded_.config, "text_pair_column").empty())

@@ -55,7 +55,7 @@ void Export(const Options& options) {
   Require(head.has_value(), name, ": \"architectures\" names no head that Lockstep has");
   const std::optional<Tokenizer> tokenizer = WithGivenChatTemplate(
       source.LoadTokenizer(options.model.tokenizer_name), options.model.chat_template_path);
-  models::LoadedModel loaded = source.Build(*head, source.config(), /*seed=*/0);
+  models::LoadedModel loaded = source.Build(*head, source.ConfigFor(*head), /*seed=*/0);
   Require(loaded.fresh.empty(), name, " lacks the weights ", absl::StrJoin(loaded.fresh, ", "),
           ", so the exported ones would be random; train it first");
   models::NoteUnmatchedWeights(loaded, /*with_fresh=*/false);

@@ -10,11 +10,14 @@
 #include "absl/strings/str_replace.h"
 #include "core/status.h"
 #include "distributed/host.h"
+#include "io/progress.h"
 #include "trainer/commands/answers.h"
+#include "trainer/config/flag_table.h"
 #include "trainer/config/flags.h"
 #include "trainer/files/cache_folder.h"
 #include "trainer/files/scratch_folder.h"
 #include "trainer/loop/evaluator.h"
+#include "trainer/setup/families.h"
 #include "trainer/spec.h"
 
 namespace lockstep::trainer {
@@ -105,6 +108,33 @@ void Predict(Options options, std::ostream& out) {
   });
   if (distributed::IsRankZero()) answers.Finish(write);
   if (file) file->Commit();
+}
+
+void PredictAfter(const Options& training, std::ostream& out) {
+  Options options{.command = kPredict, .spec = training.spec};
+  for (const Flag& flag : AllFlags()) {
+    // The saved model says what it is, and the others are about training's programs.
+    const bool is_left = flag.Has(Flag::kInputModel | Flag::kInputTokenizer) ||
+                         flag.name == "task" || flag.name == "pipeline_split" ||
+                         flag.name == "dump_passes" || flag.name == "data_dir";
+    if (training.Given(flag.name) && TakesFlag(kPredict, flag.name) && !is_left)
+      SetFlag(options, flag.name, FlagText(training, flag.name));
+  }
+  options.model.model_name_or_path = training.output.output_dir;
+  options.data.test_file = training.data.test_file;
+  options.output.output_file = training.output.output_file;
+  options.layout.nproc = training.layout.nproc;
+  distributed::Barrier("waiting for the model to be saved");
+  WithContext("the model is saved, but --do_predict failed", [&] {
+    AdoptSpec(options);
+    // Such a flag may be for the training file alone, as --encoding beside a Parquet test file.
+    if (IsJsonFile(options.data.test_file) || IsParquetFile(options.data.test_file))
+      SetFlag(options, "column_names", "");
+    if (IsParquetFile(options.data.test_file)) SetFlag(options, "encoding", "");
+    SettleFlags(options);
+    Predict(options, out);
+  });
+  Note("Saved the predictions in " + options.output.output_file);
 }
 
 }  // namespace lockstep::trainer

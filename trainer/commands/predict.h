@@ -11,6 +11,9 @@ namespace lockstep::trainer {
 // else to `out`.
 void Predict(Options options, std::ostream& out);
 
+// --do_predict: the same, with the model that the `training` run has saved.
+void PredictAfter(const Options& training, std::ostream& out);
+
 // True if the command is `predict` and its rows come from standard input.
 bool PredictsStandardInput(const Options& options);
 

@@ -93,8 +93,7 @@ void Tokenize(Options options, std::ostream& out) {
       out << (for_reading ? ForReading(setup, shown) : Printable(shown.ToString())) << '\n';
     }
   };
-  if (!o.data.train_file.empty())
-    print(setup.Prepare(o.data.train_file, Split::kTraining, o.data.max_train_samples), true);
+  if (!o.data.train_file.empty()) print(setup.PrepareTraining(), true);
   for (const Dataset& data : setup.PrepareValidation()) print(data, false);
   if (for_reading) Note("Underlined tokens count in the loss. For the ids, pipe or redirect this");
 }

@@ -46,6 +46,8 @@ struct Flag {
     kInputFiles = 1 << 11,      // A file or a glob.
     kInputModel = 1 << 12,      // A model's folder or config.json.
     kInputTokenizer = 1 << 13,  // A tokenizer's folder or file.
+
+    kStepsOrShare = 1 << 14,  // A whole number of steps, or below 1, a share of the run's.
   };
 
   using Field = std::variant<bool*, int64_t*, double*, std::string*>;

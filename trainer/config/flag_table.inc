@@ -34,15 +34,15 @@ GROUP(ModelFlags, model) {
 GROUP(AdapterFlags, adapter) {
   HEADING("adapters");
   FLAG(bool, use_peft, false, kTrain, kIndirect, "Train a LoRA adapter, and freeze the model",
-       .traits = kFixedForTraining);
+       .traits = kFixedForTraining, .aliases = "lora");
   FLAG(int64_t, lora_r, 16, kTrain, kIndirect, "The adapter's rank", .traits = kFixedForTraining,
-       .least = 1, .most = 1 << 16);
+       .least = 1, .most = 1 << 16, .aliases = "lora_rank");
   FLAG(double, lora_alpha, 32, kTrain, kIndirect, "The adapter is scaled by this over its rank",
        .traits = kFixedForTraining, .least = 1e-9);
   FLAG(double, lora_dropout, 0.05, kTrain, kIndirect, "On the adapter's input",
        .traits = kFixedForTraining, .most = 1);
   FLAG(bool, use_rslora, false, kTrain, kIndirect, "Scale by alpha over the rank's square root",
-       .traits = kFixedForTraining);
+       .traits = kFixedForTraining, .aliases = "rslora");
   FLAG(std::string, lora_target_modules, "", kTrain, kIndirect,
        "Layers' names, or all-linear; queries and values if unset",
        .traits = kList | kFixedForTraining);
@@ -61,12 +61,25 @@ GROUP(DataFlags, data) {
   HEADING("task");
   FLAG(std::string, task, "", kWithData | kInference, kIndirect,
        "What to train for; follows the model if unset", .traits = kFixed | kRemembered,
-       .choices = "causal_lm masked_lm ernie_pretrain classification regression seq2seq dpo");
+       .choices =
+           "causal_lm masked_lm ernie_pretrain classification regression reranking "
+           "token_classification embedding seq2seq dpo");
   FLAG(double, beta, 0.1, kScoring, kChangesResult,
        "For dpo: higher keeps the model closer to its start", .traits = kFixedForTraining,
        .least = 1e-9, .tasks = "dpo");
+  FLAG(double, label_smoothing_factor, 0, kScoring, kChangesResult,
+       "This share of each label is spread over all classes", .traits = kFixedForTraining,
+       .most = 1, .tasks = "causal_lm masked_lm classification token_classification seq2seq");
+  FLAG(std::string, class_weights, "", kTrain, kChangesResult,
+       "On the training loss: `balanced`, or as in spam=5,ham=1", .traits = kFixedForTraining,
+       .tasks = "classification reranking token_classification");
+  FLAG(double, mlm_probability, 0.15, kWithLabels, kChangesResult, "The share of tokens to mask",
+       .least = 1e-9, .most = 1, .tasks = "masked_lm ernie_pretrain");
+  FLAG(double, similarity_scale, 20, kScoring, kChangesResult,
+       "For embedding: multiplies the cosines in the loss", .traits = kFixedForTraining,
+       .least = 1e-9, .most = 1e4, .tasks = "embedding");
   FLAG(std::string, task_name, "", kWithData, kIndirect,
-       "A GLUE task: cola, sst2, mrpc, stsb, qqp, mnli, qnli or rte",
+       "A GLUE task (cola, sst2, mrpc, stsb, qqp, mnli, qnli or rte), or ner, pos or chunk",
        .traits = kRemembered | kInCacheKey);
   FLAG(std::string, data_dir, "", kWithData, kIndirect, "The GLUE task's folder",
        .traits = kStoredAbsolute);
@@ -76,31 +89,49 @@ GROUP(DataFlags, data) {
        .traits = kStoredAbsolute | kInputFiles);
   FLAG(std::string, validation_file, "", kWithLabels, kIndirect, "A file or a glob",
        .traits = kStoredAbsolute | kInputFiles);
-  FLAG(std::string, test_file, "", kPredict, kChangesResult,
-       "A file or a glob; standard input if unset", .traits = kInputFiles);
+  FLAG(double, validation_split_percentage, 0, kTrain | kTokenize, kIndirect,
+       "Hold out this much of --train_file for validation, of each class alike",
+       .traits = kInCacheKey, .least = 1e-9, .most = 99);
+  FLAG(std::string, test_file, "", kPredict | kTrain, kSameResult,
+       "A file or a glob; for `predict`, standard input if unset",
+       .traits = kNotStored | kInputFiles);
   FLAG(std::string, encoding, "", kWithData, kIndirect,
        "Of files with no byte-order mark, as in cp1252; UTF-8 if unset", .traits = kInCacheKey);
   FLAG(std::string, column_names, "", kWithData, kIndirect,
        "For tables with no header, as in label,title,text", .traits = kInCacheKey);
   FLAG(std::string, text_column, "text", kWithData, kIndirect, "The column that holds the text",
-       .traits = kRemembered | kColumn | kInCacheKey, .aliases = "dataset_text_field");
+       .traits = kRemembered | kColumn | kInCacheKey,
+       .aliases = "dataset_text_field text_column_name source_lang");
   FLAG(std::string, text_pair_column, "", kWithData, kIndirect,
        "The column that holds a second text", .traits = kRemembered | kColumn | kInCacheKey,
-       .tasks = "classification regression");
+       .tasks = "classification regression reranking embedding");
+  FLAG(std::string, negative_column, "", kWithLabels, kIndirect,
+       "The column that holds a text which does not match", .traits = kInCacheKey,
+       .tasks = "embedding");
   FLAG(std::string, label_column, "label", kWithLabels, kIndirect,
-       "The column that holds the class or score", .traits = kRemembered | kColumn | kInCacheKey,
-       .tasks = "ernie_pretrain classification regression");
+       "The column that holds the class, the classes, the tags or the score",
+       .traits = kRemembered | kColumn | kInCacheKey, .aliases = "label_column_name",
+       .tasks = "ernie_pretrain classification regression reranking token_classification");
+  FLAG(std::string, label_separator, "", kWithLabels, kIndirect,
+       "Between the classes of a row that may have several, as in |",
+       .traits = kRemembered | kInCacheKey, .tasks = "classification");
+  FLAG(std::string, tag_names, "", kWithLabels, kIndirect,
+       "For tags that are numbers, as in O,B-PER,I-PER", .traits = kRemembered | kInCacheKey,
+       .tasks = "token_classification");
   FLAG(bool, skip_unlabelled_rows, false, kWithLabels, kIndirect,
        "Leave out rows whose label is empty, NA or the like", .traits = kInCacheKey,
-       .tasks = "classification regression");
+       .tasks = "classification regression reranking");
   FLAG(std::string, decimal_mark, "", kWithLabels, kIndirect,
        "Of scores; as each file shows it if unset", .traits = kInCacheKey, .choices = ". ,",
-       .tasks = "regression");
+       .tasks = "regression reranking");
   FLAG(std::string, target_column, "target", kWithLabels, kIndirect,
        "The column that holds a seq2seq target", .traits = kRemembered | kColumn | kInCacheKey,
-       .tasks = "seq2seq");
+       .aliases = "summary_column target_lang", .tasks = "seq2seq");
   FLAG(std::string, source_prefix, "", kWithData | kGenerate | kInference, kIndirect,
        "Goes before each seq2seq source", .traits = kRemembered | kInCacheKey, .tasks = "seq2seq");
+  FLAG(bool, line_by_line, false, kWithLabels, kIndirect,
+       "Each line of a text file is a text of its own", .traits = kInCacheKey,
+       .tasks = "masked_lm");
   FLAG(bool, assistant_only_loss, true, kWithLabels, kIndirect,
        "Of chat rows, count only the assistant's turns", .traits = kRemembered | kInCacheKey,
        .tasks = "causal_lm");
@@ -117,7 +148,7 @@ GROUP(DataFlags, data) {
   FLAG(bool, shuffle, true, kTrain | kTokenize, kChangesResult, "A new order each epoch");
   FLAG(bool, packing, false, kTrain, kChangesResult,
        "Fill sequences of --max_seq_length with whole rows; a batch counts those sequences",
-       .tasks = "causal_lm masked_lm classification regression");
+       .tasks = "causal_lm masked_lm classification regression reranking token_classification");
   FLAG(bool, dataloader_drop_last, false, kTrain, kChangesResult,
        "Leave out an epoch's last step if it is short");
   FLAG(int64_t, max_train_samples, 0, kTrain | kTokenize, kIndirect, "Use only the first so many",
@@ -135,9 +166,9 @@ GROUP(DataFlags, data) {
 GROUP(LoopFlags, loop) {
   HEADING("batch");
   FLAG(int64_t, per_device_train_batch_size, 8, kTrain, kChangesResult, "The micro-batch",
-       .least = 1);
-  FLAG(int64_t, per_device_eval_batch_size, 8, kScoring | kPredict, kSameResult,
-       "The batch outside training", .least = 1);
+       .least = 1, .aliases = "per_gpu_train_batch_size");
+  FLAG(int64_t, per_device_eval_batch_size, 8, kScoring | kPredict, kIndirect,
+       "The batch outside training", .least = 1, .aliases = "per_gpu_eval_batch_size");
   FLAG(int64_t, gradient_accumulation_steps, 1, kTrain, kIndirect,
        "Micro-batches in a step, on each rank", .least = 1, .rival = "global_batch_size");
   FLAG(int64_t, global_batch_size, 0, kTrain, kIndirect, "Samples in a step, in place of the above",
@@ -170,8 +201,11 @@ GROUP(OptimizerFlags, optimizer) {
        .traits = kFixedForTraining);
   FLAG(std::string, lr_scheduler_type, "linear", kTrain, kChangesResult,
        "How the learning rate changes",
-       .choices = "linear cosine polynomial constant constant_with_warmup");
-  FLAG(int64_t, warmup_steps, 0, kTrain, kIndirect, "Steps over which the learning rate rises",
+       .choices = "linear cosine polynomial constant constant_with_warmup warmup_stable_decay");
+  FLAG(std::string, lr_scheduler_kwargs, "", kTrain, kChangesResult,
+       "For warmup_stable_decay, as in {\"num_decay_steps\": 100}");
+  FLAG(double, warmup_steps, 0, kTrain, kIndirect,
+       "Steps over which the learning rate rises, or a share of all", .traits = kStepsOrShare,
        .rival = "warmup_ratio");
   FLAG(double, warmup_ratio, 0, kTrain, kIndirect, "The same, as a share of all steps", .most = 1,
        .rival = "warmup_steps");
@@ -221,7 +255,7 @@ GROUP(MemoryFlags, memory) {
   HEADING("memory");
   FLAG(bool, recompute, false, kTrain, kSameResult,
        "Compute each block's activations again for backward", .traits = kFixedForTraining,
-       .aliases = "gradient_checkpointing use_recompute");
+       .aliases = "gradient_checkpointing activation_checkpointing use_recompute");
   FLAG(std::string, memory_budget, "", kTrain, kSameResult,
        "For each rank, as in 16GiB; the machine's memory if unset", .traits = kPerHost);
   FLAG(bool, optimize_cast, false, kRunning, kSameResult,
@@ -229,7 +263,8 @@ GROUP(MemoryFlags, memory) {
        "offload",
        .traits = kImplied | kFixed);
   FLAG(bool, optimize_offload, false, kTrain, kSameResult,
-       "Keep moments and master weights in a file, or off the GPU", .traits = kFixedForTraining);
+       "Keep moments and master weights in a file, or off the GPU", .traits = kFixedForTraining,
+       .aliases = "offload_optim");
   FLAG(std::string, offload_dir, "", kTrain, kSameResult, "For that file; --output_dir if unset",
        .traits = kPerHost | kStoredAbsolute);
 };
@@ -240,7 +275,8 @@ GROUP(LayoutFlags, layout) {
   FLAG(std::string, sharding, "", kTrain, kOrdersSums,
        "stage1, stage2 or stage3, and optionally `offload`", .traits = kList | kFixedForTraining);
   FLAG(int64_t, sharding_parallel_degree, -1, kTrain, kOrdersSums,
-       "Ranks that share one state; all if unset", .traits = kFixedForTraining, .least = -1);
+       "Ranks that share one state; all if unset", .traits = kFixedForTraining, .least = -1,
+       .aliases = "sharding_degree");
 
   HEADING("processes");
   FLAG(int64_t, nproc, 1, kOnRanks, kOrdersSums,
@@ -276,15 +312,19 @@ GROUP(OutputFlags, output) {
        "For the model and the metrics, or for the program", .traits = kNotStored);
   FLAG(bool, overwrite_output_dir, false, kTrain | kInference | kExport, kSameResult,
        "Replace what an earlier run left there", .traits = kNotStored);
-  FLAG(int64_t, logging_steps, 10, kTrain, kIndirect, "Log every so many steps", .least = 1);
-  FLAG(int64_t, eval_steps, 0, kTrain, kIndirect,
-       "Evaluate every so many steps; each epoch if unset", .least = 1);
+  FLAG(double, logging_steps, 10, kTrain, kIndirect,
+       "Log every so many steps, or this share of all", .traits = kStepsOrShare, .least = 1e-9);
+  FLAG(double, eval_steps, 0, kTrain, kIndirect,
+       "Evaluate every so many steps, or this share of all; each epoch if unset",
+       .traits = kStepsOrShare, .least = 1e-9);
   FLAG(std::string, eval_strategy, "", kTrain, kIndirect, "`no` evaluates only at the end",
        .choices = "no steps epoch", .aliases = "evaluation_strategy");
   FLAG(bool, predict_with_generate, false, kScoring, kSameResult,
-       "Also score a seq2seq model's generated text", .tasks = "seq2seq");
-  FLAG(int64_t, save_steps, 500, kTrain, kSameResult, "Save a checkpoint every so many steps",
-       .least = 1);
+       "Also score a seq2seq model's generated text: ROUGE, BLEU and exact match",
+       .aliases = "eval_with_do_generation", .tasks = "seq2seq");
+  FLAG(double, save_steps, 500, kTrain, kSameResult,
+       "Save a checkpoint every so many steps, or this share of all", .traits = kStepsOrShare,
+       .least = 1e-9);
   FLAG(std::string, save_strategy, "steps", kTrain, kSameResult, "When to save checkpoints",
        .choices = "no steps epoch");
   FLAG(int64_t, save_total_limit, 0, kTrain, kSameResult,
@@ -295,13 +335,24 @@ GROUP(OutputFlags, output) {
        "What makes one best; the loss if unset");
   FLAG(bool, greater_is_better, false, kTrain, kIndirect,
        "If unset, true but for a loss or an error", .traits = kImplied);
-  FLAG(std::string, resume_from_checkpoint, "", kTrain, kSameResult,
-       "A checkpoint's folder, or `latest`");
-  FLAG(std::string, output_file, "", kPredict, kSameResult,
-       "For the predictions; standard output if unset");
+  FLAG(int64_t, early_stopping_patience, 0, kTrain, kChangesResult,
+       "Stop after so many evaluations in a row that are no new best", .least = 1);
+  FLAG(double, early_stopping_threshold, 0, kTrain, kChangesResult,
+       "For that, a new best must be better by more than this");
+  FLAG(
+      std::string, resume_from_checkpoint, "", kTrain, kSameResult,
+      "A checkpoint's folder; `true` for the latest; `latest` also starts afresh if there is none");
+  FLAG(bool, do_predict, false, kTrain, kSameResult,
+       "After training, answer the rows of --test_file", .traits = kNotStored);
+  FLAG(std::string, output_file, "", kPredict | kTrain, kSameResult,
+       "For the predictions; if unset, standard output, or predictions.jsonl in --output_dir",
+       .traits = kNotStored);
   FLAG(bool, do_train, true, kTrain, kSameResult, "For other trainers' scripts; must be true");
   FLAG(bool, do_eval, true, kScoring, kSameResult,
-       "For other trainers' scripts; needs a validation file");
+       "For other trainers' scripts; needs validation data");
+
+  // --resume_from_checkpoint was `true`, and is now `latest`.
+  DERIVED(bool, must_resume, false);
 };
 
 // How text is generated.

@@ -2,43 +2,20 @@
 
 #include <algorithm>
 #include <cmath>
-#include <deque>
-#include <optional>
 #include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "core/error.h"
 #include "core/text.h"
-#include "data/files/line_reader.h"
-#include "data/unicode.h"
+#include "trainer/config/faults.h"
 #include "trainer/config/flag_table.h"
-#include "trainer/config/foreign_flags.h"
 
 namespace lockstep::trainer {
 namespace {
-
-constexpr int kMaxFlagFiles = 32;
-
-const Flag& FlagFor(int command, std::string_view spelling) {
-  const std::string name = absl::StrReplaceAll(spelling, {{"-", "_"}});
-  if (const Flag* flag = FindFlag(name)) {
-    Require((flag->commands & command) != 0, "--", spelling,
-            " has no effect on this command; remove it");
-    return *flag;
-  }
-  const std::string_view advice = AdviceOnForeignFlag(name);
-  Require(advice.empty(), "Lockstep has no --", spelling, ": ", advice);
-  std::vector<std::string> names;
-  for (const Flag& flag : AllFlags()) {
-    if ((flag.commands & command) != 0) names.emplace_back(flag.name);
-  }
-  Fail("unknown flag --", spelling, "; did you mean --", NearestWord(name, names), "?");
-}
 
 // Each value that a flag with choices takes, and the choice that it stands for.
 std::vector<std::pair<std::string_view, std::string_view>> Spellings(const Flag& flag) {
@@ -70,6 +47,8 @@ struct Setter {
   void operator()(double* field) const {
     Require(absl::SimpleAtod(text, field) && std::isfinite(*field), "it must be a number");
     CheckRange(*field);
+    Require(!flag.Has(Flag::kStepsOrShare) || *field < 1 || *field == std::trunc(*field),
+            "it must be a whole number, or a share below 1");
   }
 
   void operator()(std::string* field) const {
@@ -84,6 +63,7 @@ struct Setter {
   }
 
   void CheckRange(double value) const {
+    Require(value > 0 || flag.least != 1e-9, "it must be above 0");
     Require(value >= flag.least, "it must be at least ", flag.least);
     Require(value <= flag.most, "it must be at most ", ShortestDigits(flag.most));
   }
@@ -91,28 +71,6 @@ struct Setter {
   const Flag& flag;
   const std::string& text;
 };
-
-// A flag on each line, as --name=value or --name value. The value runs to the end of the line.
-std::vector<std::string> ReadFlagFile(const std::string& path) {
-  std::vector<std::string> arguments;
-  LineReader reader(path);
-  for (std::string line; reader.Next(line);) {
-    const std::string_view text = StripWhitespace(line);
-    if (text.empty() || text.starts_with('#')) continue;
-    Require(text.starts_with("--"), Location(path, reader.number()),
-            ": expected a flag, as in --name=value");
-    const size_t end = text.find_first_of("= \t");
-    arguments.emplace_back(text.substr(0, end));
-    if (end == std::string_view::npos) continue;
-    std::string_view value = StripWhitespace(text.substr(end + 1));
-    if (value.size() >= 2 && value.front() == value.back() &&
-        (value[0] == '"' || value[0] == '\'')) {
-      value = value.substr(1, value.size() - 2);
-    }
-    absl::StrAppend(&arguments.back(), "=", value);
-  }
-  return arguments;
-}
 
 std::string TextOf(const Flag::Value& value) {
   return std::visit(
@@ -144,8 +102,12 @@ bool TakesFlag(int command, std::string_view name) {
 
 void SetFlag(Options& options, std::string_view name, const std::string& text) {
   const Flag& flag = *FindFlag(name);
-  WithContext(absl::StrCat("--", name, "=", text),
-              [&] { std::visit(Setter{flag, text}, flag.field(options)); });
+  const auto set = [&](auto* field) {
+    auto value = *field;  // A value that is refused leaves no trace.
+    Setter{flag, text}(&value);
+    *field = std::move(value);
+  };
+  WithContext(absl::StrCat("--", name, "=", text), [&] { std::visit(set, flag.field(options)); });
   options.given.emplace(flag.name);
 }
 
@@ -169,44 +131,6 @@ int64_t MemoryBudget(const MemoryFlags& memory) {
   return static_cast<int64_t>(bytes);
 }
 
-Options ParseFlags(int command, const std::vector<std::string>& arguments) {
-  Options options;
-  std::deque<std::string> rest(arguments.begin(), arguments.end());
-  const auto take = [&] {
-    std::string first = std::move(rest.front());
-    rest.pop_front();
-    return first;
-  };
-  for (int files = 0; !rest.empty();) {
-    const std::string argument = take();
-    Require(argument.starts_with("--"), "unexpected argument '", argument,
-            "'; a flag is written --name=value");
-    const size_t equals = argument.find('=');
-    const std::string name = argument.substr(2, equals - 2);
-    std::optional<std::string> value;
-    if (equals != std::string::npos) {
-      value = argument.substr(equals + 1);
-    } else if (!rest.empty() && !rest.front().starts_with("--")) {
-      value = take();
-    }
-    const Flag* flag = name == "flagfile" ? nullptr : &FlagFor(command, name);
-    if (!value && flag && std::holds_alternative<bool>(flag->Default())) value = "true";
-    while (value && flag && flag->Has(Flag::kList) && !rest.empty() &&
-           !rest.front().starts_with("--")) {
-      absl::StrAppend(&*value, " ", take());
-    }
-    if (!value) Fail("--", name, " needs a value");
-    if (flag == nullptr) {
-      Require(++files <= kMaxFlagFiles, "--flagfile=", *value, " includes itself");
-      const std::vector<std::string> inner = ReadFlagFile(*value);
-      rest.insert(rest.begin(), inner.begin(), inner.end());
-      continue;
-    }
-    SetFlag(options, flag->name, *value);
-  }
-  return options;
-}
-
 std::string FlagHelp(int command) {
   std::string help;
   std::string_view heading;
@@ -224,11 +148,13 @@ std::string FlagHelp(int command) {
 
 void RefuseFlags(const Options& options, const std::vector<std::string_view>& flags,
                  std::string_view reason) {
+  Faults faults;
   for (const std::string_view name : flags) {
     const Flag& flag = *FindFlag(name);
-    Require(!options.Given(name) || flag.ValueIn(options) == flag.Default(), "--", name,
-            " has no effect ", reason);
+    faults.Check(!options.Given(name) || flag.ValueIn(options) == flag.Default(), "--", name,
+                 " has no effect ", reason);
   }
+  faults.Throw();
 }
 
 }  // namespace lockstep::trainer

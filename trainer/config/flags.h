@@ -5,13 +5,15 @@
 #include <string_view>
 #include <vector>
 
+#include "trainer/config/faults.h"
 #include "trainer/config/options.h"
 
 namespace lockstep::trainer {
 
 // Reads --name=value, --name value and --flagfile. A later flag overrides an earlier one.
-// `command` is any of Command, joined by |.
-Options ParseFlags(int command, const std::vector<std::string>& arguments);
+// `command` is any of Command, joined by |. A flag that is refused is left out, and goes to
+// `faults`.
+Options ParseFlags(int command, const std::vector<std::string>& arguments, Faults& faults);
 
 // What --help prints: the command's flags under their headings.
 std::string FlagHelp(int command);
@@ -30,7 +32,8 @@ int64_t MemoryBudget(const MemoryFlags& memory);
 void RefuseFlags(const Options& options, const std::vector<std::string_view>& flags,
                  std::string_view reason);
 
-// Fills in what some flags imply. Refuses missing flags, and those that contradict each other.
+// Fills in what some flags imply. Refuses missing flags, and those that contradict each other,
+// all in one message.
 void SettleFlags(Options& options);
 
 }  // namespace lockstep::trainer

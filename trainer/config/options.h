@@ -5,6 +5,7 @@
 #include <set>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "distributed/mesh.h"
 #include "trainer/config/flag_groups.h"
@@ -22,6 +23,10 @@ const TrainerSpec& EmptySpec();
 struct Options {
   // True if the user or a stored program set the flag, even to its default.
   bool Given(std::string_view flag) const { return given.contains(flag); }
+
+  bool Validates() const {
+    return !data.validation_file.empty() || data.validation_split_percentage > 0;
+  }
 
   bool TracksBest() const { return !output.metric_for_best_model.empty(); }
 
@@ -47,7 +52,8 @@ struct Options {
 
   Command command = kTrain;
   std::set<std::string, std::less<>> given;
-  bool is_dry_run = false;  // It only compiles or plans the training.
+  std::vector<std::string> notes;  // On other trainers' flags that were accepted, for the user.
+  bool is_dry_run = false;         // It only compiles or plans the training.
   const TrainerSpec* spec = &EmptySpec();
   std::shared_ptr<const ProgramFolder> stored;  // What --program names.
 

@@ -33,7 +33,7 @@ std::optional<Options> ReadSaved(const Json& config) {
 }
 
 // Saved flags say nothing about another task, nor about a model that has since got another head.
-bool StillHold(const Options& saved, const models::ModelSource& source, const Options& options) {
+bool StillHold(const Options& saved, models::ModelSource& source, const Options& options) {
   const models::Head head = HeadOfTask(saved.data.task);
   return source.DefaultHead() == head &&
          (options.data.task.empty() || HeadOfTask(options.data.task) == head) &&
@@ -93,11 +93,8 @@ class Adoption {
 
   bool DataHave(std::string_view flag, const std::string& column) const {
     if (column.empty()) return false;
-    // As if a flag named it, since plain lines would pass for any column.
-    Options named = o_;
-    if (flag == "text_column") SetFlag(named, flag, column);
     const std::optional<Row> row = flag == "text_column"
-                                       ? FirstRow(named, {column})
+                                       ? FirstRowNaming(o_, column)
                                        : FirstRow(o_, {o_.data.text_column, column});
     return row && !row->Find(column).is_null();
   }
@@ -129,6 +126,8 @@ void SaveFlags(const Options& options, Json& config) {
   if (options.data.task.empty()) return;  // A spec has its own columns.
   Json record = Json::Object{{"format_version", kFormatVersion}};
   for (const Flag& flag : AllFlags()) {
+    // An embedding model learns from pairs, and then takes single texts.
+    if (flag.Has(Flag::kColumn) && options.data.task == "embedding") continue;
     if (flag.Has(Flag::kRemembered) && flag.ValueIn(options) != flag.Default())
       record.Set(flag.name, FlagText(options, flag.name));
   }
@@ -141,7 +140,7 @@ std::string SavedFlag(const Json& config, std::string_view name) {
   return config[models::kSavedFlagsKey].String(name, "");
 }
 
-void AdoptSavedFlags(const models::ModelSource& source, Options& options) {
+void AdoptSavedFlags(models::ModelSource& source, Options& options) {
   const bool fresh = options.command == kTrain && options.model.model_name_or_path.empty();
   if (fresh || options.data.reading < Reading::kStrict) return;
   const std::optional<Options> saved =

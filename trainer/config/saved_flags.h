@@ -19,6 +19,6 @@ std::string SavedFlag(const Json& config, std::string_view name);
 
 // Fills in the flags that were not given from the saved ones, and tells the user which. They do not
 // count as given.
-void AdoptSavedFlags(const models::ModelSource& source, Options& options);
+void AdoptSavedFlags(models::ModelSource& source, Options& options);
 
 }  // namespace lockstep::trainer

@@ -8,10 +8,13 @@
 #include "distributed/host.h"
 #include "io/manifest.h"
 #include "io/own_files.h"
+#include "io/progress.h"
 #include "io/sha256.h"
 #include "io/staged_files.h"
+#include "models/hf/sentence_files.h"
 #include "models/hf/source.h"
 #include "trainer/checkpoint/checkpoint.h"
+#include "trainer/files/model_card.h"
 #include "trainer/files/recognize.h"
 
 namespace lockstep::trainer {
@@ -72,6 +75,22 @@ bool Stays(const std::string& folder, const ModelFlags& model, const std::string
          std::ranges::count(TokenizerFileNames(), name) != 0 && IsFile(JoinPath(folder, name));
 }
 
+// The earlier card goes with its model, unless it is edited: then the new one gives way.
+void SettleCards(const std::string& folder, const std::string& staging, Json& files,
+                 Json& earlier) {
+  for (const char* name : {kCardFile, kCurvesFile}) {
+    const std::string path = JoinPath(folder, name);
+    if (IsUneditedCard(path)) {
+      earlier.Set(name, Sha256::Of(File(path)));
+    } else if (Exists(path) && files.Has(name)) {
+      RemoveAll(JoinPath(staging, name));
+      Note(path +
+           " is edited or not Lockstep's, so it is left as it is, and may describe another model");
+    }
+    files.Erase(name);
+  }
+}
+
 }  // namespace
 
 const std::vector<std::string>& TokenizerFileNames() { return Tokenizer::FileNames(); }
@@ -85,6 +104,7 @@ std::vector<std::string> ModelFileNames() {
                                     models::kAdapterWeightsFile,
                                     models::kAdapterRecordFile};
   std::ranges::copy(TokenizerFileNames(), std::back_inserter(names));
+  std::ranges::copy(models::SentenceFileNames(), std::back_inserter(names));
   return names;
 }
 
@@ -116,6 +136,7 @@ void SaveFinalModel(const std::string& folder, const ModelFlags& model,
   WithContext("saving the model failed, and any earlier one in " + folder + " is kept", [&] {
     write(staged.path());
     Json files = ChecksumsIn(staged.path());
+    SettleCards(folder, staged.path(), files, earlier);
     for (const std::string& name : TokenizerFileNames()) {
       if (!Stays(folder, model, name)) continue;
       RemoveAll(JoinPath(staged.path(), name));

@@ -19,14 +19,15 @@
 #include "models/hf/source.h"
 #include "serving/folder.h"
 #include "trainer/files/final_model.h"
+#include "trainer/files/model_card.h"
 #include "trainer/files/recognize.h"
+#include "trainer/loop/metrics_log.h"
 
 namespace lockstep::trainer {
 namespace {
 
 constexpr std::string_view kPrefix = "checkpoint-";
 constexpr std::string_view kProbePrefix = "checkpoint-probe-";
-constexpr char kMetricsFile[] = "metrics.jsonl";
 
 using distributed::Board;
 
@@ -69,7 +70,8 @@ bool OutputFolder::Reserves(const std::string& folder, const std::string& path) 
       std::filesystem::path(Resolved(path)).lexically_relative(Resolved(folder));
   const std::string first = *inside.begin();
   return first == "." || inside == "runs" || first == kMetricsFile || first == kSavedFilesRecord ||
-         IsNumbered(first, kPrefix, "") || std::ranges::count(ModelFileNames(), first) != 0;
+         first == kCardFile || first == kCurvesFile || IsNumbered(first, kPrefix, "") ||
+         std::ranges::count(ModelFileNames(), first) != 0;
 }
 
 OutputFolder::OutputFolder(const Options& options)
@@ -135,6 +137,9 @@ std::optional<Checkpoint> OutputFolder::FindResume() const {
       Note(absl::StrCat("Passing over a damaged checkpoint: ", error.what()));
     }
   }
+  Require(!flags_.must_resume, ErrorKind::kNotFound,
+          "--resume_from_checkpoint: ", flags_.output_dir,
+          " has no checkpoint; give `latest` to start afresh in that case");
   return std::nullopt;
 }
 

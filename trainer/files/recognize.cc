@@ -9,6 +9,7 @@
 #include "core/status.h"
 #include "io/file.h"
 #include "io/json.h"
+#include "trainer/loop/metrics_log.h"
 
 namespace lockstep::trainer {
 namespace {
@@ -83,7 +84,7 @@ bool IsOwnPassDump(const std::string& path) {
 }
 
 bool HoldsOwnLogs(const std::string& folder) {
-  return IsOwnMetrics(JoinPath(folder, "metrics.jsonl")) ||
+  return IsOwnMetrics(JoinPath(folder, kMetricsFile)) ||
          std::ranges::any_of(ListFolder(JoinPath(folder, "runs")),
                              [](const std::string& name) { return name.ends_with(".lockstep"); });
 }

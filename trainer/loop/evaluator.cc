@@ -76,7 +76,7 @@ void Evaluator::PredictIn(const Pass& pass, const std::function<void(const Json&
 }
 
 Json Evaluator::Evaluate(const std::vector<Dataset>& sets, bool trial) {
-  Json metrics = EvaluateOne(sets.at(0), trial);
+  Json metrics = EvaluateOne(sets.at(0), trial, &report_);
   if (sets.size() > 1) {
     const Json mismatched = EvaluateOne(sets[1], trial);
     if (mismatched.is_null()) return {};
@@ -85,7 +85,7 @@ Json Evaluator::Evaluate(const std::vector<Dataset>& sets, bool trial) {
   return metrics;
 }
 
-Json Evaluator::EvaluateOne(const Dataset& dataset, bool trial) {
+Json Evaluator::EvaluateOne(const Dataset& dataset, bool trial, std::string* report) {
   const std::unique_ptr<Scorer> scorer = setup_.task().MakeScorer(generator_);
   const std::vector<Metric>& own_metrics = setup_.options().spec->metrics;
   const auto score = [&](const std::vector<Example>& examples, const Batch& batch) {
@@ -138,6 +138,7 @@ Json Evaluator::EvaluateOne(const Dataset& dataset, bool trial) {
                 Total(tally, name) / static_cast<double>(values.size()));
   }
   if (scorer) scorer->Finish(tally, metrics);
+  if (scorer && report != nullptr) *report = scorer->Report(tally);
   for (const Metric& metric : own_metrics) {
     const std::vector<double>& observed = tally["metric/" + metric.name];
     Require(!metrics.Has("eval_" + metric.name), "two metrics are named '", metric.name, "'");

@@ -15,6 +15,9 @@ class Evaluator {
   // has, end in "_mm". If no label counts, it throws, or in a `trial` gives null.
   Json Evaluate(const std::vector<Dataset>& sets, bool trial = false);
 
+  // The task's tables on the last evaluation's first set, in Markdown. May be empty.
+  const std::string& report() const { return report_; }
+
   // Gives the task's answer for each example, in order.
   void Predict(const Dataset& dataset, const std::function<void(const Json& answer)>& emit);
 
@@ -35,7 +38,7 @@ class Evaluator {
 
   Pass OverAll(const Dataset& dataset, std::string label) const;
   void PredictIn(const Pass& pass, const std::function<void(const Json& answer)>& emit);
-  Json EvaluateOne(const Dataset& dataset, bool trial);
+  Json EvaluateOne(const Dataset& dataset, bool trial, std::string* report = nullptr);
 
   // The ranks take the batches in turn and `run` them. Each then collects all results, in order.
   void ForEachBatch(
@@ -46,6 +49,7 @@ class Evaluator {
   const Setup& setup_;
   Generator generator_;
   std::unique_ptr<Runner> runner_;
+  std::string report_;
 };
 
 }  // namespace lockstep::trainer

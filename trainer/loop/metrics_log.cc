@@ -4,6 +4,8 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "core/status.h"
+#include "io/progress.h"
+#include "trainer/tasks/scoring/class_metrics.h"
 
 namespace lockstep::trainer {
 namespace {
@@ -27,7 +29,7 @@ std::string Trimmed(const std::string& path, int64_t kept) {
 
 MetricsLog::MetricsLog(const std::string& folder, int64_t kept, bool writes) {
   if (!writes) return;
-  file_.emplace(Trimmed(JoinPath(folder, "metrics.jsonl"), kept), File::Mode::kAppend);
+  file_.emplace(Trimmed(JoinPath(folder, kMetricsFile), kept), File::Mode::kAppend);
   events_.emplace(JoinPath(folder, "runs"), kept);
 }
 
@@ -47,9 +49,17 @@ void MetricsLog::Write(int64_t step, const Json& metrics) {
 }
 
 std::string Summary(const Json& metrics) {
-  return absl::StrJoin(metrics.AsObject(), "  ", [](std::string* out, const auto& metric) {
-    absl::StrAppend(out, metric.first, " ", metric.second.AsDouble());
-  });
+  std::vector<std::string> items;
+  for (const auto& [name, value] : metrics.AsObject()) {
+    if (!metrics::IsOfOneClass(name)) items.push_back(absl::StrCat(name, " ", value.AsDouble()));
+  }
+  return absl::StrJoin(items, "  ");
+}
+
+void NoteLines(std::string_view text) {
+  if (text.empty()) return;
+  for (const std::string_view line : absl::StrSplit(absl::StripSuffix(text, "\n"), '\n'))
+    Note(line);
 }
 
 Metrics MetricsIn(const Json& line) {

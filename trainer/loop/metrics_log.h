@@ -11,6 +11,8 @@
 
 namespace lockstep::trainer {
 
+inline constexpr char kMetricsFile[] = "metrics.jsonl";
+
 class MetricsLog {
  public:
   // Keeps what the folder has logged up to step `kept`, and drops the rest. Only one rank
@@ -30,8 +32,11 @@ class MetricsLog {
   std::optional<EventWriter> events_;
 };
 
-// The metrics as one line for a person to read.
+// The metrics as one line for a person to read, without those of single classes.
 std::string Summary(const Json& metrics);
+
+// A Note for each line of a report.
+void NoteLines(std::string_view text);
 
 // A line of metrics.jsonl in the form that callbacks and Trainer give.
 Metrics MetricsIn(const Json& line);

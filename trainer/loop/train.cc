@@ -4,14 +4,13 @@
 #include <filesystem>
 
 #include "absl/strings/str_format.h"
-#include "absl/strings/str_join.h"
-#include "absl/strings/str_split.h"
 #include "core/memory/accelerator.h"
 #include "core/threads.h"
 #include "distributed/host.h"
 #include "distributed/launch/stop_signals.h"
 #include "io/progress.h"
 #include "kernels/cpu/isa.h"
+#include "models/hf/sentence_files.h"
 #include "ops/profile.h"
 #include "ops/state/parameter.h"
 #include "trainer/checkpoint/resume.h"
@@ -19,12 +18,15 @@
 #include "trainer/config/precision.h"
 #include "trainer/config/program_flags.h"
 #include "trainer/files/final_model.h"
+#include "trainer/files/model_card.h"
 #include "trainer/files/output_folder.h"
+#include "trainer/loop/best_model.h"
 #include "trainer/loop/evaluator.h"
 #include "trainer/loop/learning.h"
 #include "trainer/loop/metrics_log.h"
 #include "trainer/loop/reference_scores.h"
 #include "trainer/planner/memory_check.h"
+#include "trainer/tasks/scoring/class_metrics.h"
 
 namespace lockstep::trainer {
 namespace {
@@ -60,8 +62,7 @@ class TrainingLoop {
       : options_(options),
         output_(output),
         setup_(options),
-        data_(setup_.Prepare(setup_.options().data.train_file, Split::kTraining,
-                             options.data.max_train_samples)),
+        data_(setup_.PrepareTraining()),
         validation_(setup_.PrepareValidation()),
         plan_(setup_, data_),
         loaded_(LoadIfItFits(setup_, data_, validation_, plan_, resume.has_value())),
@@ -94,7 +95,8 @@ class TrainingLoop {
         Evaluate(log);
       const bool interrupted = AnyRank(distributed::StopSignals::First() != 0, "ending a step") &&
                                step < plan_.steps && !stopped_;
-      if (Due(step, plan_.save_interval) || step == best_step_ || interrupted) Save(log);
+      const bool keeps_best = step == best_.best().step && o.output.save_strategy != "no";
+      if (Due(step, plan_.save_interval) || keeps_best || interrupted) Save(log);
       if (interrupted) {
         return {latest_, absl::StrCat("stopped by a signal after step ", step, " of ", plan_.steps,
                                       ", and saved ", output_.CheckpointPath(step),
@@ -102,20 +104,37 @@ class TrainingLoop {
       }
     }
     learning_.Check(setup_.options().data, o.optimizer, counter_.done(), stepper_.Updates());
-    if (o.execution.profile) {
-      for (const std::string_view line : absl::StrSplit(profile_.Report(), '\n')) Note(line);
-    }
-    if (o.output.load_best_model_at_end && best_step_ != counter_.done()) {
-      Note(absl::StrCat("Loading the best model, from step ", best_step_));
-      Checkpoint(best_folder_).Load(loaded_.SavedWeights());
-    }
-    SaveFinalModel(o.output.output_dir, o.model, std::bind_front(&TrainingLoop::SaveModel, this));
-    Note(absl::StrCat("Saved the ", loaded_.adapter ? "adapter" : "model", " in ",
-                      o.output.output_dir));
+    if (o.execution.profile) NoteLines(profile_.Report());
+    Finish();
     return {latest_};
   }
 
  private:
+  // Saves the model, and says how good it is.
+  void Finish() {
+    const OutputFlags& flags = options_.output;
+    const Evaluation& best = best_.best();
+    if (flags.load_best_model_at_end && best.step != counter_.done()) {
+      Note(absl::StrCat("Loading the best model, from step ", best.step));
+      Checkpoint(best_folder_).Load(loaded_.SavedWeights());
+      evaluation_ = best;
+      if (!best.metrics.is_null())
+        Note(absl::StrCat("step ", best.step, "  ", Summary(best.metrics)));
+    } else if (evaluation_.step == 0) {
+      // A run that was resumed at its end has made none.
+      evaluation_ = validation_.empty() ? Evaluation{counter_.done()} : EvaluateNow();
+    }
+    SaveFinalModel(flags.output_dir, options_.model, [&](const std::string& folder) {
+      SaveModel(folder);
+      if (!distributed::IsRankZero()) return;
+      models::WriteSentenceFiles(folder, loaded_.config);
+      WriteModelCard(folder, options_, setup_, loaded_, evaluation_);
+    });
+    NoteLines(evaluation_.report);
+    Note(absl::StrCat("Saved the ", loaded_.adapter ? "adapter" : "model", " in ",
+                      flags.output_dir));
+  }
+
   // While the model still has the weights that the run began with.
   void ScoreByReference(const std::optional<Checkpoint>& resume) {
     reference_.emplace(data_);
@@ -135,13 +154,14 @@ class TrainingLoop {
     checkpoint.Load(stepper_.State());
     stepper_.SetGridExponent(checkpoint.state().Int("grid_exponent", 0));
     learning_.Restore(checkpoint.state()["learning"], stepper_.Updates());
-    best_step_ = checkpoint.state().Int("best_step", 0);
-    best_value_ = checkpoint.state().Double("best_value", 0);
-    best_folder_ = best_step_ == counter_.done()
+    best_.Restore(checkpoint.state());
+    stopped_ = best_.IsOutOfPatience();
+    const int64_t best_step = best_.best().step;
+    best_folder_ = best_step == counter_.done()
                        ? checkpoint.folder()
-                       : absl::StrCat(checkpoint.folder(), "/../checkpoint-", best_step_);
-    Require(!options_.output.load_best_model_at_end || best_step_ == 0 || IsFolder(best_folder_),
-            "the best model so far is in checkpoint-", best_step_, ", which is not beside ",
+                       : absl::StrCat(checkpoint.folder(), "/../checkpoint-", best_step);
+    Require(!options_.output.load_best_model_at_end || best_step == 0 || IsFolder(best_folder_),
+            "the best model so far is in checkpoint-", best_step, ", which is not beside ",
             checkpoint.folder());
     best_folder_ =
         std::filesystem::weakly_canonical(best_folder_);  // The one resumed from may be pruned.
@@ -153,15 +173,9 @@ class TrainingLoop {
     std::vector<Dataset> samples = validation_;
     for (Dataset& sample : samples) sample.Limit(2);
     const Json metrics = evaluator_.Evaluate(samples, /*trial=*/true);
-    if (!metrics.is_null()) MetricIn(metrics);
-  }
-
-  double MetricIn(const Json& metrics) const {
-    const auto name = [](std::string* out, const auto& metric) { *out += metric.first; };
-    Require(metrics.Has(options_.output.metric_for_best_model),
-            "--metric_for_best_model: there is no ", options_.output.metric_for_best_model,
-            "; this task has ", absl::StrJoin(metrics.AsObject(), ", ", name));
-    return metrics[options_.output.metric_for_best_model].AsDouble();
+    // Two rows have few of the classes.
+    if (!metrics.is_null() && !metrics::IsOfOneClass(options_.output.metric_for_best_model))
+      best_.MetricIn(metrics);
   }
 
   void Announce() const {
@@ -213,7 +227,7 @@ class TrainingLoop {
     }
     if (stepper_.GridExponent() > 0) line.Set("grid_exponent", stepper_.GridExponent());
     unlogged_ = line;
-    const bool logs = Due(step, options_.output.logging_steps) || step == plan_.steps;
+    const bool logs = Due(step, plan_.logging_interval) || step == plan_.steps;
     if (logs) LogStep(log);
     progress.Update(step, absl::StrFormat("loss %.4f  %.0f tokens/s", result.loss, speed), logs);
     Report(log, line, options_.spec->callbacks.after_step);
@@ -223,19 +237,29 @@ class TrainingLoop {
     if (!unlogged_.is_null()) log.Write(counter_.done(), std::exchange(unlogged_, {}));
   }
 
+  Evaluation EvaluateNow() {
+    Json metrics = evaluator_.Evaluate(validation_);
+    return {counter_.done(), std::move(metrics), evaluator_.report()};
+  }
+
   void Evaluate(MetricsLog& log) {
-    const Json metrics = evaluator_.Evaluate(validation_);
-    log.Write(counter_.done(), metrics);
-    Note(absl::StrCat("step ", counter_.done(), "  ", Summary(metrics)));
-    Report(log, metrics, options_.spec->callbacks.after_evaluation);
-    if (!options_.TracksBest()) return;
-    const double value = MetricIn(metrics);
-    if (best_step_ == 0 ||
-        (options_.output.greater_is_better ? value > best_value_ : value < best_value_)) {
-      best_step_ = counter_.done();
-      best_value_ = value;
-      best_folder_ = output_.CheckpointPath(best_step_);
-    }
+    const int64_t step = counter_.done();
+    evaluation_ = EvaluateNow();
+    if (options_.TracksBest()) best_.Consider(evaluation_);
+    if (best_.best().step == step) best_folder_ = output_.CheckpointPath(step);
+    const bool stops_early = best_.IsOutOfPatience() && step < plan_.steps;
+    if (stops_early) LogStep(log);
+    log.Write(step, evaluation_.metrics);
+    Note(absl::StrCat("step ", step, "  ", Summary(evaluation_.metrics)));
+    Report(log, evaluation_.metrics, options_.spec->callbacks.after_evaluation);
+    if (!stops_early) return;
+    stopped_ = true;
+    Note(absl::StrCat(
+        "Stopping early: ", options_.output.metric_for_best_model, " was best at step ",
+        best_.best().step,
+        options_.output.load_best_model_at_end
+            ? ""
+            : ". The last step's model is saved, as there is no --load_best_model_at_end"));
   }
 
   void Report(MetricsLog& log, const Json& line,
@@ -254,11 +278,12 @@ class TrainingLoop {
 
   void Save(const MetricsLog& log) const {
     const std::string folder = output_.CheckpointPath(counter_.done());
-    const Json state = Json::Object{
-        {"step", counter_.done()},        {"best_step", best_step_},
-        {"best_value", best_value_},      {"grid_exponent", stepper_.GridExponent()},
-        {"learning", learning_.ToJson()}, {kReadingKey, static_cast<int>(options_.data.reading)},
-        {"settings", settings_}};
+    Json state = Json::Object{{"step", counter_.done()},
+                              {"grid_exponent", stepper_.GridExponent()},
+                              {"learning", learning_.ToJson()},
+                              {kReadingKey, static_cast<int>(options_.data.reading)},
+                              {"settings", settings_}};
+    best_.Save(state);
     CheckpointContents contents{state, std::bind_front(&TrainingLoop::SaveModel, this),
                                 loaded_.SavedWeights(), stepper_.State()};
     if (reference_) contents.optimizer.push_back(reference_->ToTensor());
@@ -270,7 +295,7 @@ class TrainingLoop {
       log.Sync();
       WriteCheckpoint(folder, contents);
     });
-    if (distributed::IsRankZero()) output_.AfterSave(counter_.done(), best_step_);
+    if (distributed::IsRankZero()) output_.AfterSave(counter_.done(), best_.best().step);
     distributed::Barrier("waiting for a checkpoint to be saved");
     if (const auto& callback = options_.spec->callbacks.after_checkpoint) callback(folder);
   }
@@ -293,9 +318,8 @@ class TrainingLoop {
   Metrics latest_;
   Json unlogged_;  // The latest step's line, in case a callback makes that step the last.
   bool stopped_ = false;
-
-  int64_t best_step_ = 0;  // Zero before the first evaluation, or if nothing tracks it.
-  double best_value_ = 0;
+  Evaluation evaluation_;  // The latest, and at the end that of the saved model.
+  BestModel best_{options_.output};
   std::string best_folder_;
 };
 

@@ -7,22 +7,12 @@
 #include "ops/ops.h"
 #include "ops/state/parameter.h"
 #include "serving/folder.h"
+#include "trainer/config/schedules.h"
 
 namespace lockstep::trainer {
 namespace {
 
 constexpr std::string_view kCountPrefix = "count/";
-
-nn::Schedule RateSchedule(const OptimizerFlags& o, const RunLength& length) {
-  constexpr double kPolynomialEnd = 1e-7;  // Transformers' final learning rate.
-  if (o.lr_scheduler_type == "linear") return nn::LinearSchedule(length.warmup_steps, length.steps);
-  if (o.lr_scheduler_type == "cosine") return nn::CosineSchedule(length.warmup_steps, length.steps);
-  if (o.lr_scheduler_type != "polynomial") return nn::ConstantSchedule(length.warmup_steps);
-  Require(o.learning_rate > kPolynomialEnd, "--lr_scheduler_type=polynomial ends at ",
-          kPolynomialEnd, ", so --learning_rate must be above that");
-  return nn::PolynomialSchedule(length.warmup_steps, length.steps, 1,
-                                kPolynomialEnd / o.learning_rate);
-}
 
 std::unique_ptr<nn::Optimizer> MakeOptimizer(const Options& o, double learning_rate,
                                              nn::Schedule schedule, const Tensors& weights) {
@@ -77,7 +67,9 @@ bool HasGrid(const ProgramFolder& stored) {
 }  // namespace
 
 TrainStep::TrainStep(const Setup& setup, const models::Network& model, const RunLength& length)
-    : setup_(setup), model_(model), schedule_(RateSchedule(setup.options().optimizer, length)) {
+    : setup_(setup),
+      model_(model),
+      schedule_(RateSchedule(setup.options().optimizer, length.warmup_steps, length.steps)) {
   const Options& o = setup.options();
   // A spec's own model may thaw a weight later. An adapter's base stays frozen.
   const Tensors weights = o.adapter.use_peft ? model.TrainableParameters() : model.Parameters();

@@ -38,13 +38,17 @@ TrainingPlan::TrainingPlan(const Setup& setup, const Dataset& data) : packs(Pack
   steps = o.loop.max_steps > 0
               ? o.loop.max_steps
               : CeilOf(o.loop.num_train_epochs * static_cast<double>(sampler.StepsPerEpoch()));
+  const auto count = [&](double steps_or_share) {
+    return CeilOf(steps_or_share * (steps_or_share < 1 ? static_cast<double>(steps) : 1));
+  };
   warmup_steps = o.optimizer.warmup_steps > 0
-                     ? o.optimizer.warmup_steps
+                     ? count(o.optimizer.warmup_steps)
                      : CeilOf(o.optimizer.warmup_ratio * static_cast<double>(steps));
+  logging_interval = count(o.output.logging_steps);
   eval_interval = Interval(
       o.output.eval_strategy.empty() && o.output.eval_steps == 0 ? "epoch" : o.output.eval_strategy,
-      o.output.eval_steps > 0 ? o.output.eval_steps : o.output.logging_steps, sampler);
-  save_interval = Interval(o.output.save_strategy, o.output.save_steps, sampler);
+      o.output.eval_steps > 0 ? count(o.output.eval_steps) : logging_interval, sampler);
+  save_interval = Interval(o.output.save_strategy, count(o.output.save_steps), sampler);
 }
 
 std::vector<int64_t> TrainingPlan::MicroBatch(int64_t step, int64_t index) const {

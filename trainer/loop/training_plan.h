@@ -23,6 +23,7 @@ struct TrainingPlan {
   int64_t warmup_steps = 0;
 
   // In steps. Zero is never.
+  int64_t logging_interval = 0;
   int64_t eval_interval = 0;
   int64_t save_interval = 0;
 };

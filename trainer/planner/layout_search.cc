@@ -89,7 +89,9 @@ class Search {
   Fit Try(const std::vector<std::string>& flags) {
     Options options = given_;
     if (!options.Given("global_batch_size")) options.given.erase("gradient_accumulation_steps");
-    const Options chosen = ParseFlags(kTrain, flags);
+    Faults faults;
+    const Options chosen = ParseFlags(kTrain, flags, faults);
+    faults.Throw();
     for (const std::string& name : chosen.given) SetFlag(options, name, FlagText(chosen, name));
     SettleFlags(options);
     if (LeastState(options) > static_cast<double>(budget_)) return kTooMuchState;

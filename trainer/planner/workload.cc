@@ -56,10 +56,8 @@ Workload::Workload(const Setup& setup, const Dataset* training,
 }
 
 Workload Workload::Of(Setup& setup) {
-  const Options& o = setup.options();
-  if (o.data.train_file.empty()) return {setup, nullptr, setup.PrepareValidation()};
-  const Dataset training =
-      setup.Prepare(o.data.train_file, Split::kTraining, o.data.max_train_samples);
+  if (setup.options().data.train_file.empty()) return {setup, nullptr, setup.PrepareValidation()};
+  const Dataset training = setup.PrepareTraining();
   return {setup, &training, setup.PrepareValidation()};
 }
 

@@ -11,10 +11,10 @@ struct ChosenTask {
   std::unique_ptr<Task> task;
 };
 
-// Follows --task or --task_name, or else the model's own head. If that head is for another task,
-// its labels are dropped from the context's configuration.
-ChosenTask ChooseTask(const Options& options, TaskContext& context,
-                      const models::ModelSource& source);
+// Follows --task or --task_name, or else the model's own head or the data. It also settles what
+// follows from the task: the columns that no flag names, and the context's configuration, from
+// which the labels of another task's head are dropped.
+ChosenTask ChooseTask(Options& options, TaskContext& context, models::ModelSource& source);
 
 // The head that a value of --task needs.
 models::Head HeadOfTask(std::string_view name);

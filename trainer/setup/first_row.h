@@ -10,9 +10,18 @@
 
 namespace lockstep::trainer {
 
-// The first row of the command's main file, if it has all of `columns` or is already tokenized.
+// The file or glob that says most about the command's data.
+const std::string& MainFiles(const Options& options);
+
+// The first row of those, if it has all of `columns` or is already tokenized.
 // Never throws: a fault of the file is told when the task reads it.
 std::optional<Row> FirstRow(const Options& options, const std::vector<std::string>& columns);
+
+// The same, if a header or the row itself names `column`. Lines of plain text will not do.
+std::optional<Row> FirstRowNaming(const Options& options, const std::string& column);
+
+// The first of `names`, which are words between spaces, that is a column of the row. Else empty.
+std::string FirstColumnOf(const Row& row, std::string_view names);
 
 // True if the row has "input_ids".
 bool IsTokenized(const Row& row);

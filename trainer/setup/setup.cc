@@ -8,6 +8,7 @@
 #include "absl/strings/str_split.h"
 #include "core/status.h"
 #include "core/threads.h"
+#include "data/files/byte_stream.h"
 #include "distributed/host.h"
 #include "distributed/launch/launch.h"
 #include "io/progress.h"
@@ -26,6 +27,7 @@
 #include "trainer/setup/choose_task.h"
 #include "trainer/setup/families.h"
 #include "trainer/setup/frozen_weights.h"
+#include "trainer/setup/hold_out.h"
 #include "trainer/setup/lora_flags.h"
 #include "trainer/setup/unknown_tokens.h"
 #include "trainer/spec.h"
@@ -156,13 +158,16 @@ Setup::Setup(Options options)
               std::set<std::string>{"", "causal_lm", "classification", "regression"}.contains(
                   chosen.name),
           "a spec's loss does not apply to the task ", chosen.name);
+  if (options_.spec->loss)
+    RefuseFlags(options_, {"label_smoothing_factor"}, "on a spec's own loss");
   options_.data.task = std::move(chosen.name);
   task_ = std::move(chosen.task);
-  if (!options_.data.text_pair_column.empty() || task_->head() == models::Head::kPretraining)
+  if (task_->head() == models::Head::kPretraining ||
+      (task_->head() == models::Head::kClassifier && !options_.data.text_pair_column.empty()))
     ReportUntypedPairs(context_);
 }
 
-Dataset Setup::Prepare(const std::string& files, Split split, int64_t limit) {
+Dataset Setup::Prepare(const std::string& files, Split split) {
   const std::vector<std::string> paths = MatchFiles(files);
   const Options& o = options();
   Json key = Json::Array{static_cast<int>(o.data.reading),
@@ -181,14 +186,29 @@ Dataset Setup::Prepare(const std::string& files, Split split, int64_t limit) {
       key.Append(name + Sha256::Of(contents));
   }
   for (const std::string& path : paths) {
-    key.Append(std::filesystem::path(path).extension().string() + Sha256::Of(File(path)));
+    const std::string checksum = Sha256::Of(File(path));
+    key.Append(std::filesystem::path(UnpackedName(path)).extension().string() +
+               path.substr(UnpackedName(path).size()) + checksum);
+    checksums_.push_back({samples_ ? "the trainer's own reader" : path, checksum});
   }
   Dataset dataset =
       Dataset::Cached(CacheFolder(o.data), key.ToString(), BuilderOf(files, paths, split, nullptr));
   TakeNote(files, paths, dataset);
   if (dataset.notes().Has("ends")) taught_ends_ = dataset.notes()["ends"].AsArray();
-  if (limit > 0) dataset.Limit(limit);
   return dataset;
+}
+
+Dataset Setup::PrepareTraining() {
+  const DataFlags& flags = options_.data;
+  Dataset training = Prepare(flags.train_file, Split::kTraining);
+  if (flags.validation_split_percentage > 0) {
+    held_out_ = HoldOut(training, *task_, flags.validation_split_percentage);
+    Note(absl::StrCat("Holding out ", held_out_->size(), " of ",
+                      held_out_->size() + training.size(), " examples for validation"));
+  }
+  if (flags.max_train_samples > 0) training.Limit(flags.max_train_samples);
+  task_->Study(training);
+  return training;
 }
 
 Dataset Setup::PrepareTest(const std::string& name, const std::string& folder,
@@ -241,11 +261,13 @@ void Setup::TakeNote(const std::string& name, const std::vector<std::string>& pa
 
 std::vector<Dataset> Setup::PrepareValidation() {
   std::vector<Dataset> sets;
-  for (const std::string& files :
-       {options().data.validation_file, options().data.mismatched_file}) {
-    if (!files.empty())
-      sets.push_back(Prepare(files, Split::kValidation, options().data.max_eval_samples));
+  const DataFlags& flags = options_.data;
+  if (held_out_) sets.push_back(*held_out_);
+  for (const std::string& files : {flags.validation_file, flags.mismatched_file}) {
+    if (!files.empty()) sets.push_back(Prepare(files, Split::kValidation));
   }
+  for (Dataset& set : sets)
+    set.Limit(flags.max_eval_samples > 0 ? flags.max_eval_samples : set.size());
   return sets;
 }
 

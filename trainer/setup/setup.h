@@ -5,6 +5,7 @@
 #include <string>
 
 #include "core/scoped.h"
+#include "io/markdown.h"
 #include "trainer/setup/read_files.h"
 #include "trainer/setup/samples.h"
 #include "trainer/tasks/task.h"
@@ -31,17 +32,19 @@ class Setup {
   // For planning other layouts: the options are `other` while the result lives.
   ScopedValue<Options> Supposing(Options other) { return {options_, std::move(other)}; }
 
-  // Tokenizes `files`, a file or a glob, or finds them in the cache. Keeps the first `limit`
-  // examples, unless that is zero.
-  Dataset Prepare(const std::string& files, Split split, int64_t limit);
+  // The examples of --train_file, less any that are held out. It comes before PrepareValidation.
+  Dataset PrepareTraining();
 
   // For `predict`: reads --test_file into `folder`, which is empty, so that `listener` hears every
   // row. Notes call the file `name`, if that is set.
   Dataset PrepareTest(const std::string& name, const std::string& folder,
                       const RowListener& listener);
 
-  // The validation sets: none without a validation file, and two for MNLI.
+  // The validation sets: none without validation data, and two for MNLI.
   std::vector<Dataset> PrepareValidation();
+
+  // The path and the SHA-256 of each file that those two have read.
+  const TextRows& checksums() const { return checksums_; }
 
   // The model, whose weights are read when they are first used. It involves no other rank.
   models::LoadedModel BuildModel();
@@ -68,6 +71,9 @@ class Setup {
   ScopedValue<bool> Padding() { return {context_.pads_rows, true}; }
 
  private:
+  // Tokenizes `files`, a file or a glob, or finds them in the cache.
+  Dataset Prepare(const std::string& files, Split split);
+
   Dataset::Builder BuilderOf(const std::string& name, const std::vector<std::string>& paths,
                              Split split, const RowListener& listener) const;
 
@@ -80,6 +86,8 @@ class Setup {
   TaskContext context_;
   std::optional<SampleFiles> samples_;
   std::unique_ptr<Task> task_;
+  std::optional<Dataset> held_out_;
+  TextRows checksums_;
   Json::Array taught_ends_;     // The tokens with which the training data end a text or a turn.
   Json read_ = Json::Object{};  // What this rank has read, for comparing with the others.
 };

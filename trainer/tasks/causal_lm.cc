@@ -71,10 +71,11 @@ class CausalLm final : public Task {
   }
 
   TensorMap Forward(const models::Network& model, const TensorMap& inputs) const override {
-    if (!context().pads_rows) return TokenOutputs(model.Score(inputs));
+    if (!context().pads_rows) return ScoreTokens(flags(), model, inputs);
     const TensorMap outputs = model.Forward(inputs);
     const Tensor& labels = inputs.at("labels");
-    return TokenOutputs(model, Logits(outputs), labels, OwnLoss(outputs, inputs, labels.shape()));
+    return TokenOutputs(flags(), model, Logits(outputs), labels,
+                        OwnLoss(outputs, inputs, labels.shape()));
   }
 
   std::unique_ptr<Scorer> MakeScorer(Generator& /*generator*/) const override {

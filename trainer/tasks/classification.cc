@@ -1,11 +1,12 @@
 // A class or a score for each sentence or sentence pair. Example::value holds it.
 #include <algorithm>
-#include <cmath>
 
 #include "ops/ops.h"
 #include "trainer/loop/runner.h"
 #include "trainer/tasks/encoder_inputs.h"
+#include "trainer/tasks/labels/class_weights.h"
 #include "trainer/tasks/labels/labels.h"
+#include "trainer/tasks/multi_label.h"
 #include "trainer/tasks/tasks.h"
 
 namespace lockstep::trainer {
@@ -16,14 +17,6 @@ metrics::Values Predictions(const Labels& labels, const TensorMap& outputs) {
   const std::vector<float> values =
       outputs.at(labels.are_scores() ? "logits" : "predictions").ToFloats();
   return {values.begin(), values.end()};
-}
-
-// The probability of the likeliest class.
-float TopProbability(std::span<const float> logits) {
-  const double top = std::ranges::max(logits);
-  double sum = 0;
-  for (const float logit : logits) sum += std::exp(logit - top);
-  return static_cast<float>(1 / sum);
 }
 
 class LabelScorer final : public Scorer {
@@ -40,6 +33,10 @@ class LabelScorer final : public Scorer {
     labels_.Score(tally.at("predicted"), tally.at("gold"), glue_, metrics);
   }
 
+  std::string Report(const Tally& tally) const override {
+    return labels_.Report(tally.at("predicted"), tally.at("gold"));
+  }
+
  private:
   const Labels& labels_;
   const GlueTask* glue_;
@@ -48,16 +45,18 @@ class LabelScorer final : public Scorer {
 class Classification final : public Task {
  public:
   Classification(const TaskContext& context, Labels labels)
-      : Task(context), labels_(std::move(labels)) {}
+      : Task(context), labels_(std::move(labels)), weights_(flags(), labels_.names()) {}
 
   models::Head head() const override { return models::Head::kClassifier; }
 
   void Configure(Json& config) const override {
     const std::string problem = config.String("problem_type", "");
     Require(context().command == kTrain ||
-                (problem != "multi_label_classification" &&
+                (problem != models::kMultiLabelProblem &&
                  (problem != "regression" || models::Config(config).Labels() == 1)),
-            "\"problem_type\": \"", problem, "\": a multi-label model is not supported");
+            "\"problem_type\": \"", problem,
+            "\": a model with several outputs of that kind is not supported by the task ",
+            flags().task);
     labels_.Configure(config);
   }
 
@@ -68,20 +67,20 @@ class Classification final : public Task {
   int64_t Read(DataFile& file, Split split, const ExampleSink& add) const override {
     int64_t truncated = 0;
     labels_.Read(flags(), file, split, [&](const Row& row, std::optional<float> label) {
-      std::optional<Example> example = ReadTokenizedRow(context(), row, false);
-      if (example) {
-        truncated += Truncate(context(), *example, false);
-      } else {
-        const std::string& pair = flags().text_pair_column;
-        const std::string text = row.Text(flags().text_column);
-        example =
-            EncodeText(context(), text, pair.empty() ? std::nullopt : std::optional(row.Text(pair)),
-                       truncated);
-      }
-      if (label) example->value = {*label};
-      add(*example);
+      Example example = ReadTexts(context(), row, truncated);
+      if (label) example.value = {*label};
+      add(example);
     });
     return truncated;
+  }
+
+  int64_t Stratum(const Example& example) const override { return labels_.Stratum(example); }
+
+  void Study(const Dataset& training) override {
+    if (labels_.are_scores()) return;
+    std::vector<int64_t> counts(labels_.names().size());
+    for (int64_t i = 0; i < training.size(); ++i) ++counts[Stratum(training[i])];
+    weights_.Count(counts, "rows");
   }
 
   Batch Collate(const std::vector<Example>& examples,
@@ -90,13 +89,16 @@ class Classification final : public Task {
     AddEncoderInputs(context(), examples, context().pads_rows, batch);
     std::vector<float> values;
     std::vector<float> counted;
+    std::vector<float> weights;
     for (const Example& example : examples) {
       values.push_back(example.value.empty() ? 0 : example.value[0]);
       counted.push_back(example.value.empty() ? 0 : 1);
+      if (!labels_.are_scores()) weights.push_back(weights_[static_cast<size_t>(values.back())]);
       batch.counts["label"] += std::ssize(example.value);
     }
     batch.feed.Add("labels", Tensor::FromFloats({std::ssize(values)}, values), {"batch"});
     batch.feed.Add("counted", Tensor::FromFloats({std::ssize(values)}, counted), {"batch"});
+    weights_.AddTo(batch, {std::ssize(weights)}, weights, {"batch"});
     return batch;
   }
 
@@ -109,7 +111,8 @@ class Classification final : public Task {
     Tensor losses = OwnLoss(given, batch, labels.shape());
     if (!losses.defined())
       losses = labels_.are_scores() ? SquaredError(Reshape(logits, labels.shape()), labels)
-                                    : CrossEntropy(logits, labels);
+                                    : SmoothedLoss(flags(), logits, labels);
+    losses = ClassWeights::Apply(losses, model, inputs);
     TensorMap outputs = {{absl::StrCat(kLossPrefix, "label"), losses * inputs.at("counted")}};
     if (!model.training()) outputs.insert({{"logits", logits}, {"predictions", ArgMax(logits)}});
     return outputs;
@@ -138,11 +141,13 @@ class Classification final : public Task {
 
  private:
   Labels labels_;
+  ClassWeights weights_;
 };
 
 }  // namespace
 
 std::unique_ptr<Task> MakeClassification(const TaskContext& context) {
+  if (HasSeveralLabels(context)) return MakeMultiLabel(context);
   return std::make_unique<Classification>(context, Labels::Classes(context));
 }
 

@@ -23,6 +23,17 @@ Example EncodeText(const TaskContext& context, const std::string& text,
   return {std::move(encoding.ids), std::move(encoding.type_ids)};
 }
 
+Example ReadTexts(const TaskContext& context, const Row& row, int64_t& truncated) {
+  if (std::optional<Example> example = ReadTokenizedRow(context, row, false)) {
+    truncated += Truncate(context, *example, false);
+    return *std::move(example);
+  }
+  const std::string& pair = context.flags.text_pair_column;
+  const std::string text = row.Text(context.flags.text_column);
+  return EncodeText(context, text, pair.empty() ? std::nullopt : std::optional(row.Text(pair)),
+                    truncated);
+}
+
 BatchRows AddEncoderInputs(const TaskContext& context, const std::vector<Example>& examples,
                            bool padded, Batch& batch) {
   std::vector<Ids> ids;
@@ -33,6 +44,12 @@ BatchRows AddEncoderInputs(const TaskContext& context, const std::vector<Example
   }
   BatchRows rows(batch, ids, padded);
   rows.AddMask();
+  if (!padded && context.limits.placeless >= 0) {
+    for (Ids& row : ids) {
+      for (int32_t next = 0; int32_t& id : row) id = id == context.limits.placeless ? -1 : next++;
+    }
+    rows.Add("position_ids", ids, 0);
+  }
   if (context.limits.token_types > 0) rows.Add("token_type_ids", type_ids, 0);
   return rows;
 }

@@ -12,6 +12,9 @@ bool Truncate(const TaskContext& context, Example& example, bool labels_align);
 Example EncodeText(const TaskContext& context, const std::string& text,
                    const std::optional<std::string>& pair, int64_t& truncated);
 
+// The same for a row's text or pair, or else for its tokens.
+Example ReadTexts(const TaskContext& context, const Row& row, int64_t& truncated);
+
 // Adds "input_ids" with their mask or their places, and "token_type_ids" if the model takes them.
 BatchRows AddEncoderInputs(const TaskContext& context, const std::vector<Example>& examples,
                            bool padded, Batch& batch);

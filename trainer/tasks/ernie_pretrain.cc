@@ -90,7 +90,7 @@ class ErniePretrain final : public Task {
     return Task::Show(Masked(example, key), key);
   }
 
-  Example Longest() const override { return WithUsualShareOfLabels(Task::Longest()); }
+  Example Longest() const override { return WithUsualShareOfLabels(flags(), Task::Longest()); }
 
   TensorMap Forward(const models::Network& model, const TensorMap& inputs) const override {
     TensorMap outputs = TokenOutputs(model.Score(inputs));

@@ -27,6 +27,8 @@ class GlueAsText final : public Seq2Seq {
 
   Json ReadingKey() const override { return labels_.Key(); }
 
+  int64_t Stratum(const Example& example) const override { return labels_.Stratum(example); }
+
   int64_t Read(DataFile& file, Split split, const ExampleSink& add) const override {
     int64_t truncated = 0;
     labels_.Read(flags(), file, split, [&](const Row& row, std::optional<float> label) {
@@ -76,6 +78,10 @@ class GlueAsText final : public Seq2Seq {
     void Finish(const Tally& tally, Json& metrics) const override {
       task_.labels_.Score(tally.at("predicted"), tally.at("gold"), &task_.glue_, metrics);
       metrics.Set("eval_invalid", static_cast<int64_t>(Total(tally, "invalid")));
+    }
+
+    std::string Report(const Tally& tally) const override {
+      return task_.labels_.Report(tally.at("predicted"), tally.at("gold"));
     }
 
    private:

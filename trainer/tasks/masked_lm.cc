@@ -28,7 +28,7 @@ class MaskedLm final : public Task {
       context().CheckIds(ids);
       add({.ids = std::move(ids)});
     });
-    if (file.IsRunningText()) {
+    if (file.IsRunningText() && !flags().line_by_line) {
       TokenizeFile(context(), file, std::bind_front(&BlockCutter::Add, &blocks));
       blocks.Finish();
       return 0;
@@ -56,10 +56,10 @@ class MaskedLm final : public Task {
     return Task::Show(MaskedTokens(context(), example, 1, key), key);
   }
 
-  Example Longest() const override { return WithUsualShareOfLabels(Task::Longest()); }
+  Example Longest() const override { return WithUsualShareOfLabels(flags(), Task::Longest()); }
 
   TensorMap Forward(const models::Network& model, const TensorMap& inputs) const override {
-    return TokenOutputs(model.Score(inputs));
+    return ScoreTokens(flags(), model, inputs);
   }
 
   std::unique_ptr<Scorer> MakeScorer(Generator& /*generator*/) const override {

@@ -9,15 +9,14 @@
 namespace lockstep::trainer {
 namespace {
 
-constexpr double kMaskedShare = 0.15;
-
-std::vector<bool> ChooseWords(const std::vector<Word>& words, int longest_span, uint64_t key) {
+std::vector<bool> ChooseWords(const std::vector<Word>& words, double share, int longest_span,
+                              uint64_t key) {
   const int64_t count = std::ssize(words);
   int64_t tokens = 0;
   for (const Word& word : words) tokens += word.end - word.begin;
-  // Rounded at random, so that short rows also average 15%.
+  // Rounded at random, so that short rows also have that share on average.
   int64_t budget = std::max<int64_t>(
-      1, static_cast<int64_t>(kMaskedShare * static_cast<double>(tokens) + UniformAt(key, 0)));
+      1, static_cast<int64_t>(share * static_cast<double>(tokens) + UniformAt(key, 0)));
   std::vector<bool> chosen(count);
   const auto touches = [&](int64_t a, int64_t b) {
     return a >= 0 && b < count && words[a].end == words[b].begin;
@@ -69,7 +68,8 @@ void MaskWords(const TaskContext& context, const std::vector<Word>& words, int l
   example.labels.assign(example.ids.size(), kIgnoreLabel);
   if (words.empty()) return;
   const int32_t mask = MaskToken(context);
-  const std::vector<bool> chosen = ChooseWords(words, longest_span, key);
+  const std::vector<bool> chosen =
+      ChooseWords(words, context.flags.mlm_probability, longest_span, key);
   for (size_t word = 0; word < words.size(); ++word) {
     for (int32_t at = words[word].begin; chosen[word] && at < words[word].end; ++at) {
       example.labels[at] = example.ids[at];
@@ -92,10 +92,10 @@ Example MaskedTokens(const TaskContext& context, Example example, int longest_sp
   return example;
 }
 
-Example WithUsualShareOfLabels(Example example) {
+Example WithUsualShareOfLabels(const DataFlags& flags, Example example) {
   example.labels.assign(example.ids.size(), kIgnoreLabel);
   std::fill_n(example.labels.begin(),
-              std::lround(kMaskedShare * static_cast<double>(example.ids.size())), 0);
+              std::lround(flags.mlm_probability * static_cast<double>(example.ids.size())), 0);
   return example;
 }
 

@@ -11,9 +11,9 @@ struct Word {
   int32_t end;
 };
 
-// Chooses 15% of the words' tokens, in spans of 1 to `longest_span` adjacent whole words. With a
-// longest span above 1, spans do not touch. Of the chosen, 80% become the mask token, 10% a random
-// token, and 10% stay. Sets the example's labels.
+// Chooses --mlm_probability of the words' tokens, in spans of 1 to `longest_span` adjacent whole
+// words. With a longest span above 1, spans do not touch. Of the chosen, 80% become the mask token,
+// 10% a random token, and 10% stay. Sets the example's labels.
 void MaskWords(const TaskContext& context, const std::vector<Word>& words, int longest_span,
                uint64_t key, Example& example);
 
@@ -28,6 +28,6 @@ int32_t MaskToken(const TaskContext& context);
 Batch CollateMasked(const TaskContext& context, const std::vector<Example>& examples);
 
 // Gives an example as many labels as masking would, for planning and compiling.
-Example WithUsualShareOfLabels(Example example);
+Example WithUsualShareOfLabels(const DataFlags& flags, Example example);
 
 }  // namespace lockstep::trainer

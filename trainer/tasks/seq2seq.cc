@@ -2,11 +2,13 @@
 
 #include <algorithm>
 
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "data/unicode.h"
 #include "generation/generator.h"
 #include "ops/ops.h"
 #include "trainer/setup/unknown_tokens.h"
+#include "trainer/tasks/scoring/text_overlap.h"
 #include "trainer/tasks/tasks.h"
 
 namespace lockstep::trainer {
@@ -24,12 +26,12 @@ std::string WithoutSpaces(std::string_view text) {
   return absl::StrReplaceAll(StripWhitespace(text), {{" ", ""}});
 }
 
-// The share of targets whose text generation gets exactly right, beside the share of their tokens
-// that the model predicts from the right tokens before.
-class ExactMatchScorer final : public AccuracyScorer {
+// How near generated text comes to the targets, beside the share of their tokens that the model
+// predicts from the right tokens before.
+class GeneratedTextScorer final : public AccuracyScorer {
  public:
-  ExactMatchScorer(const Seq2Seq& task, const std::optional<Tokenizer>& tokenizer,
-                   Generator& generator)
+  GeneratedTextScorer(const Seq2Seq& task, const std::optional<Tokenizer>& tokenizer,
+                      Generator& generator)
       : AccuracyScorer("eval_token_accuracy"),
         task_(task),
         tokenizer_(tokenizer),
@@ -39,19 +41,30 @@ class ExactMatchScorer final : public AccuracyScorer {
            Tally& tally) const override {
     AccuracyScorer::Add(examples, batch, outputs, tally);
     const std::vector<Ids> generated = task_.Generate(examples, generator_);
-    for (size_t i = 0; i < examples.size(); ++i)
-      tally["exact"].push_back(Matches(generated[i], examples[i]));
+    for (size_t i = 0; i < examples.size(); ++i) {
+      Ids target = examples[i].labels;
+      std::erase_if(target, [&](int32_t id) { return id == kIgnoreLabel || generator_.Ends(id); });
+      const std::string written(examples[i].word_starts.begin(), examples[i].word_starts.end());
+      tally["exact"].push_back(Matches(generated[i], target, written));
+      tally["length"].push_back(static_cast<double>(generated[i].size()));
+      metrics::AddOverlap(TextOf(generated[i]), written.empty() ? TextOf(target) : written, tally);
+    }
   }
 
   void Finish(const Tally& tally, Json& metrics) const override {
     AccuracyScorer::Finish(tally, metrics);
     metrics.Set("eval_exact_match", Total(tally, "exact") / metrics["eval_samples"].AsDouble());
+    metrics::SetOverlapMetrics(tally, metrics);
+    metrics.Set("eval_gen_len", Total(tally, "length") / metrics["eval_samples"].AsDouble());
   }
 
  private:
-  bool Matches(const Ids& generated, const Example& example) const {
-    Ids target = example.labels;
-    std::erase_if(target, [&](int32_t id) { return id == kIgnoreLabel || generator_.Ends(id); });
+  // Without a tokenizer, each id stands for a word.
+  std::string TextOf(const Ids& ids) const {
+    return tokenizer_ ? tokenizer_->Decode(ids) : absl::StrJoin(ids, " ");
+  }
+
+  bool Matches(const Ids& generated, const Ids& target, const std::string& written) const {
     if (!tokenizer_) return generated == target;
     if (unknown_ && std::ranges::count(target, *unknown_) != 0) return false;
     // Decoding leaves out special tokens, so only ids can tell T5's sentinels apart.
@@ -59,7 +72,6 @@ class ExactMatchScorer final : public AccuracyScorer {
         generated != target)
       return false;
     const std::string decoded = tokenizer_->Decode(target);
-    const std::string written(example.word_starts.begin(), example.word_starts.end());
     // Decoding has its own way with spaces, as before a full stop. Any other loss counts.
     const bool is_whole = written.empty() || WithoutSpaces(decoded) == WithoutSpaces(written);
     return StripWhitespace(tokenizer_->Decode(generated)) ==
@@ -108,10 +120,18 @@ int64_t Seq2Seq::Read(DataFile& file, Split split, const ExampleSink& add) const
   file.ReadRows(format, [&](const Row& row) {
     std::optional<Example> example = ReadTokenizedRow(context(), row, false);
     if (!example) {
-      const std::string source = row.Text(flags().text_column);
-      const auto target = labelled ? std::optional(row.Text(flags().target_column)) : std::nullopt;
+      // Data sets for translation have each language's text inside one column.
+      const Json& languages = row.Find("translation");
+      const Row texts = languages.Is<Json::Object>() && row.Find(flags().text_column).is_null()
+                            ? Row(languages, row.line())
+                            : row;
+      const std::string source = texts.Text(flags().text_column);
+      const auto target =
+          labelled ? std::optional(texts.Text(flags().target_column)) : std::nullopt;
       example = Encode(source, target, truncated);
-      if (split == Split::kValidation && flags().reading >= Reading::kStrict &&
+      const bool may_validate =
+          split == Split::kValidation || (labelled && flags().validation_split_percentage > 0);
+      if (may_validate && flags().reading >= Reading::kStrict &&
           !HasSpecialTokens(context().RequireTokenizer(), *target))
         example->word_starts.assign(target->begin(), target->end());
       return add(*example);
@@ -150,8 +170,8 @@ Batch Seq2Seq::Collate(const std::vector<Example>& examples,
 }
 
 TensorMap Seq2Seq::Forward(const models::Network& model, const TensorMap& inputs) const {
-  if (!context().pads_rows) return TokenOutputs(model.Score(inputs));
-  return TokenOutputs(model, model.Forward(inputs).at("logits"), inputs.at("labels"));
+  if (!context().pads_rows) return ScoreTokens(flags(), model, inputs);
+  return TokenOutputs(flags(), model, model.Forward(inputs).at("logits"), inputs.at("labels"));
 }
 
 std::vector<Ids> Seq2Seq::Generate(const std::vector<Example>& examples,
@@ -163,7 +183,7 @@ std::vector<Ids> Seq2Seq::Generate(const std::vector<Example>& examples,
 
 std::unique_ptr<Scorer> Seq2Seq::MakeScorer(Generator& generator) const {
   if (context().scores_generated_text)
-    return std::make_unique<ExactMatchScorer>(*this, context().tokenizer, generator);
+    return std::make_unique<GeneratedTextScorer>(*this, context().tokenizer, generator);
   return std::make_unique<AccuracyScorer>("eval_token_accuracy");
 }
 

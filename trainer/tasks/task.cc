@@ -1,5 +1,6 @@
 #include "trainer/tasks/task.h"
 
+#include <algorithm>
 #include <cmath>
 #include <ranges>
 
@@ -71,6 +72,13 @@ const Tensor& Logits(const TensorMap& outputs) {
   if (!outputs.contains("logits"))
     Fail("the task needs \"logits\", and the model gives ", NamesIn(outputs));
   return outputs.at("logits");
+}
+
+float TopProbability(std::span<const float> logits) {
+  const double top = std::ranges::max(logits);
+  double sum = 0;
+  for (const float logit : logits) sum += std::exp(logit - top);
+  return static_cast<float>(1 / sum);
 }
 
 Json Task::Show(const Example& example, uint64_t /*key*/) const {

@@ -51,6 +51,11 @@ struct TaskContext {
   mutable std::optional<std::string> template_source;
   mutable std::optional<ChatTemplate> used_template;
 
+  // The file or glob whose labels the command reads first. Empty if it reads none.
+  const std::string& LabelledFiles() const {
+    return flags.train_file.empty() ? flags.validation_file : flags.train_file;
+  }
+
   // Throws, naming the flag, if there is no tokenizer.
   const Tokenizer& RequireTokenizer() const;
 
@@ -90,6 +95,9 @@ std::string NamesIn(const TensorMap& tensors);
 // The "logits" among a model's outputs. Throws if there are none.
 const Tensor& Logits(const TensorMap& outputs);
 
+// The probability of the likeliest class.
+float TopProbability(std::span<const float> logits);
+
 // Gives a task's metrics over a validation set.
 class Scorer {
  public:
@@ -99,6 +107,9 @@ class Scorer {
 
   // Adds to `metrics`, which already has "eval_loss".
   virtual void Finish(const Tally& tally, Json& metrics) const = 0;
+
+  // Tables for people, in Markdown. May be empty.
+  virtual std::string Report(const Tally& /*tally*/) const { return ""; }
 };
 
 // The outputs of Task::Forward that are loss terms begin with this.
@@ -131,6 +142,12 @@ class Task {
   // Sends the file's examples to `add`, and returns how many rows it truncated. A row of a test
   // file gives at most one example.
   virtual int64_t Read(DataFile& file, Split split, const ExampleSink& add) const = 0;
+
+  // A split for validation takes the same share of each stratum.
+  virtual int64_t Stratum(const Example& /*example*/) const { return 0; }
+
+  // Comes before any batch of training, unless the run has no data. It may tell the user of them.
+  virtual void Study(const Dataset& /*training*/) {}
 
   // Makes a batch, whose shape depends on these examples alone. `keys` has a random key for each.
   // An empty Example gives a row with no labels.

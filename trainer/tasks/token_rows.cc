@@ -4,7 +4,10 @@
 #include <cmath>
 
 #include "absl/strings/ascii.h"
+#include "amp/autocast.h"
+#include "models/transformer/sequence.h"
 #include "ops/ops.h"
+#include "ops/placement/redistribute.h"
 #include "trainer/loop/runner.h"
 
 namespace lockstep::trainer {
@@ -187,11 +190,28 @@ TensorMap TokenOutputs(TensorMap scores) {
   return scores;
 }
 
-TensorMap TokenOutputs(const models::Network& model, const Tensor& logits, const Tensor& labels,
-                       const Tensor& losses) {
+Tensor SmoothedLoss(const DataFlags& flags, const Tensor& logits, const Tensor& labels) {
+  Tensor losses = CrossEntropy(logits, labels);
+  const double share = flags.label_smoothing_factor;
+  if (share == 0) return losses;
+  const amp::AutocastScope off({.dtype = DType::kF32});
+  const Tensor uniform = -Mean(LogSoftmax(Cast(Replicate(logits), DType::kF32)), {-1});
+  return losses * (1 - share) + Where(Equal(labels, kIgnoreLabel), 0, uniform) * share;
+}
+
+TensorMap ScoreTokens(const DataFlags& flags, const models::Network& model,
+                      const TensorMap& inputs) {
+  if (flags.label_smoothing_factor == 0) return TokenOutputs(model.Score(inputs));
+  const Tensor logits =
+      models::TokensAt(Replicate(Logits(model.Forward(inputs))), inputs.at("label_positions"));
+  return TokenOutputs(flags, model, logits, inputs.at("labels"));
+}
+
+TensorMap TokenOutputs(const DataFlags& flags, const models::Network& model, const Tensor& logits,
+                       const Tensor& labels, const Tensor& losses) {
   TensorMap outputs = {{absl::StrCat(kLossPrefix, "tokens"),
                         losses.defined() ? Where(Equal(labels, kIgnoreLabel), 0, losses)
-                                         : CrossEntropy(logits, labels)}};
+                                         : SmoothedLoss(flags, logits, labels)}};
   if (!model.training()) outputs["predictions"] = ArgMax(logits);
   return outputs;
 }

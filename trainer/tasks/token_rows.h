@@ -62,9 +62,16 @@ int64_t CountLabels(const std::vector<Ids>& rows);
 // Network::Score gave. Its other outputs stay.
 TensorMap TokenOutputs(TensorMap scores);
 
-// The same from the logits of a padded batch. `losses` replaces the cross-entropy.
-TensorMap TokenOutputs(const models::Network& model, const Tensor& logits, const Tensor& labels,
-                       const Tensor& losses = {});
+// The same from logits. `losses` replaces SmoothedLoss.
+TensorMap TokenOutputs(const DataFlags& flags, const models::Network& model, const Tensor& logits,
+                       const Tensor& labels, const Tensor& losses = {});
+
+// The same for the "labels" at "label_positions". Only label smoothing needs their whole logits.
+TensorMap ScoreTokens(const DataFlags& flags, const models::Network& model,
+                      const TensorMap& inputs);
+
+// The cross-entropy, with --label_smoothing_factor.
+Tensor SmoothedLoss(const DataFlags& flags, const Tensor& logits, const Tensor& labels);
 
 // The share of `labels` that `predictions` get right, as `metric`.
 class AccuracyScorer : public Scorer {

@@ -24,19 +24,30 @@ constexpr std::pair<std::string_view, Class> kNames[] = {
     {"GPT2Tokenizer", Class::kGpt2},
     {"LlamaTokenizer", Class::kLlama},
     {"Qwen2Tokenizer", Class::kQwen2},
-    {"T5Tokenizer", Class::kT5}};
+    {"RobertaTokenizer", Class::kRoberta},
+    {"T5Tokenizer", Class::kT5},
+    {"XLMRobertaTokenizer", Class::kXlmRoberta}};
 
-constexpr std::pair<std::string_view, Class> kClassesOfModels[] = {{"bert", Class::kBert},
-                                                                   {"ernie", Class::kBert},
-                                                                   {"ernie4_5", Class::kGeneric},
-                                                                   {"gemma3", Class::kGemma},
-                                                                   {"gemma3_text", Class::kGemma},
-                                                                   {"gpt2", Class::kGpt2},
-                                                                   {"llama", Class::kGeneric},
-                                                                   {"mistral", Class::kGeneric},
-                                                                   {"qwen2", Class::kQwen2},
-                                                                   {"qwen3", Class::kQwen2},
-                                                                   {"t5", Class::kT5}};
+constexpr std::pair<std::string_view, Class> kClassesOfModels[] = {
+    {"bert", Class::kBert},
+    {"distilbert", Class::kBert},
+    {"ernie", Class::kBert},
+    {"ernie4_5", Class::kGeneric},
+    {"gemma3", Class::kGemma},
+    {"gemma3_text", Class::kGemma},
+    {"gpt2", Class::kGpt2},
+    {"llama", Class::kGeneric},
+    {"mistral", Class::kGeneric},
+    {"modernbert", Class::kGeneric},
+    {"qwen2", Class::kQwen2},
+    {"qwen3", Class::kQwen2},
+    {"roberta", Class::kRoberta},
+    {"t5", Class::kT5},
+    {"xlm-roberta", Class::kXlmRoberta}};
+
+bool IsByteLevel(Class type) {
+  return type == Class::kGpt2 || type == Class::kQwen2 || type == Class::kRoberta;
+}
 
 Json Stage(const char* type, Json::Object options = {}) {
   options.emplace_back("type", type);
@@ -101,7 +112,7 @@ Json Llama(const Json& config) {
       {"decoder", DescribePieceDecoder(prefixed)}};
 }
 
-// Of a file's normalizers, T5's class keeps only SentencePiece's character map.
+// Of a file's normalizers, the Unigram classes keep only SentencePiece's character map.
 Json CharacterMapIn(const Json& normalizer) {
   const bool several = normalizer.String("type", "") == "Sequence";
   for (const Json& stage :
@@ -111,13 +122,14 @@ Json CharacterMapIn(const Json& normalizer) {
   return {};
 }
 
-Json T5(const Json& description) {
-  const Json spaces = Stage("Metaspace", {{"replacement", "▁"}});
+Json UnigramStages(const Json& description, int unknown_id, bool prefixed) {
+  const Json spaces = Stage("Metaspace", {{"replacement", "▁"}, {"add_prefix_space", prefixed}});
   return Json::Object{
       {"normalizer", CharacterMapIn(description["normalizer"])},
       {"pre_tokenizer",
        Stage("Sequence", {{"pretokenizers", Json::Array{Stage("WhitespaceSplit"), spaces}}})},
-      {"model", Stage("Unigram", {{"vocab", description["model"]["vocab"]}, {"unk_id", 2}})},
+      {"model",
+       Stage("Unigram", {{"vocab", description["model"]["vocab"]}, {"unk_id", unknown_id}})},
       {"decoder", spaces}};
 }
 
@@ -146,13 +158,14 @@ std::string ClassOfModel(const Json& model_config) {
 
 std::optional<Class> ClassForcedBy(std::string_view model_type) {
   if (model_type == "qwen2") return Class::kQwen2;
-  if (model_type == "mistral" || model_type == "ernie4_5") return Class::kGeneric;
+  if (model_type == "mistral" || model_type == "ernie4_5" || model_type == "modernbert")
+    return Class::kGeneric;
   return std::nullopt;
 }
 
 std::string VocabularyFile(Class type) {
   if (type == Class::kBert) return "vocab.txt";
-  if (type == Class::kGpt2 || type == Class::kQwen2) return "vocab.json";
+  if (IsByteLevel(type)) return "vocab.json";
   return type == Class::kT5 ? "spiece.model" : "tokenizer.model";
 }
 
@@ -160,8 +173,10 @@ bool Suits(Class type, const Json& description) {
   const std::string model = ModelType(description["model"]);
   const bool bytes = absl::StrContains(description["pre_tokenizer"].ToString(), "\"ByteLevel\"");
   if (type == Class::kBert) return model == "WordPiece";
-  if (type == Class::kGpt2 || type == Class::kQwen2) return model == "BPE" && bytes;
+  if (IsByteLevel(type)) return model == "BPE" && bytes;
   if (type == Class::kLlama || type == Class::kGemma) return model == "BPE" && !bytes;
+  // A SentencePiece model alone lacks the ids that XLM-RoBERTa puts before its pieces.
+  if (type == Class::kXlmRoberta && !description.Has("added_tokens")) return false;
   return type == Class::kGeneric || model == "Unigram";
 }
 
@@ -183,6 +198,11 @@ Json::Object DefaultTokens(Class type) {
             {"pad_token", "<pad>"},
             {"mask_token", "<mask>"}};
   }
+  if (type == Class::kRoberta || type == Class::kXlmRoberta) {
+    return {{"bos_token", "<s>"},    {"eos_token", "</s>"},  {"unk_token", "<unk>"},
+            {"sep_token", "</s>"},   {"pad_token", "<pad>"}, {"cls_token", "<s>"},
+            {"mask_token", "<mask>"}};
+  }
   if (type == Class::kLlama)
     return {{"bos_token", "<s>"}, {"eos_token", "</s>"}, {"unk_token", "<unk>"}};
   if (type == Class::kT5)
@@ -196,10 +216,12 @@ Json Rebuild(Class type, const Json& config, const Json& description) {
     Require(!config["unk_token"].is_null(), "a ", NameOf(type), " needs an \"unk_token\"");
     return Bert(config, description["model"]);
   }
-  if (type == Class::kT5) return T5(description);
+  if (type == Class::kT5) return UnigramStages(description, 2, /*prefixed=*/true);
+  if (type == Class::kXlmRoberta)
+    return UnigramStages(description, 3, config.Bool("add_prefix_space", true));
   const Json& stored = description["model"];
   Json rebuilt;
-  if (type == Class::kGpt2) rebuilt = Gpt2(config);
+  if (type == Class::kGpt2 || type == Class::kRoberta) rebuilt = Gpt2(config);
   if (type == Class::kQwen2) rebuilt = Qwen2(config);
   if (type == Class::kGemma) rebuilt = Gemma(config, stored["vocab"]);
   if (type == Class::kLlama) rebuilt = Llama(config);
@@ -221,6 +243,8 @@ void SetTemplate(Class type, Tokenizer::Pipeline& pipeline) {
     return *found;
   };
   if (type == Class::kBert) return pipeline.Separate(id("cls_token"), id("sep_token"));
+  if (type == Class::kRoberta) return pipeline.SeparateTwice(id("cls_token"), id("sep_token"));
+  if (type == Class::kXlmRoberta) return pipeline.SeparateTwice(id("bos_token"), id("eos_token"));
   if (type == Class::kT5) return pipeline.Wrap(std::nullopt, id("eos_token"), 0);
   // A tokenizer.json has its own template, which wins over these keys.
   if (pipeline.files.contains("tokenizer.json")) return;

@@ -9,7 +9,17 @@
 namespace lockstep::tokenizer {
 
 // kGeneric is the class that rebuilds nothing.
-enum class Class : uint8_t { kGeneric, kBert, kGemma, kGpt2, kLlama, kQwen2, kT5 };
+enum class Class : uint8_t {
+  kGeneric,
+  kBert,
+  kGemma,
+  kGpt2,
+  kLlama,
+  kQwen2,
+  kRoberta,
+  kT5,
+  kXlmRoberta
+};
 
 // The class that this name stands for. Unset if Lockstep does not know it.
 std::optional<Class> ClassNamed(std::string_view name);

@@ -265,8 +265,9 @@ class HeadTask {
 
   // No key from here on is visible to `query`.
   int64_t End(int64_t query) const {
-    return in_.causal ? std::clamp<int64_t>(query + 1 + keys_ - queries_, 0, visible_end_)
-                      : visible_end_;
+    if (!in_.causal && in_.window == 0) return visible_end_;
+    const int64_t reach = in_.causal ? 1 : std::min(in_.window, queries_);
+    return std::clamp<int64_t>(query + reach + keys_ - queries_, 0, visible_end_);
   }
 
   // Nor is any before this one.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/strings/str_split.h"
 #include "core/text.h"
 #include "data/unicode.h"
 #include "trainer/tasks/glue.h"
@@ -50,6 +51,21 @@ std::string Spelling(const Json& field, Reading reading) {
 
 bool IsSignOfNothing(const std::string& label) {
   return IsAmong(Lowercase(label), {"-", "--", "–", "—", "?", ".", "na", "none"});
+}
+
+std::string ListedLabel(const Json& item) {
+  Require(item.is_number() || item.Is<std::string>(), "a list of labels holds ",
+          Shortened(item.ToString()), ", which is no label");
+  std::string label = Spelling(item, Reading::kLatest);
+  Require(!label.empty(), "a list of labels holds an empty one");
+  return label;
+}
+
+std::vector<std::string> TagNames(const DataFlags& flags) {
+  std::vector<std::string> names;
+  for (const std::string_view name : absl::StrSplit(flags.tag_names, ',', absl::SkipWhitespace()))
+    names.emplace_back(StripWhitespace(name));
+  return names;
 }
 
 RowFormat SentenceFormat(const DataFlags& flags, Split split) {

@@ -21,6 +21,12 @@ struct WrittenLabel {
 // may be a class.
 bool IsSignOfNothing(const std::string& label);
 
+// The text of one item in a list of labels. Throws for an item that is no label.
+std::string ListedLabel(const Json& item);
+
+// Of --tag_names.
+std::vector<std::string> TagNames(const DataFlags& flags);
+
 // Visits the rows that have a label. Any other is an error, or under --skip_unlabelled_rows is
 // reported. A marker such as NA is no label, unless it is among `classes`. For scores,
 // `classes` is null.

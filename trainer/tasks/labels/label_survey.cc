@@ -113,22 +113,46 @@ class Surveyor {
   std::map<std::string, std::string> by_likeness_;
 };
 
-LabelSurvey Survey(const TaskContext& context, const ClassNames& model, bool signs_are_classes) {
+// As in --tag_names, or in a Parquet file.
+Names RecordedOrder(const DataFlags& flags, const DataFile& file) {
+  if (!flags.tag_names.empty()) return TagNames(flags);
+  for (const auto& [column, names] : file.class_names()) {
+    if (SameName(column, flags.label_column)) return names;
+  }
+  return {};
+}
+
+LabelSurvey Survey(const TaskContext& context, const ClassNames& model, const LabelWalk& walk) {
   const DataFlags& flags = context.flags;
   Surveyor surveyor(model, flags.reading);
   bool tokenized = false;
+  std::map<std::string, size_t> recorded;
   for (const std::string& path : MatchFiles(flags.train_file)) {
     DataFile file(path, context.dialect);
+    walk(file, [&](const Row& row, const std::string& label) {
+      surveyor.Add(label);
+      tokenized = tokenized || !row.Find("input_ids").is_null();
+    });
+    for (const std::string& name : RecordedOrder(flags, file))
+      recorded.emplace(name, recorded.size());
+  }
+  Names labels = surveyor.Sorted();
+  std::ranges::stable_sort(labels, {}, [&](const std::string& label) {
+    return recorded.contains(label) ? recorded.at(label) : recorded.size();
+  });
+  return {surveyor.Spellings(), labels, tokenized};
+}
+
+LabelWalk OneOnEachRow(const DataFlags& flags, const ClassNames& model, bool signs_are_classes) {
+  return [&flags, &model, signs_are_classes](DataFile& file, const auto& add) {
     TotalsCheck totals;
-    const auto add = [&](const Row& row, const WrittenLabel& label) {
+    const auto check_and_add = [&](const Row& row, const WrittenLabel& label) {
       if (const auto number = NumberOfLabel(label.text, flags.reading); number && file.strict())
         totals.Add(row, *number);
-      surveyor.Add(label.text);
-      tokenized = tokenized || !row.Find("input_ids").is_null();
+      add(row, label.text);
     };
-    ForEachLabel(flags, file, &model, add, signs_are_classes);
-  }
-  return {surveyor.Spellings(), surveyor.Sorted(), tokenized};
+    ForEachLabel(flags, file, &model, check_and_add, signs_are_classes);
+  };
 }
 
 }  // namespace
@@ -138,14 +162,17 @@ ClassNames ClassesOfModel(const TaskContext& context) {
   return {WithContext("config.json", [&] { return ModelNames(context.config, reading); }), reading};
 }
 
-LabelSurvey SurveyLabels(const TaskContext& context, const ClassNames& model) {
-  LabelSurvey survey = Survey(context, model, /*signs_are_classes=*/true);
+LabelSurvey SurveyLabels(const TaskContext& context, const ClassNames& model,
+                         const LabelWalk& walk) {
+  if (walk) return Survey(context, model, walk);
+  LabelSurvey survey =
+      Survey(context, model, OneOnEachRow(context.flags, model, /*signs_are_classes=*/true));
   const int64_t signs = std::ranges::count_if(survey.labels, IsSignOfNothing);
   const int64_t numbers = std::ranges::count_if(survey.labels, [&](const std::string& label) {
     return NumberOfLabel(label, context.flags.reading).has_value();
   });
   if (signs == 0 || numbers < 2 || signs + numbers < std::ssize(survey.labels)) return survey;
-  return Survey(context, model, /*signs_are_classes=*/false);
+  return Survey(context, model, OneOnEachRow(context.flags, model, /*signs_are_classes=*/false));
 }
 
 }  // namespace lockstep::trainer

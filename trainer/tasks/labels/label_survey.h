@@ -1,6 +1,7 @@
 // The classes that a model's configuration names, and those that the training files hold.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -14,12 +15,20 @@ ClassNames ClassesOfModel(const TaskContext& context);
 
 struct LabelSurvey {
   std::vector<std::string> spellings;  // All that occur.
-  std::vector<std::string> labels;     // One spelling of each, sorted: by value if all are numbers.
+
+  // One spelling of each, in the order that a file records, or else sorted: by value if all are
+  // numbers.
+  std::vector<std::string> labels;
   bool tokenized = false;
 };
 
-// Reads the training files' labels. Throws for labels that look like slips, unless the model has
-// them as its classes.
-LabelSurvey SurveyLabels(const TaskContext& context, const ClassNames& model);
+// Gives `add` every label of a file whose rows have lists of them.
+using LabelWalk = std::function<void(
+    DataFile& file, const std::function<void(const Row&, const std::string&)>& add)>;
+
+// Reads the training files' labels: one on each row, or those that `walk` gives. Throws for labels
+// that look like slips, unless the model has them as its classes.
+LabelSurvey SurveyLabels(const TaskContext& context, const ClassNames& model,
+                         const LabelWalk& walk);
 
 }  // namespace lockstep::trainer

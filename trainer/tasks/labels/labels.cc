@@ -5,9 +5,9 @@
 
 #include "absl/strings/str_join.h"
 #include "core/text.h"
+#include "io/markdown.h"
 #include "io/progress.h"
 #include "trainer/tasks/labels/label_column.h"
-#include "trainer/tasks/labels/label_survey.h"
 #include "trainer/tasks/labels/scores.h"
 
 namespace lockstep::trainer {
@@ -51,9 +51,9 @@ std::optional<int> Labels::IdOf(const std::string& label) const {
   return number ? std::optional(ids_of_numbers_[*number]) : std::nullopt;
 }
 
-void Labels::Survey(const TaskContext& context, const ClassNames& model) {
+void Labels::Survey(const TaskContext& context, const ClassNames& model, const LabelWalk& walk) {
   const DataFlags& flags = context.flags;
-  const LabelSurvey found = SurveyLabels(context, model);
+  const LabelSurvey found = SurveyLabels(context, model, walk);
   Require(!found.labels.empty(), flags.train_file, " holds no examples",
           flags.skip_unlabelled_rows ? " that have a label; check --label_column" : "");
   // Tokenized rows hold the model's own ids. Numbers in other files do if they cover all of them,
@@ -86,7 +86,27 @@ void Labels::Survey(const TaskContext& context, const ClassNames& model) {
     Note("The model keeps these classes, though no training row has them: " + Listed(unseen));
 }
 
-Labels Labels::Classes(const TaskContext& context) {
+Labels Labels::Numbered(const TaskContext& context, size_t count) {
+  Labels labels;
+  const ClassNames model = ClassesOfModel(context);
+  const Reading reading = context.flags.reading;
+  labels.Name(model.names().size() == count ? model : ClassNames(Numbers(count), reading), reading);
+  return labels;
+}
+
+int Labels::IdOfListed(const std::string& label) const {
+  const std::optional<int> id = IdOf(label);
+  if (!id) RefuseLabel(label);
+  return *id;
+}
+
+void Labels::RefuseLabel(const std::string& label) const {
+  Fail("the label '", Shortened(label),
+       trained_.empty() ? "' is not one that the model has" : "' was not seen in training",
+       "; the classes are: ", Listed(names()));
+}
+
+Labels Labels::Classes(const TaskContext& context, const LabelWalk& walk) {
   Labels labels;
   const Reading reading = context.flags.reading;
   const ClassNames model = ClassesOfModel(context);
@@ -98,7 +118,7 @@ Labels Labels::Classes(const TaskContext& context) {
     for (size_t i = 0; i < glue->labels.size(); ++i)
       labels.ids_of_numbers_[i] = *labels.classes_.Find(glue->labels[i]);
   } else if (!context.flags.train_file.empty()) {
-    labels.Survey(context, model);
+    labels.Survey(context, model, walk);
   } else {
     Require(model.names().size() != 1,
             "the model has one output, which is a score; use --task=regression");
@@ -139,11 +159,7 @@ void Labels::Read(const DataFlags& flags, DataFile& file, Split split,
   std::optional<int> only_on_top;  // The class of line 1, until another row has it.
   ForEachLabel(flags, file, &classes_, [&](const Row& row, const WrittenLabel& label) {
     const std::optional<int> id = IdOf(label.text);
-    if (!id || (!trained_.empty() && !trained_[*id])) {
-      Fail("the label '", Shortened(label.text),
-           trained_.empty() ? "' is not one that the model has" : "' was not seen in training",
-           "; the classes are: ", Listed(names()));
-    }
+    if (!id || (!trained_.empty() && !trained_[*id])) RefuseLabel(label.text);
     if (!classes_.Find(label.text)) {
       if (!expects_numbers) file.Report(row.line(), as_ids);
     } else if (label.text != names()[*id]) {
@@ -188,6 +204,8 @@ void Labels::Score(const metrics::Values& predicted, const metrics::Values& gold
     return;
   }
   out.Set("eval_accuracy", metrics::Accuracy(predicted, gold));
+  metrics::SetClassMetrics(metrics::CountClasses(names(), predicted, gold), out);
+  out.Set("eval_f1", out["eval_macro_f1"]);
   if (glue == nullptr || glue->metric.empty()) return;
   const auto positives = [positive = ids_of_numbers_[1]](metrics::Values values) {
     for (double& value : values) value = value == positive ? 1 : 0;
@@ -195,6 +213,19 @@ void Labels::Score(const metrics::Values& predicted, const metrics::Values& gold
   };
   out.Set("eval_" + glue->metric, (glue->metric == "f1" ? metrics::F1 : metrics::Pearson)(
                                       positives(predicted), positives(gold)));
+}
+
+std::string Labels::Report(const metrics::Values& predicted, const metrics::Values& gold) const {
+  if (are_scores()) return "";
+  const metrics::Classes classes = metrics::CountClasses(names(), predicted, gold);
+  std::string report = absl::StrCat(metrics::ClassTable(classes), "\n",
+                                    metrics::ConfusionTable(names(), predicted, gold));
+  if (classes.size() > 1 && std::ranges::count(predicted, predicted[0]) == std::ssize(predicted)) {
+    absl::StrAppend(&report, "\nWarning: the model gives '",
+                    MarkdownText(Shortened(names()[static_cast<size_t>(predicted[0])])),
+                    "' for every row. Train for longer, or with --class_weights=balanced.\n");
+  }
+  return report;
 }
 
 }  // namespace lockstep::trainer

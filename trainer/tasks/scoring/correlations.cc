@@ -1,4 +1,4 @@
-#include "trainer/tasks/metrics.h"
+#include "trainer/tasks/scoring/correlations.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,11 +1,9 @@
-// Metrics of classes and scores. One that is undefined, as for constant predictions, is zero.
+// How well two lists agree. A metric that is undefined, as for constant predictions, is zero.
 #pragma once
 
-#include <vector>
+#include "trainer/tasks/scoring/class_metrics.h"
 
 namespace lockstep::trainer::metrics {
-
-using Values = std::vector<double>;
 
 double Accuracy(const Values& predicted, const Values& gold);
 
