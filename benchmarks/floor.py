@@ -20,8 +20,11 @@ class Machine:
 
     @staticmethod
     def measure(threads: int, bf16: bool) -> "Machine":
-        rates = best_kernel_rates("Peak|AdamW", [f"--threads={threads}"])
-        return Machine(max(rates["FmaPeak"], rates["Bf16Peak"] if bf16 else 0), rates["AdamW"])
+        # On some CPUs a large product beats the loop that stands for the bf16 unit's peak.
+        products = "FmaPeak|Bf16Peak|Gemm/512x.*bf16" if bf16 else "FmaPeak"
+        rates = best_kernel_rates(f"{products}|AdamW", [f"--threads={threads}"])
+        bandwidth = rates.pop("AdamW")
+        return Machine(max(rates.values()), bandwidth)
 
 
 # Each gives a row's multiply-adds in both passes, and the count of the weights that are trained. A

@@ -10,7 +10,7 @@ if [[ -n $outside ]] && ! grep -q libcudart <<<"$outside"; then
   echo "These are not in the archive: $outside"
   exit 1
 fi
-if ldd "$root/lib/liblockstep_runtime.so" | grep -E 'libmpi|libcurl|libz'; then exit 1; fi
+if ldd "$root/lib/liblockstep_runtime.so" | grep -E 'libmpi|libcurl|libzstd|libarrow'; then exit 1; fi
 if ldd "$root/bin/lockstep" | grep -E 'libparquet|libarrow'; then exit 1; fi
 [[ -e $root/include/runtime/program.h && ! -e $root/include/ops/core/storage.h ]]
 grep -q '^openmpi-.*: BSD' "$root/share/doc/lockstep/third-party.txt"

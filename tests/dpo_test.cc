@@ -183,7 +183,7 @@ TEST(Dpo, WhatCannotApplyIsRefused) {
   EXPECT_FAILS(Lockstep("train --beta=0.2", StartingModel(), " --train_file=", RaggedChats(),
                         " --output_dir=", ScratchPath("out")),
                "--beta has no effect");
-  EXPECT_FAILS(Lockstep("train", StartingModel(), " --train_file=", RaggedPairs(),
+  EXPECT_FAILS(Lockstep("train --task=causal_lm", StartingModel(), " --train_file=", RaggedPairs(),
                         " --output_dir=", ScratchPath("out")),
                "--task=dpo");
 }

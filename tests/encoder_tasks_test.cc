@@ -85,6 +85,28 @@ TEST(Tagging, OnlyAWordsFirstTokenHasItsTag) {
                "b.conll:2: the line has 3 cells");
 }
 
+TEST(Tagging, AHeaderOrAWordsNumberIsNotTakenForAWord) {
+  const auto tokenized = [](const std::string& lines, const std::string& flags = "") {
+    return Lockstep("tokenize --task=token_classification --config_name=", Folder(),
+                    " --train_file=", Scratch("a.tsv", lines), " ", flags);
+  };
+  const std::string expected = tokenized("good\tB-X\nfilm\tO\n");
+  EXPECT_EQ(tokenized("Word\tTag\ngood\tB-X\nfilm\tO\n"), expected);
+  EXPECT_EQ(tokenized("# id 1\ngood\tB-X\nfilm\tO\n"), expected);
+  const std::string numbered = "1\tgood\tB-X\n2\tfilm\tO\n";
+  EXPECT_FAILS(tokenized(numbered), "a.tsv:2: the first cell seems to number the words");
+  EXPECT_EQ(tokenized(numbered, "--column_names=id,text,label"), expected);
+  EXPECT_THAT(Said([&] { tokenized("good\tB-X\nfilm\t0\n"); }), HasSubstr("the tag '0' is not O"));
+}
+
+TEST(Tagging, NumbersAreATaggersOwnIdsThoughSomeAreAbsent) {
+  Lockstep("train --max_steps=1 --tokenizer_name=", Folder(),
+           " --model_name_or_path=", Reference("models/distilbert_tagging"),
+           " --output_dir=", ScratchPath("out"),
+           " --train_file=", Scratch("a.jsonl", R"({"tokens": ["good", "film"], "tags": [0, 3]})"));
+  EXPECT_EQ(Json::ParseFile(ScratchPath("out/config.json"))["id2label"]["3"].AsString(), "B-Y");
+}
+
 TEST(Tagging, AHeadForWholeTextsIsNotTakenForWords) {
   const std::string rows = " --validation_file=" + Scratch("a.conll", kConll);
   EXPECT_FAILS(Lockstep("eval --task=token_classification --model_name_or_path=",
@@ -141,6 +163,34 @@ TEST(Embedding, TakesOnlyPairsThatMatch) {
   EXPECT_TRUE(IsFile(ScratchPath("out/1_Pooling/config.json")));
   Train(Reference("files/rows.csv"), "--task=classification --max_steps=1");
   EXPECT_FALSE(IsFolder(ScratchPath("out/1_Pooling")) || IsFile(ScratchPath("out/modules.json")));
+}
+
+TEST(Embedding, ReadsListsOfTextsInEachWayOfWritingThem) {
+  const auto tokenized = [](const std::string& name, const std::string& rows) {
+    return Lockstep("tokenize --task=embedding --config_name=", Folder(),
+                    " --train_file=", Scratch(name, rows));
+  };
+  const std::string expected = tokenized(
+      "a.jsonl", R"({"anchor": "good", "positive": "fine", "negative": ["bad", "film"]})");
+  EXPECT_THAT(expected, HasSubstr(R"("negative_2_input_ids": [2, 8, 3])"));
+  EXPECT_EQ(tokenized("a.csv", "anchor,positive,negative_1,negative_2\ngood,fine,bad,film\n"),
+            expected);
+  EXPECT_EQ(tokenized("a.tsv", "query\tpos\tneg\ngood\t['fine', 'new']\t['bad', 'film']\n"),
+            expected);
+}
+
+TEST(SeveralLabels, ComeAsPythonPrintsThem) {
+  const auto tokenized = [](const std::string& both, const std::string& one,
+                            const std::string& none) {
+    return Lockstep("tokenize --task=classification --config_name=", Folder(), " --train_file=",
+                    Scratch("a.tsv", absl::StrCat("text\tlabel\ngood\t", both, "\nbad\t", one,
+                                                  "\nfine\t", none, "\n")));
+  };
+  const std::string expected = tokenized("['a', 'b']", "['a']", "[]");
+  EXPECT_EQ(tokenized("('a', 'b')", "('a',)", "()"), expected);
+  EXPECT_EQ(tokenized("{'b', 'a'}", "{'a'}", "set()"), expected);
+  EXPECT_EQ(tokenized("[np.str_('a'), np.str_('b')]", "[np.str_('a')]", "[]"), expected);
+  EXPECT_THAT(Said([&] { tokenized("a|b", "a", "c"); }), HasSubstr("give --label_separator='|'"));
 }
 
 TEST(SeveralLabels, ComeFromListsOrASeparator) {

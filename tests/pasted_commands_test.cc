@@ -60,6 +60,15 @@ TEST(Pasted, CommandsRunWithOnlyThePathsChanged) {
   EXPECT_TRUE(LastLine().Has("eval_rewards/margins"));
 }
 
+TEST(Pasted, AnEmbeddingModelClassifiesLabelledTextsButNotScoredPairs) {
+  const std::string train = "train --max_steps=1 --model_name_or_path=" + Reference("embedding") +
+                            " --output_dir=" + ScratchPath("out");
+  EXPECT_FAILS(Lockstep(train, Files("a.csv", "sentence1,sentence2,label\nw1,w2,0\nw1,w1,1\n")),
+               "give --task");
+  Lockstep(train, Files("a.csv", "text,label\nw1,0\nw2,1\n"));
+  EXPECT_TRUE(LastLine().Has("eval_macro_f1"));
+}
+
 TEST(Pasted, AllFaultsComeInOneMessageWithWhatToDo) {
   const std::string message = FailureOf([] {
     Lockstep(

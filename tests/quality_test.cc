@@ -141,6 +141,7 @@ TEST(EarlyStopping, EndsTheRunAtTheSameStepAfterAResume) {
     EXPECT_TRUE(Outcome(out) == expected) << step;
     EXPECT_THAT(ReadFile(out + "/README.md"), AllOf(HasSubstr("step 5."), HasSubstr(best_loss)));
   }
+  EXPECT_FAILS(Train(rows, flags + " --metric_for_best_model=f1/zz"), "there is no class 'zz'");
   // On the training rows it gains each time, but not by that much.
   EXPECT_EQ(Train(rows, flags + " --early_stopping_threshold=9 --validation_file=" + rows)["step"]
                 .AsInt(),

@@ -1,6 +1,8 @@
 #include "data/files/conll.h"
 
 #include <algorithm>
+#include <array>
+#include <ranges>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
@@ -48,6 +50,8 @@ class ConllReader {
     // CoNLL-U has lines for contractions and for elided words, beside the words themselves.
     if (IsComment(line) || (is_universal_ && cells[0].find_first_of("-.") != std::string::npos))
       return;
+    if (std::exchange(is_at_top_, false) && IsHeader(cells))
+      return sink_.skipped(number, "skipped as a header");
     if (first_line_ == 0) first_line_ = number;
     WithContext(Location(file_.path(), number), [&] { AddWord(cells); });
   }
@@ -64,8 +68,29 @@ class ConllReader {
  private:
   // Elsewhere than in CoNLL-U, a word may be a hash sign or begin with one.
   bool IsComment(const std::string& line) const {
-    return line.starts_with('#') && (is_universal_ || (first_line_ == 0 && line.starts_with("# ") &&
-                                                       absl::StrContains(line, " = ")));
+    return line.starts_with('#') &&
+           (is_universal_ || (first_line_ == 0 && line.starts_with("# ") &&
+                              (absl::StrContains(line, " = ") || line.starts_with("# id "))));
+  }
+
+  // No tag is called so.
+  bool IsHeader(const Cells& cells) const {
+    const auto is_among = [&](const std::string& name) {
+      return std::ranges::any_of(cells | std::views::drop(1), std::bind_front(SameName, name));
+    };
+    return (columns_.size() > 1 && is_among(columns_.back())) ||
+           std::ranges::any_of(
+               std::array{"tag", "tags", "label", "labels", "ner", "ner_tag", "ner_tags"},
+               is_among);
+  }
+
+  // Some files number their words in the first cell, and then the tag is seldom the last.
+  void CheckNumbering(const Cells& cells) {
+    if (lists_[0].size() != 1 || std::exchange(knows_words_, true) || width_ < 3) return;
+    const std::string both = lists_[0][0].AsString() + " " + cells[0];
+    Require(both != "0 1" && both != "1 2", "the first cell seems to number the words; name all ",
+            width_, " cells, as in --column_names=id,", absl::StrJoin(columns_, ","),
+            width_ > 3 ? ",..." : "");
   }
 
   void AddWord(const Cells& cells) {
@@ -78,6 +103,7 @@ class ConllReader {
             width_, "; a CoNLL file has one word on each line, and then its tags");
     Require(lists_[0].size() < kMostWords, "the sentence has more than ", kMostWords,
             " words; end each with a blank line");
+    CheckNumbering(cells);
     for (size_t i = 0; i < columns_.size(); ++i) lists_[i].emplace_back(cells[places_[i]]);
   }
 
@@ -85,6 +111,9 @@ class ConllReader {
   const std::vector<std::string>& columns_;
   const RowSink& sink_;
   const bool is_universal_;
+  bool is_at_top_ = true;
+  bool knows_words_ =
+      is_universal_ || !file_.dialect().column_names.empty();  // Which cell they are.
   size_t width_ = 0;            // Of a line, in cells. Zero until the first shows it.
   std::vector<size_t> places_;  // The cell of each column.
   std::vector<Json::Array> lists_;

@@ -25,9 +25,16 @@ void TakeEscape(std::string_view& text, std::string& out) {
 
 // Removes a string or a number from the front of `text`. Null if neither is there.
 Json TakeItem(std::string_view& text) {
+  // NumPy 2 prints np.str_('a') and np.int64(1).
+  if (const size_t open = text.find_first_of("(, ");
+      text.starts_with("np.") && open < text.size() - 1 && text[open] == '(') {
+    text.remove_prefix(open + 1);
+    const Json item = text.starts_with("np.") ? Json() : TakeItem(text);
+    return absl::ConsumePrefix(&text, ")") ? item : Json();
+  }
   const char quote = text[0];
   if (quote != '\'' && quote != '"') {
-    const std::string_view word = text.substr(0, text.find_first_of(", \n"));
+    const std::string_view word = text.substr(0, text.find_first_of(",) \n"));
     text.remove_prefix(word.size());
     if (int64_t whole = 0; absl::SimpleAtoi(word, &whole)) return whole;
     double number = 0;
@@ -53,9 +60,17 @@ std::optional<Json::Array> ListIn(const Json& field) {
   if (field.Is<Json::Array>()) return field.AsArray();
   if (!field.Is<std::string>()) return std::nullopt;
   std::string_view text = StripWhitespace(field.AsString());
-  if (!absl::ConsumePrefix(&text, "[") || !absl::ConsumeSuffix(&text, "]")) return std::nullopt;
-  if (const auto json = CatchErrors([&] { return Json::Parse(field.AsString()); }); json.ok())
-    return json->AsArray();
+  if (text == "()" || text == "set()") return Json::Array();
+  const auto is_within = [&](char open, char close) {
+    return text.starts_with(open) && text.ends_with(close);
+  };
+  // A class may well be called (1).
+  const bool has_items = text.find_first_of(",'") != std::string_view::npos;
+  if (!is_within('[', ']') && !(has_items && (is_within('(', ')') || is_within('{', '}'))))
+    return std::nullopt;
+  if (const auto json = CatchErrors([&] { return Json::Parse(text).AsArray(); }); json.ok())
+    return *json;
+  text = text.substr(1, text.size() - 2);
   Json::Array items;
   for (text = StripWhitespace(text); !text.empty();
        text = StripWhitespace(absl::StripPrefix(StripWhitespace(text), ","))) {

@@ -62,8 +62,14 @@ bool IsParquetFile(std::string_view path) { return HasFormat(path, {".parquet", 
 
 std::vector<std::string> MatchFiles(const std::string& pattern) {
   if (IsFile(pattern)) return {pattern};
-  Require(!IsFolder(pattern), pattern, " is a folder; name a file, or a glob such as '",
-          JoinPath(pattern, "*.txt"), "'");
+  if (IsFolder(pattern)) {
+    const bool has_parquet = std::ranges::any_of(ListFolder(pattern), IsParquetFile);
+    Fail(pattern, " is a folder; name a file, or a glob such as '",
+         JoinPath(pattern, has_parquet ? "*.parquet" : "*.txt"), "'",
+         IsFile(JoinPath(pattern, "dataset_info.json"))
+             ? ". Arrow files are not read; save the data set with to_parquet"
+             : "");
+  }
   glob_t matches{};
   glob(pattern.c_str(), GLOB_NOSORT, nullptr, &matches);
   std::vector<std::string> paths(matches.gl_pathv, matches.gl_pathv + matches.gl_pathc);

@@ -57,10 +57,7 @@ HWY_FLATTEN double SumOfSquares(const float* in, int64_t n) {
       slots[i] += x * x;
     });
   };
-  for (; n >= kSlots; n -= kSlots, in += kSlots) {
-    __builtin_prefetch(in + kNormBlock);  // The processor's own prefetching stops at a page.
-    add(in);
-  }
+  for (; n >= kSlots; n -= kSlots, in += kSlots) add(in);
   float tail[kSlots] = {};
   std::copy_n(in, n, tail);
   add(tail);

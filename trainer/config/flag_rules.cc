@@ -12,11 +12,14 @@
 #include "trainer/config/flags.h"
 #include "trainer/config/precision.h"
 #include "trainer/config/schedules.h"
+#include "trainer/files/output_folder.h"
 #include "trainer/spec.h"
 #include "trainer/tasks/glue.h"
 
 namespace lockstep::trainer {
 namespace {
+
+constexpr char kWithoutValidation[] = "without --validation_file or --validation_split_percentage";
 
 void Refuse(const Options& o, Faults& faults, const std::vector<std::string_view>& flags,
             std::string_view reason) {
@@ -81,7 +84,7 @@ void CheckTokenizing(const Options& o, Faults& faults) {
                "give --train_file or --validation_file");
   if (o.data.train_file.empty())
     Refuse(o, faults, {"max_train_samples", "validation_split_percentage"}, "without --train_file");
-  if (!o.Validates()) Refuse(o, faults, {"max_eval_samples"}, "without --validation_file");
+  if (!o.Validates()) Refuse(o, faults, {"max_eval_samples"}, kWithoutValidation);
   faults.Check(!o.Given("shuffle") || !o.data.shuffle,
                "--shuffle has no effect on `tokenize`, which keeps the files' order");
 }
@@ -151,12 +154,11 @@ void CheckEvaluation(const Options& o, Faults& faults) {
     faults.Check(o.command != kEval && !(o.Given("do_eval") && o.output.do_eval),
                  "evaluation needs --validation_file",
                  o.command == kEval ? "" : " or --validation_split_percentage");
-    Refuse(o, faults, {"eval_steps", "max_eval_samples"}, "without --validation_file");
+    Refuse(o, faults, {"eval_steps", "max_eval_samples"}, kWithoutValidation);
     if (!o.output.do_predict)
       Refuse(o, faults, {"per_device_eval_batch_size", "predict_with_generate"},
-             "without --validation_file");
-    if (o.output.eval_strategy != "no")
-      Refuse(o, faults, {"eval_strategy"}, "without --validation_file");
+             kWithoutValidation);
+    if (o.output.eval_strategy != "no") Refuse(o, faults, {"eval_strategy"}, kWithoutValidation);
   } else {
     faults.Check(
         o.output.do_eval,
@@ -179,7 +181,7 @@ void SettleCheckpoints(Options& o, Faults& faults) {
   if (!o.Validates()) {
     Refuse(o, faults,
            {"load_best_model_at_end", "metric_for_best_model", "early_stopping_patience"},
-           "without --validation_file");
+           kWithoutValidation);
   }
   if (!stops_early)
     Refuse(o, faults, {"early_stopping_threshold"}, "without --early_stopping_patience");
@@ -212,7 +214,7 @@ void SettleLaterPrediction(Options& o, Faults& faults) {
   if (faults.Check(!o.data.test_file.empty(), "--do_predict needs --test_file") && !o.spec->read)
     faults.Try([&] { MatchFiles(o.data.test_file); });
   if (o.output.output_file.empty() && !o.output.output_dir.empty())
-    o.output.output_file = JoinPath(o.output.output_dir, "predictions.jsonl");
+    o.output.output_file = JoinPath(o.output.output_dir, kPredictionsFile);
 }
 
 void SettleModelRanks(Options& o, Faults& faults) {

@@ -100,8 +100,7 @@ GROUP(DataFlags, data) {
   FLAG(std::string, column_names, "", kWithData, kIndirect,
        "For tables with no header, as in label,title,text", .traits = kInCacheKey);
   FLAG(std::string, text_column, "text", kWithData, kIndirect, "The column that holds the text",
-       .traits = kRemembered | kColumn | kInCacheKey,
-       .aliases = "dataset_text_field text_column_name source_lang");
+       .traits = kRemembered | kColumn | kInCacheKey, .aliases = "dataset_text_field source_lang");
   FLAG(std::string, text_pair_column, "", kWithData, kIndirect,
        "The column that holds a second text", .traits = kRemembered | kColumn | kInCacheKey,
        .tasks = "classification regression reranking embedding");

@@ -22,7 +22,7 @@ constexpr ForeignFlag kForeignFlags[] = {
      "give --train_file, --validation_file and --test_file, with --task=classification "
      "--column_names=text,label; the classes come from the rows"},
     {"test_split_size", "", "give --validation_split_percentage"},
-    {"text_column_names", "",
+    {"text_column_names text_column_name", "",
      "name one column with --text_column, and a second with --text_pair_column; join any more "
      "in the file"},
     {"text_column_delimiter", "",
@@ -117,9 +117,9 @@ constexpr ForeignFlag kForeignFlags[] = {
     {"do_regression", kOffValues, "--task is classification or regression"},
     {"loss_type", "sigmoid nll chunked_nll",
      "--task=dpo has the sigmoid loss, and other tasks their usual one"},
-    {"label_smoothing loss_weights ld_alpha f_alpha_divergence_coef use_weighting discopop_tau "
-     "sync_ref_model ref_model_mixup_alpha ref_model_sync_steps",
-     kOffValues,
+    {"f_alpha_divergence_coef discopop_tau ref_model_mixup_alpha ref_model_sync_steps", "*",
+     "it tunes a variant of DPO that is off"},
+    {"label_smoothing loss_weights ld_alpha use_weighting sync_ref_model", kOffValues,
      "--task=dpo has the plain loss and a fixed reference; for other tasks, give "
      "--label_smoothing_factor"},
     {"f_divergence_type", "reverse_kl", "--task=dpo has the plain loss"},
@@ -163,7 +163,8 @@ constexpr ForeignFlag kForeignFlags[] = {
      "trackio_static_space_id ray_scope",
      kOffValues, "nothing is sent anywhere; remove it"},
     {"debug benchmark autotuner_benchmark", kOffValues, "give --profile or --trace_file"},
-    {"push_to_hub hub_model_id hub_private_repo hub_strategy hub_always_push hub_revision "
+    {"hub_strategy", "*", "nothing is uploaded"},
+    {"push_to_hub hub_model_id hub_private_repo hub_always_push hub_revision "
      "push_to_hub_model_id push_to_hub_organization push_to_hub_token from_aistudio "
      "save_to_aistudio aistudio_repo_id aistudio_repo_private aistudio_repo_license "
      "aistudio_token",
@@ -217,7 +218,8 @@ const ForeignFlag* FindForeignFlag(std::string_view name) {
 
 std::optional<std::pair<std::string, std::string>> Translated(std::string_view name,
                                                               const std::string& value) {
-  if (name == "text_column_names" && !absl::StrContains(value, ','))
+  if (name.starts_with("text_column_name") && FindForeignFlag(name) != nullptr &&
+      !absl::StrContains(value, ','))
     return {{"text_column", value}};
   bool is_on = false;
   if (!absl::SimpleAtob(value, &is_on) || !is_on) return std::nullopt;

@@ -13,6 +13,8 @@
 
 namespace lockstep::trainer {
 
+inline constexpr char kPredictionsFile[] = "predictions.jsonl";  // Of --do_predict.
+
 class OutputFolder {
  public:
   // True if a run in `folder` may write or remove `path`.

@@ -131,6 +131,9 @@ class TrainingLoop {
       WriteModelCard(folder, options_, setup_, loaded_, evaluation_);
     });
     NoteLines(evaluation_.report);
+    if (const std::string earlier = JoinPath(flags.output_dir, kPredictionsFile);
+        IsFile(earlier) && earlier != flags.output_file)
+      Note(earlier + " is from an earlier model; give --do_predict to renew it");
     Note(absl::StrCat("Saved the ", loaded_.adapter ? "adapter" : "model", " in ",
                       flags.output_dir));
   }
@@ -173,9 +176,17 @@ class TrainingLoop {
     std::vector<Dataset> samples = validation_;
     for (Dataset& sample : samples) sample.Limit(2);
     const Json metrics = evaluator_.Evaluate(samples, /*trial=*/true);
-    // Two rows have few of the classes.
-    if (!metrics.is_null() && !metrics::IsOfOneClass(options_.output.metric_for_best_model))
-      best_.MetricIn(metrics);
+    const std::string& name = options_.output.metric_for_best_model;
+    if (!metrics::IsOfOneClass(name) || !loaded_.config.Has("id2label")) {
+      if (!metrics.is_null()) best_.MetricIn(metrics);
+      return;
+    }
+    // Two rows have few of the classes. A tag has a prefix before its class.
+    const std::string wanted = name.substr(name.find('/') + 1);
+    Require(std::ranges::any_of(
+                loaded_.config["id2label"].AsObject(),
+                [&](const auto& label) { return label.second.AsString().ends_with(wanted); }),
+            "--metric_for_best_model: there is no class '", wanted, "'");
   }
 
   void Announce() const {

@@ -70,17 +70,21 @@ std::string_view ImpliedTask(const Options& options, const TaskContext& context,
     return context.config["problem_type"] == Json(models::kMultiLabelProblem) ? "reranking"
                                                                               : "regression";
   const std::optional<Head> head = source.DefaultHead();
-  if (head == Head::kEmbedding && options.command != kPredict && HasLabelledTexts(options))
-    return "";
+  // Labelled pairs may be meant for a loss that the task embedding lacks.
+  const bool is_unclear =
+      head == Head::kEmbedding && options.command != kPredict && HasLabelledTexts(options);
   if (head != Head::kClassifier && head != Head::kTokenClassifier &&
-      options.data.task_name.empty()) {
-    const std::string_view task = TaskOfData(options);
+      options.data.task_name.empty() &&
+      !(is_unclear && HasLabelledTexts(options, /*as_pairs=*/true))) {
+    const std::string_view task =
+        TaskOfData(options, /*reads_plain_text=*/head != Head::kEmbedding);
     if (!task.empty() && source.HasHead(HeadOfTask(task))) {
       Note(absl::StrCat("By the data, since there is no --task: --task=", task));
       return task;
     }
   }
-  return head ? std::ranges::find(TaskChoices(), *head, &TaskChoice::head)->name : "";
+  return head && !is_unclear ? std::ranges::find(TaskChoices(), *head, &TaskChoice::head)->name
+                             : "";
 }
 
 // Says what the model's head is, if it is for labels of another kind than `wanted`. Its weights

@@ -23,14 +23,15 @@ bool HasTaggedWords(const Options& options) {
 
 }  // namespace
 
-bool HasLabelledTexts(const Options& options) {
+bool HasLabelledTexts(const Options& options, bool as_pairs) {
   Options usual = options;
   TakeUsualColumns(usual, "regression", /*keeps_count=*/false);
   const std::optional<Row> row = FirstRowNaming(usual, usual.data.text_column);
-  return row && !row->Find(usual.data.label_column).is_null();
+  return row && !row->Find(usual.data.label_column).is_null() &&
+         (!as_pairs || !usual.data.text_pair_column.empty());
 }
 
-std::string_view TaskOfData(const Options& options) {
+std::string_view TaskOfData(const Options& options, bool reads_plain_text) {
   if (options.command != kTrain || options.data.reading < Reading::kStrict) return "";
   const std::optional<Row> row = FirstRow(options, {options.data.text_column});
   if (row && IsTokenized(*row)) return "";
@@ -39,8 +40,10 @@ std::string_view TaskOfData(const Options& options) {
   if (const std::optional<Row> pair = FirstRowNaming(options, "rejected");
       pair && FirstColumnOf(*pair, "text messages conversations completion").empty())
     return "dpo";
-  const bool means_labels = options.Given("label_column") ||
-                            ((!has_text || options.output.do_predict) && HasLabelledTexts(options));
+  const bool means_labels =
+      options.Given("label_column") || options.Given("label_separator") ||
+      options.Given("class_weights") ||
+      ((!has_text || !reads_plain_text || options.output.do_predict) && HasLabelledTexts(options));
   return means_labels ? "classification" : "";
 }
 

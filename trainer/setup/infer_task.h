@@ -9,11 +9,12 @@
 namespace lockstep::trainer {
 
 // For training a base model: "classification", "token_classification" or "dpo", if the data or the
-// flags make no sense for plain language modelling. Otherwise empty.
-std::string_view TaskOfData(const Options& options);
+// flags make no sense for plain language modelling. Otherwise empty. Unless the model
+// `reads_plain_text`, any labels will do.
+std::string_view TaskOfData(const Options& options, bool reads_plain_text);
 
 // True if the rows have classes or scores, under any usual names.
-bool HasLabelledTexts(const Options& options);
+bool HasLabelledTexts(const Options& options, bool as_pairs = false);
 
 // For a model with one logit: true if training is meant to teach it yes or no, and not a score.
 bool TrainsReranker(const TaskContext& context);

@@ -50,7 +50,7 @@ class ColumnSearch {
       FindTexts(keeps_count);
     if (o_.command == kPredict) return taken_;
     if (task_ == "embedding") {
-      Find("negative_column", "negative negatives neg");
+      Find("negative_column", "negative negatives neg negative_1");
     } else if (task_ == "token_classification") {
       Find("label_column", kTagColumns);
     } else if (task_ != "seq2seq") {

@@ -5,6 +5,8 @@
 // An example has its texts' ids end to end, and their lengths in `word_starts`.
 #include <algorithm>
 
+#include "absl/strings/numbers.h"
+#include "absl/strings/strip.h"
 #include "amp/autocast.h"
 #include "data/files/list_cell.h"
 #include "data/unicode.h"
@@ -67,7 +69,8 @@ class TextEmbedding final : public Task {
       Require(
           !names.text_pair_column.empty(), file.path(),
           ": the task embedding needs pairs of texts that match; name their columns 'anchor' and "
-          "'positive', or give --text_column and --text_pair_column");
+          "'positive', or give --text_column and --text_pair_column. For another task, such as "
+          "masked_lm, give --task");
       format.columns.push_back(names.text_pair_column);
       if (!names.negative_column.empty()) format.columns.push_back(names.negative_column);
     }
@@ -75,7 +78,7 @@ class TextEmbedding final : public Task {
     file.ReadRows(format, [&](const Row& row) {
       Example example;
       int64_t cuts = 0;
-      for (const std::string& text : TextsOfRow(row, format.columns)) {
+      for (const std::string& text : TextsOfRow(file, row, format.columns)) {
         // sentence-transformers strips each text too.
         const std::string stripped(StripWhitespace(text));
         if (stripped.empty()) throw EmptyText();
@@ -168,18 +171,37 @@ class TextEmbedding final : public Task {
   }
 
  private:
-  // A row may have no negative, or a list of them.
-  static std::vector<std::string> TextsOfRow(const Row& row,
-                                             const std::vector<std::string>& columns) {
-    std::vector<std::string> texts;
-    for (size_t i = 0; i < std::min<size_t>(2, columns.size()); ++i)
-      texts.push_back(row.Text(columns[i]));
-    if (columns.size() < 3) return texts;
-    const Json& field = row.Find(columns[2]);
-    if (field.is_null() || field == Json("")) return texts;
+  // A cell may hold a list of texts, or nothing.
+  static std::vector<std::string> TextsInCell(const Row& row, const std::string& column) {
+    const Json& field = row.Find(column);
+    if (field.is_null() || field == Json("")) return {};
     const std::optional<Json::Array> list = ListIn(field);
-    for (const Json& item : list ? *list : Json::Array{row.Text(columns[2])})
-      texts.push_back(WithContext(columns[2], [&] { return item.AsString(); }));
+    const bool is_list =
+        list && (field.Is<Json::Array>() || std::ranges::all_of(*list, &Json::Is<std::string>));
+    if (!is_list) return {row.Text(column)};
+    std::vector<std::string> texts;
+    for (const Json& item : *list)
+      texts.push_back(WithContext(column, [&] { return item.AsString(); }));
+    return texts;
+  }
+
+  static std::vector<std::string> TextsOfRow(DataFile& file, const Row& row,
+                                             const std::vector<std::string>& columns) {
+    std::vector<std::string> texts = {row.Text(columns[0])};
+    if (columns.size() == 1) return texts;
+    row.Get(columns[1]);
+    const std::vector<std::string> positives = TextsInCell(row, columns[1]);
+    if (positives.size() > 1) file.Report(row.line(), "used with only the first of its positives");
+    texts.push_back(positives.empty() ? "" : positives[0]);
+    if (columns.size() == 2) return texts;
+    std::ranges::copy(TextsInCell(row, columns[2]), std::back_inserter(texts));
+    // As in negative_1, negative_2 and so on.
+    const std::string stem = absl::StrCat(absl::StripSuffix(columns[2], "_1"), "_");
+    for (const auto& [name, value] : row.fields()) {
+      if (int number = 0; name.starts_with(stem) &&
+                          absl::SimpleAtoi(name.substr(stem.size()), &number) && name != columns[2])
+        std::ranges::copy(TextsInCell(row, name), std::back_inserter(texts));
+    }
     return texts;
   }
 };

@@ -88,6 +88,10 @@ void ForEachLabel(const DataFlags& flags, DataFile& file, const ClassNames* clas
                   bool signs_are_classes) {
   const auto is_marker = [&](const std::string& label) {
     if (!file.strict()) return false;
+    for (const auto& [column, names] : file.class_names()) {
+      if (SameName(column, flags.label_column) && std::ranges::count(names, label) != 0)
+        return false;
+    }
     const bool missing = IsMissingValue(label) || (!signs_are_classes && IsSignOfNothing(label));
     if (classes == nullptr) return missing;
     return (missing || NumberOfLabel(label, flags.reading) == -100) && !classes->Find(label);
@@ -95,7 +99,8 @@ void ForEachLabel(const DataFlags& flags, DataFile& file, const ClassNames* clas
   file.ReadRows(SentenceFormat(flags, Split::kTraining), [&](const Row& row) {
     const Json& field = LabelField(row, flags);
     Require(!field.Is<Json::Array>() && !field.Is<Json::Object>(), "'", flags.label_column,
-            "' must be one class or score");
+            "' must be one class or score",
+            field.Is<Json::Object>() ? "; if pandas wrote the file, give it orient='records'" : "");
     const std::string label = Spelling(field, flags.reading);
     if (!label.empty() && !is_marker(label)) return visit(row, {label, field.is_number()});
     if (flags.skip_unlabelled_rows) {

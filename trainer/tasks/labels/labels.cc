@@ -34,6 +34,16 @@ std::string Listed(const Names& names) {
   return Listed(names.size(), [&](size_t i) { return Shortened(names[i]); });
 }
 
+void ReportJoinedLabels(const ClassNames& classes) {
+  for (const std::string& name : classes.names()) {
+    const size_t at = name.find_first_of("|;,");
+    if (at == std::string::npos || !classes.Find(name.substr(0, at))) continue;
+    return Note(absl::StrCat("Warning: '", Shortened(name),
+                             "' is one class; if it stands for several, give --label_separator='",
+                             name.substr(at, 1), "'"));
+  }
+}
+
 }  // namespace
 
 // A number stands for a class's id, unless numbers are the classes' names.
@@ -57,12 +67,13 @@ void Labels::Survey(const TaskContext& context, const ClassNames& model, const L
   Require(!found.labels.empty(), flags.train_file, " holds no examples",
           flags.skip_unlabelled_rows ? " that have a label; check --label_column" : "");
   // Tokenized rows hold the model's own ids. Numbers in other files do if they cover all of them,
-  // or if the configuration was written for this run.
+  // or if the configuration was written for this run. Lists of tags seldom cover all.
   const size_t count = model.names().empty() && found.tokenized ? 2 : model.names().size();
   const ClassNames ids(Numbers(count), flags.reading);
   const bool unnamed = model.names().empty() || model.names()[0] == "LABEL_0";
   const bool are_ids = count > 1 && (unnamed || !model.has_numbers()) && ids.HasAll(found.labels) &&
-                       (found.tokenized || context.fresh_weights || found.labels.size() == count);
+                       (found.tokenized || context.fresh_weights || found.labels.size() == count ||
+                        (walk && !unnamed));
   if ((count > 1 && model.HasAll(found.spellings)) || (are_ids && !unnamed)) {
     Name(model, flags.reading);
   } else if (are_ids) {
@@ -76,6 +87,7 @@ void Labels::Survey(const TaskContext& context, const ClassNames& model, const L
     replaced_ = model.names();
   }
   Note(absl::StrCat(names().size(), " classes: ", Listed(names())));
+  if (!walk) ReportJoinedLabels(classes_);
   trained_.resize(names().size());
   for (const std::string& label : found.spellings) trained_[*IdOf(label)] = true;
   Names unseen;
