@@ -125,7 +125,7 @@ void Mesh::ConnectDevices() {
   const int own = stages.rank();
   sending_.resize(stages.size());
   receiving_.resize(stages.size());
-  const Buffer tokens((Group(Axis::kWorld).size() + 1) * sizeof(int64_t), CurrentDevice());
+  const Buffer tokens((Group(Axis::kWorld).size() + 1) * int64_t{sizeof(int64_t)}, CurrentDevice());
   const Span greeting{tokens.data(), DType::kI64, 1};
   // Two ranks connect at their first message, which must not come while a receive is pending.
   for (const Axis axis : {Axis::kTensor, Axis::kPipeline}) {

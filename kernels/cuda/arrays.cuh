@@ -66,7 +66,7 @@ __device__ inline Vector<T> LoadVector(const T* from, int n) {
 template <typename T>
 __device__ inline void StoreVector(const Vector<T>& vector, int n, T* to) {
   if (Vector<T>::FitsAt(to, n)) {
-    using Words = typename Vector<T>::Words;
+    using Words = Vector<T>::Words;
     Words words[sizeof(vector) / sizeof(Words)];
     memcpy(words, &vector, sizeof(vector));
 #pragma unroll

@@ -111,7 +111,8 @@ struct SortedTokens {
     Pack sum{};
     do {
       sum = sum + dy.Load(order[place] * columns + column, n);
-    } while (++place < count && place % kPiece != 0 && Repeats(place));
+      ++place;
+    } while (place < count && place % kPiece != 0 && Repeats(place));
     return sum;
   }
 

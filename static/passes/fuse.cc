@@ -100,7 +100,7 @@ class Fuser {
         Instruction& before = all[first - 1];
         const TensorType row{DType::kF32, {Width(program_.values[joined.inputs[0]].type)}};
         if (!Is(before, op) || !InOneJob(before, joined) ||
-            !std::equal(joined.inputs.begin(), joined.inputs.begin() + inputs,
+            !std::equal(joined.inputs.begin(), joined.inputs.begin() + static_cast<int64_t>(inputs),
                         before.inputs.begin()) ||
             program_.values[before.outputs[0]].type != row)
           return;

@@ -19,7 +19,7 @@ class Counts {
         absl::StrCat(R"({"input_ids": [)", absl::StrJoin(std::vector(length, 1), ","), "]}");
     Shell("benchmarks/gpu/estimate train --bf16 --task=causal_lm --config_name=",
           Scratch("model.json", config), " --train_file=",
-          Scratch("rows.jsonl", absl::StrJoin(std::vector(batch * ranks, row), "\n")),
+          Scratch("rows.jsonl", absl::StrJoin(std::vector(int64_t{batch} * ranks, row), "\n")),
           " --per_device_train_batch_size=", batch, " --max_seq_length=", length,
           " --nproc=", ranks, " --cache_dir=", ScratchPath("cache"));
     report_ = ReadFile(ScratchPath("shell.log"));

@@ -40,14 +40,14 @@ inline std::string RowsForEachTask() {
       tags.emplace_back(std::array{"O", "B-X", "I-X"}[(row + i) % 3]);
     }
     const Json::Array topics = {"x", "y", "z"};
-    const Json fields =
-        Json::Object{{"text", text(1)},
-                     {"pair", text(2)},
-                     {"other", row % 3 == 0 ? "" : text(3)},
-                     {"label", row % 3 == 0 ? 1 : 0},
-                     {"topics", Json::Array(topics.begin() + row % 4, topics.end())},
-                     {"tokens", words},
-                     {"tags", tags}};
+    const Json fields = Json::Object{
+        {"text", text(1)},
+        {"pair", text(2)},
+        {"other", row % 3 == 0 ? "" : text(3)},
+        {"label", row % 3 == 0 ? 1 : 0},
+        {"topics", Json::Array(topics.begin() + static_cast<int>(row % 4), topics.end())},
+        {"tokens", words},
+        {"tags", tags}};
     rows += fields.ToString() + "\n";
   }
   return Scratch("tasks.jsonl", rows);

@@ -6,6 +6,7 @@
 #include "trainer/config/flag_table.h"
 #include "trainer/setup/first_row.h"
 #include "trainer/setup/usual_columns.h"
+#include "trainer/spec.h"
 #include "trainer/tasks/labels/labels.h"
 
 namespace lockstep::trainer {

@@ -91,8 +91,8 @@ ncclResult_t FinishAbort() {
   if (std::ranges::all_of(communicators, &ncclComm::ended))
     std::fputs("NCCL's double has no communicator left\n", stderr);
   lock.unlock();
-  while (hangs) pause();
-  return ncclSuccess;
+  if (!hangs) return ncclSuccess;
+  for (;;) pause();
 }
 
 // If LOCKSTEP_STALLED_RANK names this rank, its GPU stops some way into the job.
