@@ -27,6 +27,7 @@
 #include "trainer/commands/terminal.h"
 #include "trainer/commands/tokenize.h"
 #include "trainer/config/agreement.h"
+#include "trainer/config/flag_table.h"
 #include "trainer/config/flags.h"
 #include "trainer/config/precision.h"
 #include "trainer/config/program_flags.h"
@@ -115,9 +116,6 @@ std::string Usage() {
          "version.\n";
 }
 
-// The commands that run a model.
-constexpr int kRunsModel = kTrain | kEval | kPredict | kGenerate | kChat;
-
 bool IsHelp(const std::string& argument) { return argument == "--help" || argument == "-h"; }
 
 // Its folder may come with no flag, or under the one that other commands take it by.
@@ -153,7 +151,7 @@ Options ReadFlags(const CommandInfo& info, const std::vector<std::string>& flags
       ParseFlags(info.flags, info.command == kInspect ? WithPathFlag(flags) : flags, faults);
   options.command = info.command;
   options.spec = &spec;
-  if (!faults.empty() && (info.command & kRunsModel) != 0 && options.model.program.empty()) {
+  if (!faults.empty() && (info.command & kRunning) != 0 && options.model.program.empty()) {
     if (world != nullptr) options.layout.nproc = world->size();
     faults.Try([&] { AdoptSpec(options); });
     faults.Try([&] { SettleFlags(options); });
@@ -259,7 +257,7 @@ Outcome Run(const std::vector<std::string>& arguments, const TrainerSpec& spec,
   const std::vector<std::string> flags(arguments.begin() + 1, arguments.end());
   Options options = ReadFlags(*info, flags, spec, world);
   // Ranks tell them once they are launched.
-  if ((info->command & kRunsModel) == 0) std::ranges::for_each(options.notes, Note);
+  if ((info->command & kRunning) == 0) std::ranges::for_each(options.notes, Note);
   Require((info->command & (kChat | kTokenize)) == 0 || world == nullptr || world->size() == 1, "`",
           info->name, "` is one process; start it without a launcher");
   if (info->command == kTokenize) {

@@ -15,7 +15,6 @@ std::vector<Flag> MakeFlagTable() {
   constexpr int kWithLabels = kScoring | kTokenize;
   constexpr int kWithData = kWithLabels | kPredict;
   constexpr int kOnRanks = kScoring | kPredict | kGenerate;
-  constexpr int kRunning = kOnRanks | kChat;
   constexpr int kAll = kRunning | kInference;
 
   std::vector<Flag> flags;

@@ -11,6 +11,9 @@
 
 namespace lockstep::trainer {
 
+// The commands that run a model.
+inline constexpr int kRunning = kTrain | kEval | kPredict | kGenerate | kChat;
+
 struct Flag {
   // What another value does to the result, which decides whether a resume accepts it.
   enum Effect : uint8_t {

@@ -8,6 +8,7 @@
 #include "trainer/setup/first_row.h"
 #include "trainer/spec.h"
 #include "trainer/tasks/glue.h"
+#include "trainer/tasks/task.h"
 
 namespace lockstep::trainer {
 namespace {

@@ -73,8 +73,7 @@ std::string_view ImpliedTask(const Options& options, const TaskContext& context,
   // Labelled pairs may be meant for a loss that the task embedding lacks.
   const bool is_unclear =
       head == Head::kEmbedding && options.command != kPredict && HasLabelledTexts(options);
-  if (head != Head::kClassifier && head != Head::kTokenClassifier &&
-      options.data.task_name.empty() &&
+  if (!(head && models::HasClasses(*head)) && options.data.task_name.empty() &&
       !(is_unclear && HasLabelledTexts(options, /*as_pairs=*/true))) {
     const std::string_view task =
         TaskOfData(options, /*reads_plain_text=*/head != Head::kEmbedding);
@@ -158,7 +157,7 @@ void PrepareFor(const TaskChoice& task, const Options& options, TaskContext& con
             "with; give `train` a --validation_file, and leave --task out here");
     if (options.adapter.lora_dropout > 0)
       RefuseFlags(options, {"lora_dropout"}, "on the task dpo, which has dropout off");
-  } else if (task.head == Head::kClassifier || task.head == Head::kTokenClassifier) {
+  } else if (models::HasClasses(task.head)) {
     SetForeignHeadAside(context, task);
     if (task.head == Head::kTokenClassifier) SpaceFirstWord(context, source.family().type);
   } else if (task.head == Head::kEmbedding) {
@@ -204,8 +203,7 @@ ChosenTask ChooseTask(Options& options, TaskContext& context, models::ModelSourc
   if (may_rerank && !options.stored && HasOneLogit(context, source) && TrainsReranker(context)) {
     Note(
         "The model has one logit and the labels are from 0 to 1, so the task is reranking, by "
-        "binary "
-        "cross-entropy; for the squared error, give --task=regression");
+        "binary cross-entropy; for the squared error, give --task=regression");
     SettleColumns(options, context, name = "reranking");
   }
   std::vector<std::string_view> possible;

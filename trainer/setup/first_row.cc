@@ -6,6 +6,7 @@
 #include "trainer/config/flag_table.h"
 #include "trainer/config/flags.h"
 #include "trainer/setup/read_files.h"
+#include "trainer/tasks/task.h"
 
 namespace lockstep::trainer {
 
@@ -42,7 +43,5 @@ std::string FirstColumnOf(const Row& row, std::string_view names) {
   }
   return "";
 }
-
-bool IsTokenized(const Row& row) { return !row.Find("input_ids").is_null(); }
 
 }  // namespace lockstep::trainer

@@ -23,7 +23,4 @@ std::optional<Row> FirstRowNaming(const Options& options, const std::string& col
 // The first of `names`, which are words between spaces, that is a column of the row. Else empty.
 std::string FirstColumnOf(const Row& row, std::string_view names);
 
-// True if the row has "input_ids".
-bool IsTokenized(const Row& row);
-
 }  // namespace lockstep::trainer

@@ -8,6 +8,7 @@
 #include "trainer/setup/usual_columns.h"
 #include "trainer/spec.h"
 #include "trainer/tasks/labels/labels.h"
+#include "trainer/tasks/task.h"
 
 namespace lockstep::trainer {
 namespace {

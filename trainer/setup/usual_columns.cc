@@ -5,6 +5,7 @@
 #include "trainer/config/flag_table.h"
 #include "trainer/config/flags.h"
 #include "trainer/setup/first_row.h"
+#include "trainer/tasks/task.h"
 
 namespace lockstep::trainer {
 namespace {
@@ -90,12 +91,12 @@ class ColumnSearch {
   }
 
   void Find(std::string_view flag, std::string_view names) {
+    if (o_.Given(flag)) return;
     const std::optional<Row> row = FirstRowNaming(o_, o_.data.text_column);
     const auto is_present = [&](const auto& field) {
       return SameName(field.first, FlagText(o_, flag));
     };
-    if (o_.Given(flag) || !row ||
-        (!FlagText(o_, flag).empty() && std::ranges::any_of(row->fields(), is_present)))
+    if (!row || (!FlagText(o_, flag).empty() && std::ranges::any_of(row->fields(), is_present)))
       return;
     if (const std::string column = FirstColumnOf(*row, names); !column.empty()) Take(flag, column);
   }

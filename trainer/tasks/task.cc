@@ -74,6 +74,8 @@ const Tensor& Logits(const TensorMap& outputs) {
   return outputs.at("logits");
 }
 
+bool IsTokenized(const Row& row) { return !row.Find("input_ids").is_null(); }
+
 float TopProbability(std::span<const float> logits) {
   const double top = std::ranges::max(logits);
   double sum = 0;

@@ -51,11 +51,6 @@ struct TaskContext {
   mutable std::optional<std::string> template_source;
   mutable std::optional<ChatTemplate> used_template;
 
-  // The file or glob whose labels the command reads first. Empty if it reads none.
-  const std::string& LabelledFiles() const {
-    return flags.train_file.empty() ? flags.validation_file : flags.train_file;
-  }
-
   // Throws, naming the flag, if there is no tokenizer.
   const Tokenizer& RequireTokenizer() const;
 
@@ -94,6 +89,9 @@ std::string NamesIn(const TensorMap& tensors);
 
 // The "logits" among a model's outputs. Throws if there are none.
 const Tensor& Logits(const TensorMap& outputs);
+
+// True if the row has "input_ids".
+bool IsTokenized(const Row& row);
 
 // The probability of the likeliest class.
 float TopProbability(std::span<const float> logits);

@@ -116,7 +116,7 @@ void BlockCutter::Finish() {
 
 std::optional<Example> ReadTokenizedRow(const TaskContext& context, const Row& row,
                                         bool labels_align) {
-  if (row.Find("input_ids").is_null()) return std::nullopt;
+  if (!IsTokenized(row)) return std::nullopt;
   Example example{.ids = context.ReadIds(row, "input_ids")};
   const auto check_length = [&](std::string_view name, const Ids& values) {
     Require(values.size() == example.ids.size(), name, " has ", values.size(), " values for ",

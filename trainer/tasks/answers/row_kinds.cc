@@ -35,7 +35,7 @@ RowFormat RowKinds::Format() const {
 }
 
 RowKind RowKinds::ByFields(const Row& row) const {
-  if (!row.Find("input_ids").is_null()) return RowKind::kTokenized;
+  if (IsTokenized(row)) return RowKind::kTokenized;
   if (ReadsOnlyText(context_)) return RowKind::kText;
   const auto has = [&](std::string_view column) { return !row.Find(column).is_null(); };
   const auto fills = [&](std::string_view column) { return IsFilled(row.Find(column)); };

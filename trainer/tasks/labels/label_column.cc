@@ -86,15 +86,18 @@ RowFormat SentenceFormat(const DataFlags& flags, Split split) {
 void ForEachLabel(const DataFlags& flags, DataFile& file, const ClassNames* classes,
                   const std::function<void(const Row&, const WrittenLabel&)>& visit,
                   bool signs_are_classes) {
+  const auto is_recorded = [&](const std::string& label) {
+    return std::ranges::any_of(file.class_names(), [&](const auto& column) {
+      return SameName(column.first, flags.label_column) &&
+             std::ranges::count(column.second, label) != 0;
+    });
+  };
   const auto is_marker = [&](const std::string& label) {
     if (!file.strict()) return false;
-    for (const auto& [column, names] : file.class_names()) {
-      if (SameName(column, flags.label_column) && std::ranges::count(names, label) != 0)
-        return false;
-    }
     const bool missing = IsMissingValue(label) || (!signs_are_classes && IsSignOfNothing(label));
-    if (classes == nullptr) return missing;
-    return (missing || NumberOfLabel(label, flags.reading) == -100) && !classes->Find(label);
+    if (classes == nullptr) return missing && !is_recorded(label);
+    return (missing || NumberOfLabel(label, flags.reading) == -100) && !is_recorded(label) &&
+           !classes->Find(label);
   };
   file.ReadRows(SentenceFormat(flags, Split::kTraining), [&](const Row& row) {
     const Json& field = LabelField(row, flags);

@@ -131,7 +131,7 @@ LabelSurvey Survey(const TaskContext& context, const ClassNames& model, const La
     DataFile file(path, context.dialect);
     walk(file, [&](const Row& row, const std::string& label) {
       surveyor.Add(label);
-      tokenized = tokenized || !row.Find("input_ids").is_null();
+      tokenized = tokenized || IsTokenized(row);
     });
     for (const std::string& name : RecordedOrder(flags, file))
       recorded.emplace(name, recorded.size());

@@ -6,11 +6,6 @@
 namespace lockstep::trainer::metrics {
 namespace {
 
-bool HasPrefix(const std::string& name) {
-  return name.size() > 2 && name[1] == '-' &&
-         std::string_view("BIESLU").find(name[0]) != std::string_view::npos;
-}
-
 // The tag's place in its entity, and the entity's type.
 std::pair<char, std::string> PartsOfTag(const std::string& name, bool marks_spans) {
   if (!marks_spans) return {'S', name};
@@ -21,6 +16,11 @@ std::pair<char, std::string> PartsOfTag(const std::string& name, bool marks_span
 }
 
 }  // namespace
+
+bool HasPrefix(const std::string& name) {
+  return name.size() > 2 && name[1] == '-' &&
+         std::string_view("BIESLU").find(name[0]) != std::string_view::npos;
+}
 
 TagScheme::TagScheme(const std::vector<std::string>& names) {
   const bool marks_spans =
@@ -67,8 +67,9 @@ Classes TagScheme::Count(const Tally& tally) const {
 }
 
 void TagScheme::SetMetrics(const Tally& tally, Json& out) const {
-  SetRatios(Pooled(Count(tally)), "eval_", out);
-  SetClassMetrics(Count(tally), out);
+  const Classes classes = Count(tally);
+  SetRatios(Pooled(classes), "eval_", out);
+  SetClassMetrics(classes, out);
 }
 
 }  // namespace lockstep::trainer::metrics

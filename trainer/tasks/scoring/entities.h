@@ -19,6 +19,9 @@ struct Entity {
   auto operator<=>(const Entity&) const = default;
 };
 
+// True for a tag such as "B-PER", whose prefix gives the word's place in its entity.
+bool HasPrefix(const std::string& name);
+
 // It reads the schemes IO, IOB, IOBES and BILOU. If no tag is "O" or has such a prefix, as with
 // parts of speech, each word is an entity of its own.
 class TagScheme {

@@ -16,8 +16,6 @@ using Strings = std::vector<std::string>;
 
 constexpr std::string_view kNoTag = "-100";
 
-bool HasIds(const Row& row) { return !row.Find("input_ids").is_null(); }
-
 // Unset if the column holds no list.
 std::optional<Strings> WordsOf(const Row& row, const std::string& column) {
   const std::optional<Json::Array> items = ListIn(row.Get(column));
@@ -35,7 +33,7 @@ void ForEachTagged(const DataFlags& flags, DataFile& file,
   RowFormat format = SentenceFormat(flags, Split::kTraining);
   format.lists_words = true;
   file.ReadRows(format, [&](const Row& row) {
-    const std::string column = HasIds(row) ? "labels" : flags.label_column;
+    const std::string column = IsTokenized(row) ? "labels" : flags.label_column;
     const std::optional<Json::Array> items = ListIn(row.Get(column));
     if (!items)
       Fail("'", column, "' must be a list with a tag for each word; check --label_column");
@@ -96,7 +94,7 @@ int64_t ReadTaggedRows(const TaskContext& context, const Labels& tags, DataFile&
             "numbers are read as the ids of the model's tags; if they are another data set's, give "
             "--tag_names");
     }
-    if (HasIds(row)) {
+    if (IsTokenized(row)) {
       Json fields = row.fields();
       fields.Set("labels", Json::Array(ids.begin(), ids.end()));
       Example example = ReadTokenizedRow(context, Row(fields, row.line()), true).value();

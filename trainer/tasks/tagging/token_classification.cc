@@ -1,7 +1,6 @@
 // A tag for each word, which the model gives at the word's first token.
 #include <algorithm>
 
-#include "absl/strings/match.h"
 #include "core/text.h"
 #include "io/progress.h"
 #include "models/transformer/sequence.h"
@@ -90,12 +89,9 @@ class TokenClassification final : public Task {
     };
     if (std::ranges::all_of(names, is_number))
       Note("Warning: the tags are numbers, so each word counts as an entity; give --tag_names");
-    const auto has_place = [](const std::string& tag) {
-      return tag.size() > 2 && tag[1] == '-' && absl::StrContains("BIESLU", tag[0]);
-    };
     const auto stray = std::ranges::find_if(
-        names, [&](const std::string& tag) { return tag != "O" && !has_place(tag); });
-    if (stray != names.end() && std::ranges::any_of(names, has_place))
+        names, [&](const std::string& tag) { return tag != "O" && !metrics::HasPrefix(tag); });
+    if (stray != names.end() && std::ranges::any_of(names, metrics::HasPrefix))
       Note(absl::StrCat("Warning: the tag '", Shortened(*stray),
                         "' is not O, and has no prefix such as B- as others do; check it"));
   }
