@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "core/status.h"
 #include "core/threads.h"
+#include "generation/options.h"
 #include "ops/custom_op.h"
 #include "ops/tensor.h"
 #include "serving/program.h"

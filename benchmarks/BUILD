@@ -32,3 +32,9 @@ lockstep_binary(
     srcs = ["serve.cc"],
     deps = ["//:runtime"],
 )
+
+lockstep_binary(
+    name = "decode",
+    srcs = ["decode.cc"],
+    deps = ["//:runtime"],
+)

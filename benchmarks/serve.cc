@@ -1,10 +1,13 @@
-// Times calls of a compiled program through the runtime library, for inference.py.
+// Times calls of a compiled program through the runtime library, for inference.py and
+// quantized_encoder.py.
 //
 //   serve FOLDER THREADS CALLS forward BATCH LENGTH
 //   serve FOLDER THREADS CALLS generate PROMPT TOKENS
+//   serve FOLDER THREADS CALLS classify FILE LINES
 //
 // It prints each call's seconds on one line, and then the last result.
 #include <chrono>
+#include <fstream>
 #include <iostream>
 
 #include "absl/strings/str_join.h"
@@ -31,6 +34,12 @@ int main(int argc, char** argv) try {
     call = [&program, inputs] {
       return absl::StrJoin(program(inputs).at("logits").ToFloats(), " ");
     };
+  }
+  if (std::string_view(argv[4]) == "classify") {
+    std::vector<ls::Text> texts(count);
+    std::ifstream file(argv[5]);
+    for (ls::Text& text : texts) std::getline(file, text.first);
+    call = [&program, texts] { return program.Classify(texts).back().label; };
   }
   std::string result;
   for (int left = std::stoi(argv[3]); left > 0; --left) {

@@ -44,6 +44,36 @@ void Feed::AddEncoderInputs(const std::vector<std::vector<int32_t>>& ids,
   if (type_ids) AddPadded("token_type_ids", *type_ids, width, 0, "seq");
 }
 
+void Feed::AddEndToEnd(const std::string& name, const std::vector<std::vector<int32_t>>& rows,
+                       const std::vector<int64_t>& lengths, int64_t filler,
+                       const std::string& tokens) {
+  std::vector<int64_t> values;
+  for (size_t i = 0; i < lengths.size(); ++i) {
+    const size_t end = values.size() + lengths[i];
+    if (i < rows.size()) values.insert(values.end(), rows[i].begin(), rows[i].end());
+    values.resize(end, filler);
+  }
+  Add(name, Tensor::FromInts({1, std::ssize(values)}, values), {"", tokens});
+}
+
+void Feed::AddPlaces(const StackNames& names, const std::vector<int64_t>& lengths) {
+  std::vector<int64_t> starts;
+  std::vector<int64_t> positions;
+  std::vector<int64_t> row_lengths;
+  for (const int64_t length : lengths) {
+    starts.push_back(std::ssize(positions));
+    for (int64_t at = 0; at < length; ++at) positions.push_back(at);
+    row_lengths.resize(positions.size(), length);
+  }
+  const Shape tokens = {1, std::ssize(positions)};
+  Add(names.prefix + "row_starts", Tensor::FromInts({std::ssize(starts)}, starts), {"batch"});
+  Add(names.prefix + "position_ids", Tensor::FromInts(tokens, positions), {"", names.tokens});
+  Add(names.prefix + "row_lengths", Tensor::FromInts(tokens, row_lengths), {"", names.tokens});
+  // A program learns a length only from an input's shape. This one has no elements.
+  Add(names.prefix + "longest_row", Tensor::FromInts({std::ranges::max(lengths), 0}, {}),
+      {names.longest});
+}
+
 int64_t WidthOf(const std::vector<std::vector<int32_t>>& rows) {
   int64_t width = 1;
   for (const auto& row : rows) width = std::max(width, std::ssize(row));

@@ -9,6 +9,16 @@
 
 namespace lockstep {
 
+// The names of one stack's inputs and lengths.
+struct StackNames {
+  std::string prefix;   // Of the inputs, as in "decoder_input_ids".
+  std::string tokens;   // The count of all rows' tokens.
+  std::string longest;  // The length of the longest row.
+};
+
+inline StackNames FirstStack() { return {"", "tokens", "seq"}; }
+inline StackNames SecondStack() { return {"decoder_", "target_tokens", "target"}; }
+
 struct Feed {
   // `lengths` names the tensor's first axes. An empty name leaves its axis fixed.
   void Add(const std::string& name, const Tensor& tensor, const std::vector<std::string>& lengths);
@@ -25,6 +35,13 @@ struct Feed {
   // bool [batch, `length`], true within each row.
   void AddMask(const std::string& name, const std::vector<int64_t>& sizes, int64_t width,
                const std::string& length);
+
+  // Rows as i64 [1, `tokens`], each filled up to its length.
+  void AddEndToEnd(const std::string& name, const std::vector<std::vector<int32_t>>& rows,
+                   const std::vector<int64_t>& lengths, int64_t filler, const std::string& tokens);
+
+  // The inputs that tell a stack where such rows begin and end.
+  void AddPlaces(const StackNames& names, const std::vector<int64_t>& lengths);
 
   TensorMap tensors;
   InputTypes types;

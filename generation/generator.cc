@@ -1,54 +1,36 @@
 #include "generation/generator.h"
 
 #include <algorithm>
-#include <cmath>
-#include <numeric>
+#include <array>
 
-#include "core/math/portable_math.h"
-#include "core/math/random.h"
 #include "core/memory/buffer.h"
+#include "core/threads.h"
 #include "distributed/host.h"
-#include "generation/kv_cache.h"
+#include "generation/settings.h"
+#include "ops/core/storage.h"
 
 namespace lockstep {
+namespace {
 
-int32_t ChooseToken(std::span<const float> logits, const Sampling& sampling, double draw) {
-  Require(std::ranges::all_of(logits, [](float logit) { return std::isfinite(logit); }),
-          "the model's logits are not finite; its weights may be damaged, or if it was compiled "
-          "with --fp16, it may need --bf16");
-  if (sampling.temperature == 0)
-    return static_cast<int32_t>(std::ranges::max_element(logits) - logits.begin());
-  std::vector<int32_t> order(logits.size());
-  std::iota(order.begin(), order.end(), 0);
-  const int64_t kept =
-      sampling.top_k > 0 ? std::min(sampling.top_k, std::ssize(order)) : std::ssize(order);
-  std::ranges::partial_sort(order, order.begin() + kept, {},
-                            [&](int32_t id) { return std::pair(-logits[id], id); });
-  std::vector<double> cumulative(kept);
-  double total = 0;
-  for (int64_t i = 0; i < kept; ++i) {
-    cumulative[i] = total +=
-        portable::Exp((logits[order[i]] - logits[order[0]]) / sampling.temperature);
+// Of prompts, in one step. More would be no faster, and would hold up the rows that are writing.
+constexpr int64_t kPromptTokensAtOnce = 512;
+
+// With what keeps them. A large vocabulary's logits are too many to copy for each token.
+std::pair<std::span<float>, std::shared_ptr<const void>> OnHost(const Tensor& logits) {
+  if (logits.device() == Device::kCpu && logits.dtype() == DType::kF32) {
+    const kernels::Array array = ArrayOf(logits);
+    return {std::span(array.as<float>(), array.size()), logits.impl().storage};
   }
-  const auto last = std::ranges::lower_bound(cumulative, sampling.top_p * total);
-  return order[std::upper_bound(cumulative.begin(), last, draw * *last) - cumulative.begin()];
+  const auto copy = std::make_shared<std::vector<float>>(logits.ToFloats());
+  return {*copy, copy};
 }
 
-std::string TextAfter(const Tokenizer& tokenizer, const std::vector<int32_t>& prompt,
-                      const std::vector<int32_t>& generated) {
-  return tokenizer.DecodeAfter(prompt, generated);
-}
+}  // namespace
 
-Generator::Generator(SteppedModel model, uint64_t seed)
-    : model_(std::move(model)), key_(FoldKey(seed, "sampling")) {}
+Generator::Generator(Model model, const Capacity& capacity)
+    : model_(std::move(model)), capacity_(capacity) {}
 
-std::vector<std::string> Generator::CacheLengths(std::string_view output) {
-  if (output.starts_with(kGrowingCache)) return {"batch", "past"};
-  if (output.starts_with(kFixedCache)) return {"batch", "seq"};
-  return {};
-}
-
-std::vector<int32_t> Generator::ConfiguredIds(const char* key) const {
+Generator::Ids Generator::ConfiguredIds(const char* key) const {
   const Json& value =
       (model_.generation_config[key].is_null() ? model_.config : model_.generation_config)[key];
   Ids ids;
@@ -64,91 +46,214 @@ bool Generator::Ends(int32_t token) const {
   return std::ranges::count(ConfiguredIds("eos_token_id"), token) != 0;
 }
 
-Generator::Ids Generator::Step(Feed& feed, const std::vector<Ids>& tokens,
-                               const Sampling& sampling) {
-  feed.AddPadded("decoder_input_ids", tokens, WidthOf(tokens), 0, "fresh");
-  const TensorMap outputs = model_.step(feed);
-  for (const auto& [name, tensor] : outputs) {
-    if (const auto lengths = CacheLengths(name); !lengths.empty()) feed.Add(name, tensor, lengths);
-  }
-  const std::vector<float> logits = outputs.at("logits").ToFloats();
-  const size_t width = logits.size() / tokens.size();
-  Ids chosen;
-  for (size_t row = 0; row < tokens.size(); ++row) {
-    chosen.push_back(ChooseToken(std::span(logits).subspan(row * width, width), sampling,
-                                 UniformAt(key_, draws_++)));
-  }
-  return chosen;
+double Generator::BytesFor(int64_t beams, const Beam& beam, int64_t more_tokens) const {
+  const int64_t length = std::min(beam.row_length() + more_tokens, model_.limits.positions);
+  return static_cast<double>(beams) * model_.steps->BytesFor(length) +
+         model_.steps->BytesFor(std::ssize(beam.cache.source));
 }
 
-std::vector<Generator::Ids> Generator::Translate(Feed source, const Decoding& decoding) {
-  const int64_t rows = source.tensors.at("input_ids").dim(0).value();
-  const Ids start = ConfiguredIds("decoder_start_token_id");
-  Require(start.size() == 1, "the model has no decoder_start_token_id in its vocabulary");
-  std::vector<Ids> latest(rows, start);
-  std::vector<Ids> generated(rows);
-  std::vector<bool> ended(rows);
-  for (int64_t step = 0; step < decoding.max_new_tokens; ++step) {
-    int64_t open = std::ranges::count(ended, false);
-    if (model_.sharded)
-      distributed::SumOverRanks({&open, 1}, "generating", distributed::Axis::kData);
-    if (open == 0) break;
-    const Ids chosen = Step(source, latest, decoding.sampling);
-    for (int64_t row = 0; row < rows; ++row) {
-      latest[row] = {chosen[row]};
-      ended[row] = ended[row] || Ends(chosen[row]);
-      if (!ended[row]) generated[row].push_back(chosen[row]);
-    }
-    if (decoding.on_token) decoding.on_token(generated[0]);
-  }
-  return generated;
+void Generator::RequireRoom(int64_t beams, const Beam& beam) const {
+  const double bytes = BytesFor(beams, beam, 0);
+  Require(bytes <= static_cast<double>(capacity_.cache_bytes), ErrorKind::kResourceExhausted,
+          "the cache is full: at ", beam.row_length() + std::ssize(beam.cache.source),
+          " tokens, this request alone needs ", static_cast<int64_t>(bytes),
+          " bytes, and the limit is ", capacity_.cache_bytes, "; ask for a shorter text",
+          beams > 1 ? " or fewer beams" : "", ", or raise cache_bytes");
 }
 
-Generator::Ids Generator::Continue(Ids prompt, const Decoding& decoding, Past* past) {
-  if (prompt.empty()) prompt = ConfiguredIds("bos_token_id");
-  Require(!prompt.empty(), "the prompt is empty, and the model has no token to begin with");
-  Require(std::ssize(prompt) <= model_.limits.positions, "the prompt has ", prompt.size(),
+std::shared_ptr<Search> Generator::Prepare(Request request) const {
+  CheckOptions(request.options);
+  model_.limits.CheckTokens(request.prompt);
+  Beam start{.tokens = std::move(request.prompt)};
+  if (model_.has_encoder) {
+    start.cache.source = std::exchange(start.tokens, ConfiguredIds("decoder_start_token_id"));
+    Require(start.tokens.size() == 1, "the model has no decoder_start_token_id in its vocabulary");
+    Require(!start.cache.source.empty(), "the prompt is empty");
+  }
+  if (start.tokens.empty()) start.tokens = ConfiguredIds("bos_token_id");
+  Require(!start.tokens.empty(), "the prompt is empty, and the model has no token to begin with");
+  Require(start.row_length() <= model_.limits.positions, "the prompt has ", start.row_length(),
           " tokens, and the model takes at most ", model_.limits.positions);
-  Ids generated;
-  Past own;
-  Past& seen = past != nullptr ? *past : own;
-  const auto parting = std::ranges::mismatch(seen.ids, prompt);
-  if (parting.in1 != seen.ids.end() || parting.in2 == prompt.end()) seen = {};
-  Ids unseen(prompt.begin() + std::ssize(seen.ids), prompt.end());
-  while (std::ssize(generated) < decoding.max_new_tokens) {
-    if (std::ssize(seen.ids) == model_.limits.positions) {
-      // Cached keys depend on their positions, so the cache restarts, with room to grow.
-      unseen.assign(prompt.end() - CeilDiv(std::ssize(seen.ids) * 3, 4), prompt.end());
-      seen = {};
-    }
-    seen.ids.insert(seen.ids.end(), unseen.begin(), unseen.end());
-    unseen = Step(seen.cache, {unseen}, decoding.sampling);
-    if (Ends(unseen[0]) || std::ranges::count(decoding.more_ends, unseen[0]) != 0) break;
-    prompt.push_back(unseen[0]);
-    generated.push_back(unseen[0]);
-    if (decoding.on_token) decoding.on_token(generated);
+  RequireRoom(request.options.num_beams, start);
+  Ids ends = ConfiguredIds("eos_token_id");
+  for (const int32_t end : request.more_ends) {
+    if (std::ranges::count(ends, end) == 0) ends.push_back(end);
   }
-  return generated;
+  // They may hold what belongs to the caller's thread.
+  request.options.on_text = nullptr;
+  request.options.on_token = nullptr;
+  return std::make_shared<Search>(std::move(start), std::move(request.options), std::move(ends),
+                                  model_.tokenizer);
 }
 
-std::string Generator::Write(const Tokenizer& tokenizer, const std::string& prompt, bool translates,
-                             Decoding decoding,
-                             const std::function<void(std::string_view)>& on_text) {
-  const Ids ids = WithContext("the prompt",
-                              [&] { return tokenizer.Assemble(tokenizer.Encode(prompt), {}).ids; });
-  model_.limits.CheckTokens(ids);
-  // A token may end inside a character, so the whole text is decoded again after each.
-  size_t given = 0;
-  const auto decode = [&](const Ids& generated, bool finished) {
-    std::string text = tokenizer.DecodeAfter(translates ? Ids() : ids, generated, finished);
-    if (on_text && text.size() > given) on_text(text.substr(std::exchange(given, text.size())));
-    return text;
-  };
-  if (on_text) decoding.on_token = [&](const Ids& so_far) { decode(so_far, false); };
-  if (!translates) return decode(Continue(ids, decoding), true);
-  Feed source;
-  source.AddEncoderInputs({ids}, nullptr);
-  return decode(Translate(std::move(source), decoding)[0], true);
+// A search sets aside all the cache that it may need, so none ever fails for another's sake.
+void Generator::Admit() {
+  const auto limit = static_cast<double>(capacity_.cache_bytes);
+  double used = 0;
+  for (const Running& one : running_) used += one.bytes;
+  std::erase_if(waiting_, [](const auto& search) { return search->done(); });
+  for (; !waiting_.empty() && std::ssize(running_) < capacity_.batch; waiting_.pop_front()) {
+    Search& search = *waiting_.front();
+    Beam& start = search.beams()[0];
+    const double bytes =
+        std::min(limit, BytesFor(search.options().num_beams, start, search.most_tokens() - 1));
+    if (used + bytes > limit) break;
+    used += bytes;
+    ReuseKeptRow(start);
+    running_.push_back({waiting_.front(), bytes});
+  }
+  for (int64_t count = 0; KeptRow& row : kept_) {
+    used += model_.steps->BytesFor(row.cache.length);
+    if (++count > capacity_.kept || used > limit) row.tokens.clear();
+  }
+  kept_.remove_if([](const KeptRow& row) { return row.tokens.empty(); });
+}
+
+void Generator::ReuseKeptRow(Beam& beam) {
+  auto best = kept_.end();
+  int64_t length = 0;
+  // The last token is read in any case, for its logits.
+  const std::span prompt(beam.tokens.begin(), beam.tokens.end() - 1);
+  for (auto row = kept_.begin(); row != kept_.end(); ++row) {
+    const int64_t shared = std::ranges::mismatch(row->tokens, prompt).in1 - row->tokens.begin();
+    if (const int64_t usable = model_.steps->Reusable(row->cache, shared, beam.row_length());
+        usable > length) {
+      best = row;
+      length = usable;
+    }
+  }
+  if (length == 0) return;
+  beam.cache = best->cache;
+  beam.cache.Shorten(length);
+  if (length == best->cache.length) kept_.erase(best);
+}
+
+void Generator::Retire() {
+  std::erase_if(running_, [&](const Running& one) {
+    Search& search = *one.search;
+    if (!search.done()) return false;
+    if (!model_.has_encoder && !search.failure() && !search.beams().empty()) {
+      Beam& beam = search.beams()[0];
+      const auto begin = beam.tokens.begin() + beam.first;
+      kept_.push_front({Ids(begin, begin + beam.cache.length), std::move(beam.cache)});
+    }
+    search.beams().clear();  // Here, since only this thread may free pages.
+    return true;
+  });
+}
+
+std::vector<Generator::Reader> Generator::NextPieces() {
+  std::vector<Reader> readers;
+  int64_t budget = model_.steps->batches() ? kPromptTokensAtOnce : INT64_MAX;
+  const int64_t positions = model_.limits.positions;
+  for (const Running& one : running_) {
+    for (Beam& beam : one.search->beams()) {
+      if (!beam.logits.empty()) continue;
+      if (beam.row_length() > positions) {
+        // Cached keys depend on their positions, so the cache restarts, with room to grow.
+        beam.first = std::ssize(beam.tokens) - CeilDiv(positions * 3, 4);
+        beam.cache.Shorten(0);
+      }
+      int64_t count = beam.row_length() - beam.cache.length;
+      if (count > 1) {
+        count = std::min(count, budget);
+        budget -= count;
+      }
+      if (count == 0) continue;
+      const auto tokens = std::span(beam.tokens).subspan(beam.first + beam.cache.length, count);
+      readers.push_back({one.search.get(), &beam, {&beam.cache, tokens, beam.row_length()}});
+    }
+  }
+  return readers;
+}
+
+void Generator::Read(std::span<const Reader> readers) {
+  if (readers.empty()) return;
+  std::vector<Piece> pieces;
+  std::vector<Beam*> ending;
+  for (const Reader& reader : readers) {
+    pieces.push_back(reader.piece);
+    if (reader.piece.ends_row()) ending.push_back(reader.beam);
+  }
+  try {
+    const StepKind kind = pieces[0].cache->length == 0 ? StepKind::kFirst : StepKind::kLater;
+    MeetOtherRanks(kind);
+    const auto [logits, owner] = OnHost(model_.steps->Step(pieces));
+    if (model_.sharded && kind == StepKind::kFirst) spare_ = *pieces[0].cache;
+    const int64_t width = std::ssize(logits) / std::max<int64_t>(1, std::ssize(ending));
+    Require(ending.empty() || width > 0, "the model gives no logits");
+    for (int64_t row = 0; Beam* beam : ending) {
+      beam->logits = logits.subspan(row++ * width, width);
+      beam->logits_owner = owner;
+    }
+  } catch (...) {
+    for (const Reader& reader : readers) reader.search->Stop(std::current_exception());
+  }
+}
+
+void Generator::MeetOtherRanks(StepKind own) {
+  while (model_.sharded) {
+    std::array<int64_t, 2> ranks = {own == StepKind::kFirst, own == StepKind::kLater};
+    distributed::SumOverRanks(ranks, "generating", distributed::Axis::kData);
+    const auto due = static_cast<StepKind>(ranks[0] > 0 ? 0 : (ranks[1] > 0 ? 1 : 2));
+    if (due == own) return;
+    const Ids token = {0};
+    RowCache cache =
+        due == StepKind::kFirst ? RowCache{.source = model_.has_encoder ? token : Ids()} : spare_;
+    const Piece piece{&cache, token, cache.length + 1};
+    model_.steps->Step({&piece, 1});
+    if (due == StepKind::kFirst) spare_ = cache;
+  }
+}
+
+void Generator::Advance(Search& search) const {
+  const auto is_reading = [](const Beam& beam) { return beam.logits.empty(); };
+  if (search.done() || std::ranges::any_of(search.beams(), is_reading)) return;
+  try {
+    search.Advance();
+    if (!search.done()) RequireRoom(search.options().num_beams, search.beams()[0]);
+  } catch (...) {
+    search.Stop(std::current_exception());
+  }
+}
+
+void Generator::Step() {
+  Retire();  // Those that were stopped from outside.
+  Admit();
+  std::vector<Reader> together;
+  for (const Reader& reader : NextPieces()) {
+    if (model_.steps->batches() && (!model_.has_encoder || reader.beam->cache.length > 0)) {
+      together.push_back(reader);
+    } else if (!reader.search->done()) {
+      Read({&reader, 1});
+    }
+  }
+  Read(together);
+  // Beam search frees pages, which only this thread may do.
+  ParallelTasks(std::ssize(running_), [&](int64_t i) {
+    if (running_[i].search->options().num_beams == 1) Advance(*running_[i].search);
+  });
+  for (const Running& one : running_) {
+    if (one.search->options().num_beams > 1) Advance(*one.search);
+  }
+  Retire();
+}
+
+std::vector<std::shared_ptr<const Search>> Generator::Run(std::vector<Request> requests) {
+  std::vector<std::shared_ptr<Search>> searches;
+  for (Request& request : requests) searches.push_back(Prepare(std::move(request)));
+  for (const auto& search : searches) Add(search);
+  while (!idle()) {
+    Step();
+    const auto failed = std::ranges::find_if(
+        searches, [](const auto& search) { return search->failure() != nullptr; });
+    if (failed == searches.end()) continue;
+    running_.clear();
+    waiting_.clear();
+    std::rethrow_exception((*failed)->failure());
+  }
+  MeetOtherRanks(StepKind::kNone);
+  return {searches.begin(), searches.end()};
 }
 
 }  // namespace lockstep

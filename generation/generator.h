@@ -1,92 +1,105 @@
-// Generates tokens one at a time, with a key-value cache.
+// Runs many requests in one batch, which each joins when there is room and leaves when it is done.
 #pragma once
 
-#include <functional>
+#include <deque>
+#include <list>
 #include <memory>
-#include <span>
+#include <optional>
 #include <vector>
 
-#include "data/tokenizer/tokenizer.h"
-#include "generation/feed.h"
 #include "generation/limits.h"
+#include "generation/search.h"
 
 namespace lockstep {
 
-struct Sampling {
-  double temperature = 0;  // Zero is greedy.
-  int64_t top_k = 0;
-  double top_p = 1;
+struct Request {
+  std::vector<int32_t> prompt;     // For an encoder-decoder model, the source.
+  GenerateOptions options;         // The generator calls no callback.
+  std::vector<int32_t> more_ends;  // Tokens to stop at, besides the model's own.
 };
 
-// `draw` is uniform in [0, 1).
-int32_t ChooseToken(std::span<const float> logits, const Sampling& sampling, double draw);
-
-// The text that `generated` adds to `prompt`. A token's text may depend on what comes before it.
-std::string TextAfter(const Tokenizer& tokenizer, const std::vector<int32_t>& prompt,
-                      const std::vector<int32_t>& generated);
-
+// For one thread at a time, but for the const functions.
 class Generator {
  public:
   using Ids = std::vector<int32_t>;
 
-  // How to choose tokens, and when to stop.
-  struct Decoding {
-    int64_t max_new_tokens;
-    Sampling sampling;
-    std::function<void(const Ids& so_far)> on_token;  // May be null.
-    Ids more_ends;  // For Continue: tokens to stop at, besides the model's own.
-  };
-
-  // The tokens that the model has read, and its cache of them.
-  struct Past {
-    Ids ids;
-    Feed cache;
-  };
-
-  // The model to generate from.
-  struct SteppedModel {
-    // Takes "decoder_input_ids" and the cache, and gives "logits" and the cache.
-    std::function<TensorMap(const Feed&)> step;
+  struct Model {
+    std::unique_ptr<SteppedModel> steps;
+    bool has_encoder = false;
     Json config;
     Json generation_config;
     Limits limits;
+    std::optional<Tokenizer> tokenizer;
     // If the weights are sharded, a rank that has finished goes on, since the others need its
-    // shards.
+    // shards. Only Run does that.
     bool sharded = false;
   };
 
-  Generator(SteppedModel model, uint64_t seed);
+  struct Capacity {
+    int64_t batch = 1;  // Requests that run at once.
+    int64_t cache_bytes = INT64_MAX;
+    int64_t kept = 0;  // Finished rows whose cache stays, for later prompts that begin alike.
+  };
 
-  // The names of the first lengths of one of a step's outputs, or none if it is not in the cache.
-  static std::vector<std::string> CacheLengths(std::string_view output);
+  Generator(Model model, const Capacity& capacity);
 
-  // The tokens that continue `prompt`, without the end-of-text token. Once the model has no more
-  // positions, it sees only the latest tokens. A `past` that is kept from call to call saves
-  // reading a prompt's start again, where that is all that the last call read.
-  Ids Continue(Ids prompt, const Decoding& decoding, Past* past = nullptr);
+  // Throws if the request cannot run, even alone.
+  std::shared_ptr<Search> Prepare(Request request) const;
 
-  // For an encoder-decoder model: the output for each row of "input_ids" and "attention_mask".
-  // `on_token` follows the first row.
-  std::vector<Ids> Translate(Feed source, const Decoding& decoding);
+  // Searches begin in the order in which they are added.
+  void Add(std::shared_ptr<Search> search) { waiting_.push_back(std::move(search)); }
+  bool idle() const { return waiting_.empty() && running_.empty(); }
 
-  // Runs Translate on `prompt` if `translates`, or else Continue, and returns the text. `on_text`
-  // may be null. It gets each piece of the text once later tokens cannot change it.
-  std::string Write(const Tokenizer& tokenizer, const std::string& prompt, bool translates,
-                    Decoding decoding, const std::function<void(std::string_view)>& on_text);
+  // Gives each running search its next token, or reads a part of its prompt. Once the model has no
+  // more positions, it sees only the latest tokens. A failure stops the searches that it concerns.
+  void Step();
+
+  // All of that, until the requests are done. Throws the first failure.
+  std::vector<std::shared_ptr<const Search>> Run(std::vector<Request> requests);
 
   // True for an end-of-text token.
   bool Ends(int32_t token) const;
 
  private:
-  // A special token's id from generation_config.json, or else config.json.
-  std::vector<int32_t> ConfiguredIds(const char* key) const;
+  struct Running {
+    std::shared_ptr<Search> search;
+    double bytes;  // Of the cache, set aside for its whole length.
+  };
 
-  // Runs one step on `tokens`, keeps the cache in `feed`, and chooses the next token of each row.
-  Ids Step(Feed& feed, const std::vector<Ids>& tokens, const Sampling& sampling);
+  struct KeptRow {
+    Ids tokens;
+    RowCache cache;
+  };
 
-  SteppedModel model_;
-  uint64_t key_;
-  int64_t draws_ = 0;
+  struct Reader {
+    Search* search;
+    Beam* beam;
+    Piece piece;
+  };
+
+  // Ranks with sharded weights must run the same program at the same time.
+  enum class StepKind : uint8_t { kFirst, kLater, kNone };
+
+  // A special token's ids from generation_config.json, or else config.json.
+  Ids ConfiguredIds(const char* key) const;
+
+  double BytesFor(int64_t beams, const Beam& beam, int64_t more_tokens) const;
+  void RequireRoom(int64_t beams, const Beam& beam) const;
+
+  void Admit();
+  void ReuseKeptRow(Beam& beam);
+  void Retire();
+  std::vector<Reader> NextPieces();
+  void Read(std::span<const Reader> readers);
+  void Advance(Search& search) const;
+  void MeetOtherRanks(StepKind own);
+
+  Model model_;
+  Capacity capacity_;
+  std::deque<std::shared_ptr<Search>> waiting_;
+  std::vector<Running> running_;
+  std::list<KeptRow> kept_;  // The latest first.
+  RowCache spare_;           // What a sharded rank with nothing to do goes on from.
 };
 
 }  // namespace lockstep

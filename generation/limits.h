@@ -28,6 +28,14 @@ struct Limits {
     }
   }
 
+  // Each token's position, for a model that has a `placeless` one.
+  std::vector<std::vector<int32_t>> PositionsOf(std::vector<std::vector<int32_t>> rows) const {
+    for (std::vector<int32_t>& row : rows) {
+      for (int32_t next = 0; int32_t& id : row) id = id == placeless ? -1 : next++;
+    }
+    return rows;
+  }
+
   int64_t vocabulary;
   int64_t positions = INT64_MAX;
   int64_t token_types = 0;  // Zero if the model takes none.

@@ -8,10 +8,12 @@ lockstep_library(
     srcs = [
         "folder.cc",
         "program.cc",
+        "service.cc",
     ],
     hdrs = [
         "folder.h",
         "program.h",
+        "service.h",
     ],
     deps = [
         "//generation",

@@ -20,6 +20,12 @@ inline constexpr int kProgramFolderVersion = 1;
 inline constexpr char kProgramFile[] = "program.json";
 inline constexpr char kProgramTensorsFile[] = "tensors.safetensors";
 
+// The member of a manifest's "model" that has its PageShape, if it generates with a paged cache.
+inline constexpr char kPagesKey[] = "pages";
+
+// The function for one step of generation.
+inline const char* StepFunctionName(bool paged) { return paged ? "decode" : "generate"; }
+
 class ProgramFolder {
  public:
   static bool Is(const std::string& path);

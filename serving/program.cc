@@ -1,13 +1,16 @@
 #include "serving/program.h"
 
-#include <cmath>
+#include <unistd.h>
+
 #include <list>
 #include <mutex>
 
 #include "absl/cleanup/cleanup.h"
 #include "core/status.h"
-#include "generation/generator.h"
+#include "generation/settings.h"
+#include "generation/text.h"
 #include "serving/folder.h"
+#include "serving/service.h"
 #include "static/exec/executor.h"
 
 namespace lockstep {
@@ -51,22 +54,63 @@ class SharedFunction {
   std::list<ir::Executor> idle_;
 };
 
+// For a copied cache, by the entries that a later step takes.
+int64_t BytesPerToken(const InputTypes& inputs) {
+  int64_t bytes = 0;
+  for (const auto& [name, type] : inputs) {
+    if (!name.starts_with(kGrowingCache) || type.rank() < 2) continue;
+    bytes += TensorType{type.dtype, Shape(type.shape.begin() + 2, type.shape.end())}.bytes();
+  }
+  return bytes;
+}
+
 }  // namespace
 
 struct Program::Loaded {
-  explicit Loaded(const std::string& path) : folder(path), tokenizer(folder.LoadTokenizer()) {
+  Loaded(const std::string& path, const ServingLimits& limits)
+      : folder(path), tokenizer(folder.LoadTokenizer()) {
     Require(folder.kind() != "training", path,
             " is a training program; run it with `lockstep train --program`");
     ir::StaticProgram program = std::move(folder.Function("forward")[0]);
     state = folder.Tensors(program.WritesState());
     forward.emplace(std::move(program), state);
-    if (std::ranges::count(folder.FunctionNames(), "generate") == 0) return;
-    for (ir::StaticProgram& step : folder.Function("generate")) {
-      Require(!step.WritesState(), path, " has a generation step that writes its weights");
+    if (Has("classify")) classify.emplace(std::move(folder.Function("classify")[0]), state);
+    Require(!classify || !classify->writes(), path, " has a classifier that writes its weights");
+    if (Has(StepFunctionName(model.Has(kPagesKey)))) LoadGeneration(limits);
+  }
+
+  bool Has(const std::string& function) const {
+    return std::ranges::count(folder.FunctionNames(), function) != 0;
+  }
+
+  void LoadGeneration(const ServingLimits& limits) {
+    const bool paged = model.Has(kPagesKey);
+    for (ir::StaticProgram& step : folder.Function(StepFunctionName(paged))) {
+      Require(!step.WritesState(), folder.path(), " has a generation step that writes its weights");
       steps.emplace_back(std::move(step), state);
     }
-    config = ReadJson("config.json");
-    generation_config = ReadJson("generation_config.json");
+    const Json config = ReadJson("config.json");
+    const Json generation_config = ReadJson("generation_config.json");
+    settings = generation_config.is_null() ? config : generation_config;
+    const int64_t bytes = limits.cache_bytes > 0
+                              ? limits.cache_bytes
+                              : sysconf(_SC_PHYS_PAGES) / 2 * sysconf(_SC_PAGESIZE);
+    const StepFunction step = std::bind_front(&Loaded::Step, this);
+    // What a copied cache has read before can change a GPU's bits, so it keeps nothing.
+    service.emplace(
+        Generator({paged ? WithPagedCache(step, PageShape::FromJson(model[kPagesKey]), bytes)
+                         : WithCopiedCache(step, BytesPerToken(steps.back().inputs())),
+                   has_encoder(), config, generation_config, Limits::FromJson(model["limits"]),
+                   tokenizer},
+                  {limits.max_batch, bytes, paged ? limits.max_batch : 0}),
+        limits.max_requests);
+  }
+
+  bool has_encoder() const { return model["task"] == Json("seq2seq"); }
+
+  Service& RequireService() {
+    if (!service) Fail(folder.path(), " does not generate text");
+    return *service;
   }
 
   Json ReadJson(const std::string& name) const {
@@ -89,15 +133,22 @@ struct Program::Loaded {
   const ProgramFolder folder;
   const Json& model = folder.manifest()["model"];
   const std::optional<Tokenizer> tokenizer;
-  Json config;
-  Json generation_config;
+  Json settings;  // For generation.
   TensorMap state;
   std::optional<SharedFunction> forward;
+  std::optional<SharedFunction> classify;  // The same, on rows without padding.
   std::list<SharedFunction> steps;
+  std::optional<Service> service;  // Last, so that its thread ends first.
 };
 
-absl::StatusOr<Program> Program::Load(const std::string& folder) {
-  return CatchErrors([&] { return Program(std::make_shared<Loaded>(folder)); });
+absl::StatusOr<Program> Program::Load(const std::string& folder) { return Load(folder, {}); }
+
+absl::StatusOr<Program> Program::Load(const std::string& folder, const ServingLimits& limits) {
+  return CatchErrors([&] {
+    Require(limits.max_batch >= 1 && limits.max_requests >= 1 && limits.cache_bytes >= 0,
+            "max_batch and max_requests must be at least 1, and cache_bytes at least 0");
+    return Program(std::make_shared<Loaded>(folder, limits));
+  });
 }
 
 TensorMap Program::operator()(const TensorMap& inputs) const {
@@ -133,12 +184,23 @@ std::vector<Prediction> Program::Classify(const std::vector<Text>& texts) const 
     ids.push_back(std::move(encoding.ids));
     type_ids.push_back(limits.token_types > 1 ? std::move(encoding.type_ids) : Tokenizer::Ids());
   }
+  SharedFunction& function = loaded_->classify ? *loaded_->classify : *loaded_->forward;
   Feed feed;
-  feed.AddEncoderInputs(ids, &type_ids);
-  std::erase_if(feed.tensors, [&](const auto& input) {
-    return !loaded_->forward->inputs().contains(input.first);
-  });
-  const std::vector<float> logits = (*this)(feed.tensors).at("logits").ToFloats();
+  if (loaded_->classify) {
+    std::vector<int64_t> lengths;
+    for (const Tokenizer::Ids& row : ids) lengths.push_back(std::ssize(row));
+    const StackNames names = FirstStack();
+    feed.AddPlaces(names, lengths);
+    feed.AddEndToEnd("input_ids", ids, lengths, 0, names.tokens);
+    feed.AddEndToEnd("token_type_ids", type_ids, lengths, 0, names.tokens);
+    if (limits.placeless >= 0)
+      feed.AddEndToEnd("position_ids", limits.PositionsOf(ids), lengths, 0, names.tokens);
+  } else {
+    feed.AddEncoderInputs(ids, &type_ids);
+  }
+  std::erase_if(feed.tensors,
+                [&](const auto& input) { return !function.inputs().contains(input.first); });
+  const std::vector<float> logits = function.Run(feed.tensors).at("logits").ToFloats();
   const Json::Array& labels = model["labels"].AsArray();
   const auto width = std::max<int64_t>(1, std::ssize(labels));
   Require(logits.size() == texts.size() * width, "the program's logits do not fit its labels");
@@ -153,25 +215,33 @@ std::vector<Prediction> Program::Classify(const std::vector<Text>& texts) const 
 }
 
 std::string Program::Generate(const std::string& prompt, const GenerateOptions& options) const {
-  Require(!loaded_->steps.empty(), loaded_->folder.path(), " does not generate text");
-  Require(options.max_new_tokens >= 1 && options.temperature >= 0 &&
-              std::isfinite(options.temperature) && options.top_k >= 0 && options.top_p > 0 &&
-              options.top_p <= 1,
-          "max_new_tokens must be at least 1, temperature and top_k at least 0, and top_p above 0 "
-          "and at most 1");
-  Require(options.temperature > 0 || (options.top_k == 0 && options.top_p == 1),
-          "top_k and top_p have no effect at a temperature of 0, which is greedy");
-  Generator generator({std::bind_front(&Loaded::Step, loaded_.get()), loaded_->config,
-                       loaded_->generation_config, Limits::FromJson(loaded_->model["limits"])},
-                      options.seed);
-  return generator.Write(
-      loaded_->RequireTokenizer(),
-      loaded_->folder.manifest()["flags"].String("source_prefix",
-                                                 loaded_->model.String("source_prefix", "")) +
-          prompt,
-      loaded_->model["task"] == Json("seq2seq"),
-      {options.max_new_tokens, {options.temperature, options.top_k, options.top_p}},
-      options.on_text);
+  Service& service = loaded_->RequireService();
+  const Tokenizer& tokenizer = loaded_->RequireTokenizer();
+  const std::string prefix = loaded_->folder.manifest()["flags"].String(
+      "source_prefix", loaded_->model.String("source_prefix", ""));
+  const Tokenizer::Ids ids = WithContext(
+      "the prompt", [&] { return tokenizer.Assemble(tokenizer.Encode(prefix + prompt), {}).ids; });
+  TextStream text(tokenizer, loaded_->has_encoder() ? Tokenizer::Ids() : ids);
+  const auto give = [&](const std::string& piece) {
+    if (options.on_text && !piece.empty()) options.on_text(piece);
+  };
+  const bool ended =
+      service.Generate({ids, options}, options.on_text || options.on_token, [&](int32_t token) {
+        const std::string piece = text.Add(token);
+        give(piece);
+        return !options.on_token || options.on_token(token, piece);
+      });
+  if (const std::string rest = ended ? text.Finish() : ""; !rest.empty()) {
+    give(rest);
+    if (options.on_token) options.on_token(-1, rest);
+  }
+  return text.text();
+}
+
+GenerateOptions Program::ConfiguredOptions() const {
+  loaded_->RequireService();
+  return lockstep::ConfiguredOptions(loaded_->settings, SearchKind::Of(loaded_->settings),
+                                     GenerateOptions().max_new_tokens);
 }
 
 }  // namespace lockstep

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "generation/options.h"
 #include "ops/tensor.h"
 
 namespace lockstep {
@@ -25,13 +26,14 @@ struct Prediction {
   std::vector<float> logits;
 };
 
-struct GenerateOptions {
-  int64_t max_new_tokens = 50;
-  double temperature = 0;  // Zero is greedy. The next two need more.
-  int64_t top_k = 0;       // Zero is all.
-  double top_p = 1;
-  uint64_t seed = 42;
-  std::function<void(std::string_view piece)> on_text;  // May be null.
+// For the requests to Generate, from all threads together. None changes a text.
+struct ServingLimits {
+  int64_t max_batch = 16;       // So many run at once, and the others wait for their turn.
+  int64_t max_requests = 1024;  // Running or waiting. One more is refused.
+
+  // For cached keys and values. Zero is half of the machine's memory. A request waits until there
+  // is room for its whole length, and is refused if it alone needs more.
+  int64_t cache_bytes = 0;
 };
 
 // A handle: copies share the weights, which on the CPU are mapped from their file. Any number of
@@ -41,6 +43,7 @@ class Program {
   // Takes what `lockstep compile --for=inference` or SaveProgram wrote. Refuses a folder that is
   // damaged, or has a newer format.
   static absl::StatusOr<Program> Load(const std::string& folder);
+  static absl::StatusOr<Program> Load(const std::string& folder, const ServingLimits& limits);
 
   // The model's forward pass, or the saved function. Calls of one that writes its state take turns.
   TensorMap operator()(const TensorMap& inputs) const;
@@ -52,8 +55,13 @@ class Program {
   // For a classifier or a regression, on one batch. Texts that are too long are cut.
   std::vector<Prediction> Classify(const std::vector<Text>& texts) const;
 
-  // The text that continues `prompt`, or from an encoder-decoder model, that answers it.
+  // The text that continues `prompt`, or from an encoder-decoder model, that answers it. Requests
+  // that come at once share a batch, which changes no bit of any. Past one of the ServingLimits,
+  // the Error is of the kind kResourceExhausted.
   std::string Generate(const std::string& prompt, const GenerateOptions& options = {}) const;
+
+  // What the model's generation_config.json asks for. Throws if Lockstep lacks one of its settings.
+  GenerateOptions ConfiguredOptions() const;
 
  private:
   struct Loaded;

@@ -77,12 +77,15 @@ void NameConstants(Traced& traced) {
   }
 }
 
-void Freeze(Traced& traced, bool packs, const CompileOptions& options) {
+void Freeze(Traced& traced, bool packs, const CompileOptions& options,
+            const WeightBits& quantized) {
   Require(!traced.program.WritesState(),
           "a function that writes a tensor cannot be compiled for inference");
   NameConstants(traced);
   std::vector<Pass> passes = {
       {"trace", [](StaticProgram&) {}}, {"dead_code", RemoveDeadCode}, {"fuse", FuseNeighbours}};
+  if (quantized.bits != 0)
+    passes.push_back({"quantize_weights", std::bind_front(QuantizeWeights, quantized)});
   if (packs) passes.push_back({"pack_weights", PackWeights});
   passes.push_back(
       {"fold_constants", [&](StaticProgram& program) { FoldConstants(program, traced.state); }});
@@ -98,7 +101,7 @@ void Freeze(Traced& traced, bool packs, const CompileOptions& options) {
 
 void DropNeedlessInputs(StaticProgram& program) {
   StaticProgram lean = program;
-  DropUnusedInputs(lean);
+  DropUnusedData(lean);
   if (Verify(lean).ok()) program = std::move(lean);
 }
 

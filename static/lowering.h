@@ -3,6 +3,7 @@
 
 #include "static/compile.h"
 #include "static/exec/executor.h"
+#include "static/passes/passes.h"
 #include "static/tracer.h"
 
 namespace lockstep::ir {
@@ -17,7 +18,8 @@ void NameConstants(Traced& traced);
 
 // For a program that writes no state: fixes its weights, and folds what follows from them alone.
 // With `packs`, it also lays out weights for the CPU's GEMM. Only the state in use remains.
-void Freeze(Traced& traced, bool packs, const CompileOptions& options = {});
+void Freeze(Traced& traced, bool packs, const CompileOptions& options = {},
+            const WeightBits& quantized = {});
 
 // Removes the inputs that nothing reads, unless one of them gives a length that is used.
 void DropNeedlessInputs(StaticProgram& program);

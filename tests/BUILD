@@ -108,6 +108,29 @@ lockstep_test(
 )
 
 lockstep_test(
+    name = "generation_test",
+    size = "large",
+    srcs = [
+        "generation_test.cc",
+        "quantize_test.cc",
+    ],
+    data = [":samples"],
+    deps = [":run"],
+)
+
+lockstep_test(
+    name = "serving_test",
+    size = "medium",
+    srcs = ["library/serving_test.cc"],
+    data = [":samples"],
+    deps = [
+        "//:runtime",
+        "//core:testing",
+        "//io",
+    ],
+)
+
+lockstep_test(
     name = "everyday_jobs_test",
     size = "large",
     srcs = [

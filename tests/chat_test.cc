@@ -6,8 +6,6 @@
 
 #include <array>
 
-#include "generation/generator.h"
-
 namespace lockstep {
 namespace {
 
@@ -135,19 +133,6 @@ TEST(Chat, PredictLeavesOutTheAnswerThatARowHas) {
   EXPECT_THAT(answers, ElementsAre("one", "Y", "(none)", "two", "uno", "wo"));
   EXPECT_THAT(NotesOf([&] { Lockstep(command); }), Not(HasSubstr("cut off")));
   EXPECT_THAT(NotesOf([&] { Lockstep(command, " --max_new_tokens=2"); }), HasSubstr("cut off"));
-}
-
-TEST(Chat, TheModelReadsOnlyWhatItHasNotSeen) {
-  std::vector<int64_t> read;
-  const auto step = [&](const Feed& feed) {
-    read.push_back(feed.tensors.at("decoder_input_ids").dim(1).value());
-    return TensorMap{{"logits", Tensor::FromFloats({1, 3}, {0, 1, 0})}};
-  };
-  Generator generator({.step = step, .limits = {3}}, 0);
-  Generator::Past past;
-  for (const Generator::Ids& prompt : {Generator::Ids{2, 2, 2}, {2, 2, 2, 1, 1, 0}, {2, 0, 2}})
-    generator.Continue(prompt, {2}, &past);
-  EXPECT_THAT(read, ElementsAre(3, 1, 2, 1, 3, 1));
 }
 
 TEST(Chat, RowsGiveTheSameBytesInBothModesAndAfterAResume) {

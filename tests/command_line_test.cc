@@ -1,5 +1,4 @@
 // The `lockstep` program as a user meets it: flags, files, messages and the output folder.
-#include "generation/generator.h"
 #include "tests/support/run.h"
 #include "trainer/config/flag_table.h"
 #include "trainer/config/flags.h"
@@ -201,19 +200,6 @@ TEST(Text, IsLearnedFromBytesAndContinuedPastTheLastPosition) {
             Lockstep(generate, " --temperature=3 --mode=eager"));
   EXPECT_NE(Lockstep(generate, " --temperature=3"),
             Lockstep(generate, " --temperature=3 --seed=1"));
-}
-
-TEST(Sampling, FollowsTemperatureTopKAndTopP) {
-  const std::vector<float> logits = {std::log(0.1F), std::log(0.6F), std::log(0.3F)};
-  const auto counts = [&](const Sampling& sampling) {
-    std::vector<int> chosen(3);
-    for (int i = 0; i < 90; ++i) ++chosen[ChooseToken(logits, sampling, (i + 0.5) / 90)];
-    return chosen;
-  };
-  EXPECT_THAT(counts({}), ElementsAre(0, 90, 0));
-  EXPECT_THAT(counts({.temperature = 1}), ElementsAre(9, 54, 27));
-  EXPECT_THAT(counts({.temperature = 0.5, .top_k = 2}), ElementsAre(0, 72, 18));
-  EXPECT_THAT(counts({.temperature = 1, .top_p = 0.7}), ElementsAre(0, 60, 30));
 }
 
 }  // namespace

@@ -4,7 +4,7 @@
 #include "models/hf/source.h"
 #include "tests/support/run.h"
 #include "trainer/config/generation_keys.h"
-#include "trainer/loop/inference.h"
+#include "trainer/loop/writer.h"
 
 namespace lockstep {
 namespace {
@@ -66,12 +66,12 @@ class ConfigKeys : public testing::TestWithParam<std::string> {
     if (head_ != models::Head::kCausalLm && head_ != models::Head::kSeq2Seq) return {};
     const trainer::Options options{.execution = {.mode = "eager"}};
     const models::LoadedModel loaded = Build(true);
-    Generator generator =
-        trainer::MakeGenerator(options, loaded, models::ModelSource(folder_, true).limits());
-    if (head_ == models::Head::kCausalLm) return generator.Continue({}, {6});
-    Feed feed;
-    feed.AddEncoderInputs({{9, 6, 13}}, nullptr);
-    return generator.Translate(feed, {6}).at(0);
+    const bool has_encoder = head_ == models::Head::kSeq2Seq;
+    trainer::Writer writer(options, loaded, models::ModelSource(folder_, true).limits(),
+                           has_encoder, {});
+    return writer.generator()
+        .Run({{has_encoder ? Generator::Ids{9, 6, 13} : Generator::Ids(), {6}}})[0]
+        ->generated();
   }
 
   const Json::Array cases_ = Cases(GetParam());

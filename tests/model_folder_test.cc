@@ -1,6 +1,5 @@
 // The parts of a model's folder that are no single key: other files, second copies of weights, and
 // files that contradict each other. And what the first release made of them, which must still open.
-#include "generation/generator.h"
 #include "kernels/cpu/isa.h"
 #include "serving/program.h"
 #include "tests/support/run.h"
@@ -93,13 +92,12 @@ TEST(ModelFolder, GenerationStaysGreedyAndNamesWhatItLeaves) {
   const auto [text, note] = generate("");
   EXPECT_EQ(text, greedy);
   const std::string start =
-      "Not applied from generation_config.json, since only flags say how to generate: ";
+      "Not applied from generation_config.json without --use_generation_config: ";
   EXPECT_EQ(note, start + "\"do_sample\": true, \"top_p\": 0.9, \"repetition_penalty\": 1.3\n");
   EXPECT_EQ(generate(" --temperature=0").second, start + "\"repetition_penalty\": 1.3\n");
   RemoveAll(folder + "/generation_config.json");
-  EXPECT_THAT(
-      generate("").second,
-      HasSubstr("from config.json, since only flags say how to generate: \"min_length\": 3"));
+  EXPECT_THAT(generate("").second,
+              HasSubstr("from config.json without --use_generation_config: \"min_length\": 3"));
 }
 
 TEST(ModelFolder, TheTokenizersLengthIsTheDefault) {

@@ -8,6 +8,7 @@ RUNTIME_HEADERS = [
     "core/shape.h",
     "core/status.h",
     "core/threads.h",
+    "generation/options.h",
     "ops/custom_op.h",
     "ops/tensor.h",
     "runtime/program.h",

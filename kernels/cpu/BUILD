@@ -12,6 +12,10 @@ lockstep_library(
         "products/flush_subnormals.h",
     ],
     hdrs = [
+        "inference/amx_blocks.h",
+        "inference/block_unit.h",
+        "inference/blocks.h",
+        "inference/cached_attention.h",
         "isa.h",
         "products/amx_unit.h",
         "products/patch.h",

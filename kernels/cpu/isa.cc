@@ -5,6 +5,7 @@
 #include "absl/strings/str_join.h"
 #include "hwy/highway.h"
 #include "hwy/targets.h"
+#include "kernels/cpu/inference/amx_blocks.h"
 #include "kernels/cpu/install.h"
 #include "kernels/cpu/products/amx_unit.h"
 
@@ -52,13 +53,17 @@ const std::vector<Isa>& Isas() {
 struct Choice {
   const Isa* isa;
   Units units;
+  BlockUnits block_units;
   Backend backend;
 };
 
 Choice Choose(const Isa& isa) {
   hwy::GetChosenTarget().Update(isa.target);
-  Choice choice{&isa, VectorUnits(isa.dot_products), {}};
-  if (isa.amx) choice.units.bf16 = *isa.amx;
+  Choice choice{&isa, VectorUnits(isa.dot_products), {VectorBlockUnit(), VectorBlockUnit()}, {}};
+  if (isa.amx) {
+    choice.units.bf16 = *isa.amx;
+    choice.block_units.many_rows = AmxBlockUnit();
+  }
   for (const auto install : {InstallAttention, InstallDropout, InstallElementwise, InstallFused,
                              InstallGemm, InstallGradientSum, InstallIndexing, InstallMovement,
                              InstallNorm, InstallReduce, InstallSoftmax, InstallUpdate}) {
@@ -98,6 +103,8 @@ absl::Status SetIsa(std::string_view name) {
 std::string CurrentIsa() { return Current().isa->name; }
 
 Units& CurrentUnits() { return Current().units; }
+
+BlockUnits& CurrentBlockUnits() { return Current().block_units; }
 
 const Backend& CurrentBackend() { return Current().backend; }
 

@@ -90,6 +90,10 @@ class LanguageModel final : public WithTransformer {
       : WithTransformer(maker),
         head_(maker.Within(maker.spec().lm_head), transformer().token_table(),
               config.Flag("tie_word_embeddings", true)) {
+    if (const TransformerSpec& spec = maker.spec(); spec.decoder) {
+      pages_ = {spec.decoder->depth, spec.key_heads, spec.head_width,
+                spec.rotary ? spec.rotary->stable_length() : INT64_MAX};
+    }
     if (orders_sentences) order_ = MakeClassifier(maker, maker.spec().sentence_order, 2);
   }
 
@@ -112,8 +116,11 @@ class LanguageModel final : public WithTransformer {
 
   Tensor NextLogits(const TensorMap& inputs, KvCache& cache) const override {
     if (!transformer().has_decoder()) return Network::NextLogits(inputs, cache);
-    return head_(AtPosition(transformer().Continue(inputs, cache), -1));
+    const Tensor x = transformer().Continue(inputs, cache);
+    return head_(cache.is_paged() ? TokensAt(x, cache.last_tokens()) : AtPosition(x, -1));
   }
+
+  std::optional<PageShape> Pages() const override { return pages_; }
 
  private:
   TensorMap OrderOfSentences(const Tensor& x, const TensorMap& inputs) const {
@@ -125,6 +132,7 @@ class LanguageModel final : public WithTransformer {
 
   LmHead head_;
   std::optional<ClassifierHead> order_;
+  std::optional<PageShape> pages_;
 };
 
 }  // namespace

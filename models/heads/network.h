@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "generation/kv_cache.h"
 #include "models/head.h"
@@ -36,6 +37,9 @@ class Network : public nn::Module {
   // One step of generation: the logits [batch, vocabulary] that follow "decoder_input_ids", which
   // follow what `cache` holds.
   virtual Tensor NextLogits(const TensorMap& inputs, KvCache& cache) const;
+
+  // With all key heads. Unset if NextLogits takes only a copied cache.
+  virtual std::optional<PageShape> Pages() const { return std::nullopt; }
 
   // Where tensor parallelism cuts the weights.
   virtual nn::TensorPlan Cuts() const;

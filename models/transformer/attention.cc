@@ -30,6 +30,7 @@ Tensor JoinHeads(const Tensor& x) { return Reshape(x, {x.dim(0), x.dim(1), x.dim
 
 MultiHeadAttention::MultiHeadAttention(const LayerMaker& maker, int64_t block)
     : Module(maker.Has(Layer::kAttention) ? maker.PlaceOf(Layer::kAttention) : maker.place()),
+      block_(block),
       head_width_(maker.spec().head_width),
       scale_(maker.spec().attention_scale),
       dropout_(maker.spec().attention_dropout),
@@ -68,11 +69,21 @@ Tensor MultiHeadAttention::operator()(const Tensor& x, const AttentionContext& c
     return cache.Keep(CacheName(projection), [&] { return project(projection, context.source); });
   };
   const Tensor query = project(kQuery, x);
-  const Tensor key = cached(kKey);
-  const Tensor value = cached(kValue);
   AttentionOptions options = context.options;
   options.scale = scale_;
   options.dropout = training() ? dropout_ : 0;
+  if (cache.is_paged()) {
+    const bool is_cross = context.source.defined();
+    const auto fresh = [&](Projection projection) {
+      if (!is_cross) return project(projection, x);
+      return cache.reads_source() ? project(projection, context.source) : Tensor();
+    };
+    const Tensor key = fresh(kKey);
+    return output_(JoinHeads(
+        CachedAttention(query, key, fresh(kValue), options, cache.Rows(is_cross), block_)));
+  }
+  const Tensor key = cached(kKey);
+  const Tensor value = cached(kValue);
   return output_(JoinHeads(
       context.query_rows
           ? UnpaddedAttention(query, key, value, options, context.query_rows, context.key_rows)

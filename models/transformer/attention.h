@@ -35,6 +35,7 @@ class MultiHeadAttention : public nn::Module {
   std::string CacheName(Projection projection) const;
   bool is_fused() const { return inputs_.size() == 1; }
 
+  int64_t block_;
   int64_t head_width_;
   std::optional<double> scale_;
   double dropout_;

@@ -13,6 +13,9 @@ class RelativeBias {
   // The result is an AttentionOptions::relative_bias.
   Tensor operator()(const Dim& queries, const Dim& keys) const;
 
+  // The same for one query and the keys within its reach. All earlier ones share the first's bias.
+  Tensor BehindOneQuery() const { return (*this)(1, reach_ + 1); }
+
  private:
   int64_t reach_;  // Every greater distance shares this one's bucket.
   nn::Embedding table_;

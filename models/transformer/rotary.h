@@ -35,6 +35,9 @@ class Rotary {
   // How many positions the model has, with its scaling.
   int64_t positions() const { return positions_; }
 
+  // Up to this length of a row, the angles follow from the position alone.
+  int64_t stable_length() const { return dynamic_factor_ != 0 ? trained_positions_ : INT64_MAX; }
+
   // For tokens at these i64 `positions`. `lengths` has that of each one's row, or one for all.
   Rotation At(const Tensor& positions, const Tensor& lengths) const;
 

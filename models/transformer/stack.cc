@@ -90,7 +90,9 @@ Tensor Stack::operator()(const StackInputs& inputs, KvCache& cache) const {
   const UnpaddedRows rows = places ? places->rows : UnpaddedRows();
   const UnpaddedScope unpadded(rows);
   const Dim& length = places ? rows.longest : inputs.ids.dim(1);
-  const Tensor positions = places ? places->positions : PositionsAfter(past, length);
+  const bool paged = cache.is_paged();
+  const Tensor positions =
+      places ? places->positions : (paged ? cache.positions() : PositionsAfter(past, length));
   AttentionContext self{.options = {.causal = causal_, .key_mask = inputs.mask},
                         .query_rows = rows,
                         .key_rows = rows};
@@ -99,13 +101,17 @@ Tensor Stack::operator()(const StackInputs& inputs, KvCache& cache) const {
                                .query_rows = rows,
                                .key_rows = inputs.source_rows};
   const auto rotation_of = [&](const Rotary& rotary) {
+    if (paged) return rotary.At(positions, cache.row_lengths());
     return rotary.At(positions,
                      places ? places->row_lengths : LengthAsTensor(past + length, DType::kI64));
   };
   if (rotary_) self.rotation = rotation_of(*rotary_);
   const auto window_rotation = window_rotary_ ? rotation_of(*window_rotary_) : self.rotation;
   Tensor x = Embed(inputs, positions);
-  if (relative_bias_) self.options.relative_bias = (*relative_bias_)(length, past + length);
+  if (relative_bias_) {
+    self.options.relative_bias =
+        paged ? relative_bias_->BehindOneQuery() : (*relative_bias_)(length, past + length);
+  }
   x = input_dropout_(input_norm_(x));
   const bool only_firsts = places && inputs.only_firsts;
   for (size_t i = 0; i < blocks_.size(); ++i) {

@@ -45,7 +45,7 @@ Tensor Transformer::Continue(const TensorMap& inputs, KvCache& cache) const {
                              .places = TokenPlaces::In(inputs, SecondStack())};
   if (encoder_) {
     // After the first step the cache has the source's keys and values, and any tensor stands in.
-    decoder_inputs.source = cache.length() == 0 ? RunFirstStack(inputs) : inputs.at("input_ids");
+    decoder_inputs.source = cache.reads_source() ? RunFirstStack(inputs) : decoder_inputs.ids;
     decoder_inputs.source_mask = OptionalInput(inputs, "attention_mask");
     if (const auto source = TokenPlaces::In(inputs, FirstStack()))
       decoder_inputs.source_rows = source->rows;

@@ -118,6 +118,7 @@ void CheckWrites(const OpDef& op, const Tensors& inputs) {
     if (!op.Writes(i) || !inputs[i].defined()) continue;
     Require(!Context().grad_enabled || !inputs[i].requires_grad(),
             "it overwrites a tensor that requires a gradient; do that in a NoGradScope");
+    if (op.writes_callers_input) continue;
     Require(inputs[i].impl().storage != nullptr,
             "only a tensor that was made outside the traced function can be overwritten");
     ++inputs[i].impl().storage->version;

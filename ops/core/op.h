@@ -72,8 +72,9 @@ struct OpDef {
   Attrs defaults;         // For the attributes that a caller or a stored program leaves out.
 
   // Traits, so that passes and planners need not know ops by name.
-  uint32_t writes = 0;         // The inputs that it changes in place.
-  uint32_t elementwise = 0;    // Inputs of one size, which it can take a piece at a time.
+  uint32_t writes = 0;                // The inputs that it changes in place.
+  bool writes_callers_input = false;  // Those are inputs of a program, and not its state.
+  uint32_t elementwise = 0;           // Inputs of one size, which it can take a piece at a time.
   uint32_t overwritable = 0;   // Inputs whose memory may hold its first output, if of that type.
   bool has_effects = false;    // Beyond its outputs and writes, so it is never dropped or moved.
   bool gives_scratch = false;  // Other ops may write its result.

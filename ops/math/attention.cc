@@ -26,25 +26,8 @@ kernels::SampleStarts SamplesOf(const Call& call, int side) {
 // 1 + 2 + ... + n
 double Triangle(double n) { return n > 0 ? n * (n + 1) / 2 : 0; }
 
-// Each rank attends with an equal run of the query's heads, and with the key heads that those read.
 Tensors PlaceAttention(ShardedCall& call) {
-  constexpr int kHeads = 2;
-  const auto is_run_of_heads = [](const Shard& shard) {
-    return shard.axis == kHeads && shard.sections == 1 && shard.IsEven();
-  };
-  const Shard& heads = call.shard();
-  if (call.lead() != 0 || !is_run_of_heads(heads))
-    call.Refuse("attention needs the query's heads to be sharded, equally many on each rank");
-  call.Align(0, heads);
-  for (const size_t i : {1, 2}) {
-    const Tensor& x = call.input(i);
-    if (const Shard* own = FindShard(x); own != nullptr && is_run_of_heads(*own)) {
-      call.Align(i, *own);
-    } else if (!CurrentRuntime().TakeAsShard(x) && x.dim(kHeads) != 1) {
-      call.Refuse("the key and the value need their heads sharded too, or only one head");
-    }
-  }
-  call.Align(3, 0);
+  const Shard& heads = AlignAttentionHeads(call);
   call.attrs().Set("first", heads.OwnUnits().start * heads.unit.value());
   return call.Run({heads, heads.At(1)});
 }
@@ -96,6 +79,28 @@ Tensor Attend(const OpDef& op, Tensors inputs, const AttentionOptions& options, 
 }
 
 }  // namespace
+
+const Shard& AlignAttentionHeads(ShardedCall& call) {
+  constexpr int kHeads = 2;
+  const auto is_run_of_heads = [](const Shard& shard) {
+    return shard.axis == kHeads && shard.sections == 1 && shard.IsEven();
+  };
+  const Shard& heads = call.shard();
+  if (call.lead() != 0 || !is_run_of_heads(heads))
+    call.Refuse("attention needs the query's heads to be sharded, equally many on each rank");
+  call.Align(0, heads);
+  for (const size_t i : {1, 2}) {
+    const Tensor& x = call.input(i);
+    if (!x.defined()) continue;
+    if (const Shard* own = FindShard(x); own != nullptr && is_run_of_heads(*own)) {
+      call.Align(i, *own);
+    } else if (!CurrentRuntime().TakeAsShard(x) && x.dim(kHeads) != 1) {
+      call.Refuse("the key and the value need their heads sharded too, or only one head");
+    }
+  }
+  call.Align(3, 0);
+  return heads;
+}
 
 TensorType CheckAttention(const Operands& in, const Attrs& attrs) {
   Require(in[0].rank() == 4 && in[1].rank() == 4,

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "ops/core/op.h"
+#include "ops/placement/value_placement.h"
 
 namespace lockstep {
 
@@ -16,6 +17,10 @@ inline constexpr uint32_t kOptionalAttentionInputs = Inputs(3, 4, 5);
 // heads are the query's, the key's and the value's, and it has one gradient.
 inline constexpr char kJointAttention[] = "joint";
 inline bool IsJoint(const Attrs& attrs) { return attrs.Find(kJointAttention) != nullptr; }
+
+// For a placement rule. Each rank attends with an equal run of the query's heads, which this
+// returns, and with the key heads that those read.
+[[gnu::no_dangling]] const Shard& AlignAttentionHeads(ShardedCall& call);
 
 // Returns the query's type.
 TensorType CheckAttention(const Operands& in, const Attrs& attrs);

@@ -124,8 +124,9 @@ struct StaticProgram {
   }
 
   bool WritesState() const {
-    return std::ranges::any_of(instructions,
-                               [](const Instruction& i) { return i.op->writes != 0; });
+    return std::ranges::any_of(instructions, [](const Instruction& i) {
+      return i.op->writes != 0 && !i.op->writes_callers_input;
+    });
   }
 
   // Without the step's key.

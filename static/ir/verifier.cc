@@ -44,6 +44,13 @@ class Verifier {
     for (const Value& value : program_.values) {
       for (const Dim& dim : value.type.shape) dim.Evaluate(given);
     }
+    for (const Instruction& instruction : program_.instructions) {
+      for (const auto& [name, value] : instruction.attrs.entries()) {
+        if (const Shape* shape = std::get_if<Shape>(&value)) {
+          for (const Dim& dim : *shape) dim.Evaluate(given);
+        }
+      }
+    }
   }
 
   void CheckDefined(ValueId id) const {
@@ -88,6 +95,10 @@ class Verifier {
       ValueId root = instruction.inputs[i];
       while (producers_[root] && producers_[root]->op->IsView()) root = producers_[root]->inputs[0];
       const Value& value = program_.values[root];
+      if (instruction.op->writes_callers_input) {
+        Require(value.source == Source::kInput, "it may write only an input of the program");
+        continue;
+      }
       Require(value.source == Source::kState ||
                   (producers_[root] && producers_[root]->op->gives_scratch),
               "only state can be written");

@@ -60,6 +60,8 @@ Storage::Fill ComputeLater(std::shared_ptr<const Snapshot> before, ValueId id) {
   return [before = std::move(before), id](void* data) {
     StaticProgram part = before->program;
     part.outputs = {{"value", id}};
+    // No constant follows from an op that writes a cache.
+    std::erase_if(part.instructions, [](const Instruction& one) { return !one.op->IsPure(); });
     RemoveDeadCode(part);
     DropUnusedInputs(part);
     const Tensor value = Executor(std::move(part), before->state).Run({}).at("value");

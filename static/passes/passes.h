@@ -47,8 +47,8 @@ void KeepStages(const PipelinePlace& place, StaticProgram& program);
 // writes keeps its casts.
 void KeepWeightCopies(StaticProgram& program);
 
-// Makes one op of up to three 16-bit linear layers on one input, such as the query, the key and the
-// value, so that the input is packed once. Their weights must be state.
+// Makes one op of up to three 16-bit or quantized linear layers on one input, such as the query,
+// the key and the value, so that the input is packed once. Their weights must be state.
 void JoinProducts(StaticProgram& program);
 
 // Sums gradients over the mesh's data axis.
@@ -69,6 +69,16 @@ void GatherSplitWeights(StaticProgram& program);
 // Each update of such state becomes, for each piece: fetch, update and store.
 void StreamOffloadedState(StaticProgram& program);
 
+struct WeightBits {
+  int64_t bits = 0;  // 8 or 4. Zero leaves the weights alone.
+  int64_t vocabulary =
+      0;  // The token table and the output layer have so many rows, and keep 8 bits.
+};
+
+// Has f32 linear layers and the token table read their weights in blocks. This is the one pass that
+// changes results. The op that rounds a weight is left for FoldConstants.
+void QuantizeWeights(const WeightBits& how, StaticProgram& program);
+
 // Has each f32 linear layer read its weight in the order in which the GEMM uses it. The copy that
 // lays it out is left for FoldConstants.
 void PackWeights(StaticProgram& program);
@@ -81,7 +91,10 @@ void FoldConstants(StaticProgram& program, TensorMap& state);
 // Removes the results and the state that no instruction or output names. Inputs stay.
 void DropUnusedValues(StaticProgram& program);
 
-// Removes the inputs that no instruction or output names.
+// Removes such inputs too.
 void DropUnusedInputs(StaticProgram& program);
+
+// The same, but it keeps the inputs with no elements, which are there for their lengths.
+void DropUnusedData(StaticProgram& program);
 
 }  // namespace lockstep::ir

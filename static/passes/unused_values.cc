@@ -3,7 +3,7 @@
 namespace lockstep::ir {
 namespace {
 
-void Drop(bool keeps_inputs, StaticProgram& program) {
+void Drop(bool (*keeps_input)(const Value&), StaticProgram& program) {
   const auto for_each_id = [&](const auto& visit) {
     for (Instruction& instruction : program.instructions) {
       std::ranges::for_each(instruction.inputs, visit);
@@ -19,7 +19,7 @@ void Drop(bool keeps_inputs, StaticProgram& program) {
   std::vector<Value> values = std::exchange(program.values, {});
   std::vector<ValueId> renumbered(values.size());
   for (size_t id = 0; id < values.size(); ++id) {
-    if (used[id] || (keeps_inputs && values[id].source == Source::kInput))
+    if (used[id] || (values[id].source == Source::kInput && keeps_input(values[id])))
       renumbered[id] = program.Add(std::move(values[id]));
   }
   for_each_id([&](ValueId& id) {
@@ -29,7 +29,16 @@ void Drop(bool keeps_inputs, StaticProgram& program) {
 
 }  // namespace
 
-void DropUnusedValues(StaticProgram& program) { Drop(true, program); }
-void DropUnusedInputs(StaticProgram& program) { Drop(false, program); }
+void DropUnusedValues(StaticProgram& program) {
+  Drop([](const Value& /*input*/) { return true; }, program);
+}
+
+void DropUnusedInputs(StaticProgram& program) {
+  Drop([](const Value& /*input*/) { return false; }, program);
+}
+
+void DropUnusedData(StaticProgram& program) {
+  Drop([](const Value& input) { return NumElements(input.type.shape) == 0; }, program);
+}
 
 }  // namespace lockstep::ir

@@ -5,6 +5,7 @@
 #include "core/testing.h"
 #include "io/file.h"
 #include "ops/core/op.h"
+#include "ops/inference/cached_attention.h"
 #include "ops/state/encoded_weight.h"
 #include "static/ir/serialize.h"
 #include "static/ir/text.h"
@@ -164,6 +165,42 @@ std::string CheckPackedWeights() {
   return packed.ToText();
 }
 
+// The op that rounds a weight shows only before the constants are folded.
+std::string CheckQuantizedWeights() {
+  const nn::Embedding table(nn::Root(1), 70, 64);
+  const TensorFunction forward = [&](const TensorMap& in) {
+    return TensorMap{{"y", Linear(table(in.at("ids")), table.weight())}};
+  };
+  const TensorMap inputs = {{"ids", Tensor::FromInts({2}, {69, 3})}};
+  ir::Traced traced = ir::Trace(forward, {{"ids", inputs.at("ids").type()}});
+  std::string texts;
+  ir::Freeze(
+      traced, /*packs=*/true,
+      {.after_pass = [&](std::string_view /*pass*/, const std::string& text) { texts += text; }},
+      {.bits = 4, .vocabulary = 70});
+  EXPECT_EQ(traced.state.size(), 1);  // The table and the output layer share 8 bits.
+  const std::vector<float> expected = forward(inputs).at("y").ToFloats();
+  EXPECT_THAT(ir::Linker::Link(std::move(traced), {})(inputs).at("y").ToFloats(),
+              testing::Pointwise(testing::FloatNear(expected[69] / 100), expected));
+  return texts;
+}
+
+std::string CheckCachedAttention() {
+  const Tensor x = Weights({1, 2, 1, 4}).Detach();
+  const TensorMap inputs = {{"cache", Zeros({1, 1, 1, 2048}, DType::kI64)}};
+  const TensorFunction forward = [&](const TensorMap& in) {
+    const CachedRows rows{in.at("cache"), Tensor::FromInts({1, 3}, {2, 2, 2}),
+                          Tensor::FromInts({1, 1}, {0})};
+    return TensorMap{{"y", CachedAttention(x, x, x, {.causal = true}, rows, 0)}};
+  };
+  const CompiledFunction compiled =
+      OrThrow(Compile(forward, {{"cache", inputs.at("cache").type()}}));
+  EXPECT_EQ(compiled(inputs).at("y").ToFloats(), Attention(x, x, x, {.causal = true}).ToFloats());
+  EXPECT_FAILS(OrThrow(Compile([&](const TensorMap& /*in*/) { return forward(inputs); }, {})),
+               "only an input");
+  return compiled.ToText();
+}
+
 std::string CheckJoinedProducts() {
   const nn::Linear query(nn::Root(1), 3, 5);
   const nn::Linear key(nn::Root(2), 3, 2, {.bias = false});
@@ -190,7 +227,8 @@ std::string CheckEncodedWeight() {
 
 TEST(Ops, EveryOpHasACase) {
   std::string programs = CheckFirstUpdate(true) + CheckFirstUpdate(false) + CheckKeptCopy() +
-                         CheckPackedWeights() + CheckJoinedProducts() + CheckEncodedWeight();
+                         CheckPackedWeights() + CheckJoinedProducts() + CheckEncodedWeight() +
+                         CheckQuantizedWeights() + CheckCachedAttention();
   // A case also runs eagerly, and so with the ops that a pass would fuse.
   for (const Case& test : Cases()) {
     programs +=

@@ -152,7 +152,14 @@ bool IsListedRefusal(std::string_view message) {
   return absl::StrContains(message, "does not divide the model's");
 }
 
-enum class Draw : uint8_t { kAnyTask, kWildLabels, kAdapters, kPreferences, kLabelTasks };
+enum class Draw : uint8_t {
+  kAnyTask,
+  kWildLabels,
+  kAdapters,
+  kPreferences,
+  kLabelTasks,
+  kGeneration
+};
 
 void TryLayouts(int64_t trials, Draw draw) {
   const bool wild_labels = draw == Draw::kWildLabels;
@@ -164,12 +171,18 @@ void TryLayouts(int64_t trials, Draw draw) {
     while (wild_labels && recipe.flags != "--task=regression") recipe = RandomRecipe(dice);
     while (draw == Draw::kPreferences && !absl::StrContains(recipe.flags, "--task=causal_lm"))
       recipe = RandomRecipe(dice);
+    while (draw == Draw::kGeneration && recipe.name != "t5") recipe = RandomRecipe(dice);
     if (draw == Draw::kLabelTasks) recipe = RandomLabelTask(dice, trial + Ranks());
     const int64_t tensor = dice.OneIn(3) ? dice.DivisorOf(Ranks()) : 1;
     std::string run = RandomRun(dice, Ranks() / tensor);
     if (absl::StrContains(recipe.flags, "--task=causal_lm") && trial % 2 == 0) {
       absl::StrAppend(&run, " --max_seq_length=40 --tokenizer_name=", ChatTokenizer(),
                       " --train_file=", RaggedChats());
+    }
+    if (draw == Draw::kGeneration) {
+      absl::StrAppend(
+          &run, " --predict_with_generate --max_target_length=6 --max_eval_samples=5 --num_beams=",
+          1 + trial % 2, " --per_device_eval_batch_size=2 --validation_file=", RaggedRows());
     }
     if (draw == Draw::kLabelTasks) run += " --validation_file=";
     if (draw == Draw::kAdapters || (draw == Draw::kLabelTasks && dice.OneIn(4)))
@@ -221,6 +234,10 @@ TEST(RandomLayouts, GiveOneEagerProcesssBytesUnderDpo) {
 
 TEST(RandomLayouts, GiveOneEagerProcesssBytesOnTagsPairsAndLists) {
   TryLayouts(Setting("TRIALS", 5), Draw::kLabelTasks);
+}
+
+TEST(RandomLayouts, GenerateOneEagerProcesssTexts) {
+  TryLayouts(Setting("TRIALS", 4), Draw::kGeneration);
 }
 
 TEST(RandomLayouts, AgreeOnTheGridOfTheSums) {

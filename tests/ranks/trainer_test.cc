@@ -4,7 +4,7 @@
 #include "eager/data_parallel.h"
 #include "ops/ops.h"
 #include "tests/ranks/layouts.h"
-#include "trainer/loop/inference.h"
+#include "trainer/loop/writer.h"
 
 namespace lockstep {
 namespace {
@@ -99,10 +99,9 @@ TEST(Generation, AtStage3OneRankMayEndLongBeforeAnother) {
   for (const char* mode : {"eager", "static"}) {
     const trainer::Options options{.execution = {.mode = mode}, .layout = {.sharding_stage = 3}};
     const int length = MpiWorld()->rank() == 1 ? 5 : 1;
-    Feed source;
-    source.AddPadded("input_ids", {{length}}, 1, 0, "fresh");
-    EXPECT_EQ(trainer::MakeGenerator(options, loaded, {64}).Translate(source, {9}).at(0).size(),
-              length);
+    trainer::Writer writer(options, loaded, {64}, /*has_encoder=*/true, {});
+    const std::vector<Request> requests(1 + MpiWorld()->rank() % 2, {{length}, {9}});
+    EXPECT_EQ(writer.generator().Run(requests).back()->generated().size(), length);
   }
 }
 

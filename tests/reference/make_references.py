@@ -14,6 +14,7 @@ import chat_references
 import dpo_references
 import embedding_references
 import file_references
+import generation_references
 import key_references
 import metric_references
 import model_references
@@ -28,6 +29,7 @@ def main():
     letters = tokenizer_references.letters()
     letters.save(str(data / "letters.json"), pretty=False)
     model_references.write(data / "models", letters)
+    generation_references.write(data / "generation.jsonl", data / "models", letters)
     adapter_references.write(data / "adapters", data / "models")
     dpo_references.write(data / "dpo", data / "models/llama")
     embedding_references.write(data / "embedding")

@@ -31,7 +31,7 @@ check_workspace() { tests/release/workspace.sh; }
 check_two_hosts() { ./bazelw build //trainer:lockstep && tests/ranks/two_hosts.sh; }
 check_fuzzers() { tests/fuzz/run.sh; }
 
-units=(//{core,data,distributed,eager,io,kernels,nn,static}/...)
+units=(//{core,data,distributed,eager,io,kernels,nn,static}/... //tests:serving_test)
 check_asan() { ./bazelw test --config=asan "${units[@]}"; }
 check_tsan() { ./bazelw test --config=tsan "${units[@]}"; }
 

@@ -9,7 +9,7 @@
 #include "data/unicode.h"
 #include "io/progress.h"
 #include "trainer/commands/terminal.h"
-#include "trainer/loop/inference.h"
+#include "trainer/loop/writer.h"
 #include "trainer/setup/setup.h"
 #include "trainer/tasks/answers/conversations.h"
 #include "trainer/tasks/token_rows.h"
@@ -24,7 +24,7 @@ class Dialogue {
         context_(setup.context()),
         template_(context_.RequireChatTemplate()),
         loaded_(setup.LoadModel()),
-        generator_(MakeGenerator(options_, loaded_, context_.limits)) {
+        writer_(setup, loaded_) {
     if (options_.Given("system_prompt"))
       messages_.push_back(Message("system", options_.generation.system_prompt));
     for (const std::string& note : template_.notes()) Note(note);
@@ -32,28 +32,24 @@ class Dialogue {
 
   void Answer(std::string question, std::ostream& out) {
     messages_.push_back(Message("user", std::move(question)));
-    const Ids prompt = PromptThatFits();
-    const int64_t room =
-        std::min(context_.max_answer_length, context_.limits.positions - std::ssize(prompt));
+    Request request = writer_.RequestFor({}, kUsualAnswerLength);
+    const int64_t most = request.options.max_new_tokens;
+    request.prompt = PromptThatFits(most);
+    const int64_t room = std::min(most, context_.limits.positions - std::ssize(request.prompt));
+    request.options.max_new_tokens = room;
+    if (request.options.min_new_tokens <= most)
+      request.options.min_new_tokens = std::min(request.options.min_new_tokens, room);
+    request.options.seed += answers_++;  // Or each answer would get the same draws.
+    request.more_ends = AnswerEnds(context_, /*is_chat=*/true);
     std::string answer;
-    const auto show = [&](const Ids& generated, bool finished) {
-      std::string text = context_.tokenizer->DecodeAfter({}, generated, finished);
-      if (text.size() <= answer.size()) return;
-      StreamText(std::string_view(text).substr(answer.size()), out);
-      answer = std::move(text);
-    };
-    const Ids generated =
-        generator_.Continue(prompt,
-                            {.max_new_tokens = room,
-                             .sampling = SamplingOf(options_),
-                             .on_token = [&](const Ids& so_far) { show(so_far, false); },
-                             .more_ends = AnswerEnds(context_, /*is_chat=*/true)},
-                            &past_);
-    show(generated, true);
+    const auto search = writer_.Stream(std::move(request), {}, [&](std::string_view piece) {
+      StreamText(piece, out);
+      answer += piece;
+    });
     StreamText("\n", out);
-    if (std::ssize(generated) == room) {
-      Note(room == context_.max_answer_length
-               ? absl::StrCat("The answer was cut off by --max_new_tokens=", room)
+    if (search->was_cut()) {
+      Note(room == most || search->most_tokens() < room
+               ? absl::StrCat("The answer was cut off by --max_new_tokens=", search->most_tokens())
                : absl::StrCat("The answer was cut off at the last of the model's ",
                               context_.limits.positions, " positions"));
     }
@@ -62,9 +58,10 @@ class Dialogue {
 
  private:
   // Forgets the earliest rounds until there is room for an answer. The system turn stays.
-  Ids PromptThatFits() {
+  Ids PromptThatFits(int64_t longest_answer) {
     const int64_t positions = context_.limits.positions;
-    const int64_t room = std::clamp<int64_t>(positions / 4, 1, context_.max_answer_length);
+    const int64_t room =
+        std::clamp<int64_t>(positions / 4, 1, std::max<int64_t>(1, longest_answer));
     const int64_t first = options_.Given("system_prompt") ? 1 : 0;
     Ids ids = template_.Ids({messages_}, /*add_generation_prompt=*/true);
     int64_t forgotten = 0;
@@ -87,8 +84,8 @@ class Dialogue {
   const TaskContext& context_;
   const ChatTemplate& template_;
   models::LoadedModel loaded_;
-  Generator generator_;
-  Generator::Past past_;
+  Writer writer_;
+  uint64_t answers_ = 0;
   Json::Array messages_;
 };
 

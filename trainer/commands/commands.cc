@@ -24,6 +24,7 @@
 #include "trainer/commands/inspect.h"
 #include "trainer/commands/plan.h"
 #include "trainer/commands/predict.h"
+#include "trainer/commands/quantization_report.h"
 #include "trainer/commands/terminal.h"
 #include "trainer/commands/tokenize.h"
 #include "trainer/config/agreement.h"
@@ -33,12 +34,13 @@
 #include "trainer/config/program_flags.h"
 #include "trainer/files/output_files.h"
 #include "trainer/loop/evaluator.h"
-#include "trainer/loop/inference.h"
 #include "trainer/loop/metrics_log.h"
 #include "trainer/loop/trace_file.h"
 #include "trainer/loop/train.h"
+#include "trainer/loop/writer.h"
 #include "trainer/setup/families.h"
 #include "trainer/setup/unknown_tokens.h"
+#include "trainer/tasks/token_rows.h"
 
 namespace lockstep::trainer {
 namespace {
@@ -64,7 +66,8 @@ void Generate(const Options& options, std::ostream& out) {
   if (!answers) RefuseFlags(options, {"source_prefix"}, "on a model that has no encoder");
   const std::string prompt = setup.options().data.source_prefix + options.generation.prompt;
   UnknownTokens unknown(setup.context().tokenizer);
-  unknown.AddInput(WithContext("the prompt", [&] { return tokenizer.Encode(prompt); }));
+  const Ids encoded = WithContext("the prompt", [&] { return tokenizer.Encode(prompt); });
+  unknown.AddInput(encoded);
   ReportUnknownTokens("the prompt", unknown.Counts());
   if (!answers && setup.context().HasChatTemplate()) {
     Note(
@@ -74,11 +77,12 @@ void Generate(const Options& options, std::ostream& out) {
   const models::LoadedModel loaded = setup.LoadModel();
   // The prompt is printed with the first piece, so not at all if it is refused.
   std::string lead = answers ? "" : options.generation.prompt;
-  MakeGenerator(options, loaded, setup.context().limits)
-      .Write(tokenizer, prompt, answers, {options.generation.max_new_tokens, SamplingOf(options)},
-             [&](std::string_view piece) {
-               StreamText(absl::StrCat(std::exchange(lead, ""), piece), out);
-             });
+  const Ids ids = tokenizer.Assemble(encoded, {}).ids;
+  Writer writer(setup, loaded);
+  writer.Stream(writer.RequestFor(ids, options.generation.max_new_tokens), answers ? Ids() : ids,
+                [&](std::string_view piece) {
+                  StreamText(absl::StrCat(std::exchange(lead, ""), piece), out);
+                });
   StreamText(lead + "\n", out);
 }
 
@@ -168,9 +172,15 @@ void CompileOrPlan(Command command, Options options, std::ostream& out) {
   if (command == kCompile) {
     Require(!options.compile.for_.empty(), "give --for=inference or --for=training");
     RefuseFlags(options, {"program", "do_predict"}, "on `compile`");
-    for (const std::string& name : options.given)
-      Require(TakesFlag(options.command | kCompile, name), "--", name,
-              " has no effect with --for=", options.compile.for_, "; remove it");
+    const int taken = options.command | kCompile | (JudgesQuantization(options) ? kEval : 0);
+    for (const std::string& name : options.given) {
+      Require(TakesFlag(taken, name), "--", name,
+              " has no effect with --for=", options.compile.for_,
+              options.command == kInference && TakesFlag(kEval, name)
+                  ? ", unless there are --quantize and --validation_file"
+                  : "",
+              "; remove it");
+    }
   }
   AdoptSpec(options);
   AdoptProgram(options);
@@ -181,7 +191,7 @@ void CompileOrPlan(Command command, Options options, std::ostream& out) {
   NoteOverruledCastFlag(options);
   UseDevice(Device::kCpu);
   const ScopedValue target(DryRunDevice(), DeviceOf(options));
-  command == kPlan ? Plan(options, given, out) : WriteProgram(options);
+  command == kPlan ? Plan(options, given, out) : WriteProgram(options, out);
 }
 
 Outcome RunOnRanks(Options options, distributed::Communicator* world, std::ostream& out) {

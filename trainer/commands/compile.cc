@@ -5,11 +5,13 @@
 #include "ops/state/parameter.h"
 #include "serving/folder.h"
 #include "static/lowering.h"
+#include "trainer/commands/quantization_report.h"
 #include "trainer/config/program_flags.h"
 #include "trainer/config/saved_flags.h"
 #include "trainer/config/settings.h"
 #include "trainer/files/final_model.h"
 #include "trainer/loop/inference.h"
+#include "trainer/loop/writer.h"
 #include "trainer/planner/dry_run_rank.h"
 #include "trainer/setup/frozen_weights.h"
 #include "trainer/spec.h"
@@ -25,19 +27,26 @@ class Compiler {
       : writer_(options.output.output_dir, options.output.overwrite_output_dir, ModelFileNames()),
         flags_(DefaultFlags(options)),
         setup_(options),
-        loaded_(setup_.OpenModel()) {}
+        loaded_(setup_.OpenModel()) {
+    // The model's folder may have brought these.
+    Require(o_.compile.quantize.empty() || !(o_.adapter.load_in_4bit || o_.adapter.load_in_8bit),
+            "--quantize would round again what --load_in_", o_.adapter.load_in_4bit ? 4 : 8,
+            "bit has rounded; `lockstep export` merges an adapter into its whole base");
+  }
+
+  int64_t ModelBytes() const {
+    int64_t bytes = 0;
+    for (const Tensor& weight : loaded_.model->Parameters()) bytes += weight.type().bytes();
+    return bytes;
+  }
 
   void ForInference() {
     HoldFrozenWeights(setup_, loaded_);
     const models::Network& model = *loaded_.model;
     AddEvaluation(model, true);
-    InputTypes inputs = PaddedInputs();
-    std::erase_if(inputs, [&](const auto& input) {
-      return o_.spec->targets.contains(input.first) || input.first == "label_positions";
-    });
-    ir::Traced forward = ProgramOf(o_, ForwardWork(model), inputs);
-    ir::DropNeedlessInputs(forward.program);
-    Add("forward", 0, std::move(forward));
+    AddForward("forward", model, PaddedInputs());
+    if (setup_.task().head() == Head::kClassifier && !setup_.context().pads_rows)
+      AddForward("classify", model, SampleInputs());
     Json description = DescribeModel();
     if (setup_.task().head() == Head::kClassifier) {
       Json::Array labels;
@@ -45,6 +54,12 @@ class Compiler {
       description.Set("labels", o_.data.task == "classification" ? labels : Json::Array());
       if (loaded_.config["problem_type"] == Json(models::kMultiLabelProblem))
         description.Set("multi_label", true);
+    }
+    if (!o_.compile.quantize.empty()) {
+      Require(
+          has_blocks_,
+          "--quantize has no effect on this model, whose matrices all have a side of less than 64");
+      description.Set("quantize", o_.compile.quantize);
     }
     if (!o_.data.source_prefix.empty()) description.Set("source_prefix", o_.data.source_prefix);
     if (!SavedFlag(loaded_.config, "text_pair_column").empty())
@@ -115,6 +130,22 @@ class Compiler {
     return SampleInputs();
   }
 
+  ir::Traced Lowered(Work work, const InputTypes& inputs, int variant = 0) const {
+    work.vocabulary = setup_.context().limits.vocabulary;
+    return ProgramOf(o_, work, inputs, variant);
+  }
+
+  void AddForward(const std::string& name, const models::Network& model, InputTypes inputs) {
+    std::erase_if(inputs, [&](const auto& input) {
+      return o_.spec->targets.contains(input.first) || input.first == "label_positions";
+    });
+    Work work = ForwardWork(model);
+    work.name = name;
+    ir::Traced forward = Lowered(std::move(work), inputs);
+    ir::DropNeedlessInputs(forward.program);
+    Add(name, 0, std::move(forward));
+  }
+
   // A training program finds its weights when it runs, and stores only its constants.
   void Add(const std::string& name, int variant, ir::Traced traced) {
     if (o_.command == kTrain) ir::NameConstants(traced);
@@ -125,6 +156,7 @@ class Compiler {
     }
     const std::vector<ir::ValueId> roots = traced.program.Roots();
     for (const ir::Instruction& instruction : traced.program.instructions) {
+      has_blocks_ = has_blocks_ || instruction.op->name.starts_with("block_");
       for (size_t i = 0; i < instruction.inputs.size(); ++i) {
         if (instruction.inputs[i] == ir::kAbsent || !instruction.op->Writes(i)) continue;
         const ir::Value& value = traced.program.values[roots[instruction.inputs[i]]];
@@ -138,27 +170,36 @@ class Compiler {
   }
 
   void AddEvaluation(const models::Network& model, bool with_generation) {
-    Add("eval", 0, ProgramOf(o_, EvalWork(setup_.task(), model), SampleInputs()));
+    Add("eval", 0, Lowered(EvalWork(setup_.task(), model), SampleInputs()));
     const Head head = setup_.task().head();
     if (!with_generation || (head != Head::kCausalLm && head != Head::kSeq2Seq)) return;
-    Feed feed;
-    if (head == Head::kSeq2Seq) feed.AddEncoderInputs({{0}}, nullptr);
-    feed.AddPadded("decoder_input_ids", {{0}}, 1, 0, "fresh");
-    // The first step has no cache, and later ones take what it gives.
-    ir::Traced first = ProgramOf(o_, GenerateWork(model), feed.types);
-    for (const auto& [name, id] : first.program.outputs) {
-      if (const auto lengths = Generator::CacheLengths(name); !lengths.empty())
-        feed.types[name] = WithNamedLengths(first.program.values[id].type, lengths);
+    const bool has_source = head == Head::kSeq2Seq;
+    pages_ = PagesOf(o_, model);
+    const Work step = GenerateWork(model, pages_.has_value());
+    if (pages_) {
+      Add(step.name, 0, Lowered(step, PagedStepInputs(*pages_, has_source, /*is_first=*/true)));
+      if (has_source)
+        Add(step.name, 1, Lowered(step, PagedStepInputs(*pages_, true, /*is_first=*/false), 1));
+      return;
     }
-    Add("generate", 0, std::move(first));
-    Add("generate", 1, ProgramOf(o_, GenerateWork(model), feed.types, 1));
+    // The first step has no cache, and later ones take what it gives.
+    InputTypes inputs = CopiedStepInputs(has_source);
+    ir::Traced first = Lowered(step, inputs);
+    for (const auto& [name, id] : first.program.outputs) {
+      if (const auto lengths = CacheLengths(name); !lengths.empty())
+        inputs[name] = WithNamedLengths(first.program.values[id].type, lengths);
+    }
+    Add(step.name, 0, std::move(first));
+    Add(step.name, 1, Lowered(step, inputs, 1));
   }
 
   Json DescribeModel() const {
-    return Json::Object{{"type", setup_.family().type},
-                        {"task", o_.data.task},
-                        {"limits", setup_.context().limits.ToJson()},
-                        {"max_length", setup_.context().max_length}};
+    Json model = Json::Object{{"type", setup_.family().type},
+                              {"task", o_.data.task},
+                              {"limits", setup_.context().limits.ToJson()},
+                              {"max_length", setup_.context().max_length}};
+    if (pages_) model.Set(kPagesKey, pages_->ToJson());
+    return model;
   }
 
   void Finish(Json manifest, const Json& config) {
@@ -180,15 +221,22 @@ class Compiler {
   Setup setup_;
   const Options& o_ = setup_.options();
   models::LoadedModel loaded_;
+  std::optional<PageShape> pages_;
+  bool has_blocks_ = false;  // Some weight is quantized.
 };
 
 }  // namespace
 
-void WriteProgram(const Options& options) {
+void WriteProgram(const Options& options, std::ostream& out) {
   Require(!options.output.output_dir.empty(), "compiling needs --output_dir");
   Require(options.execution.mode == "static", "--mode=eager has no program to compile");
   Compiler compiler(options);
-  options.command == kInference ? compiler.ForInference() : compiler.ForTraining();
+  if (options.command != kInference) return compiler.ForTraining();
+  // First, so that a bad validation file leaves an earlier program as it is.
+  const Json before = MetricsOf(options);
+  const int64_t model_bytes = compiler.ModelBytes();
+  compiler.ForInference();
+  if (!options.compile.quantize.empty()) ReportQuantization(options, model_bytes, before, out);
 }
 
 }  // namespace lockstep::trainer

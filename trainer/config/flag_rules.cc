@@ -170,6 +170,26 @@ void CheckEvaluation(const Options& o, Faults& faults) {
   }
 }
 
+// What depends on the model's generation_config.json is left to CheckOptions.
+void CheckGeneration(const Options& o, Faults& faults) {
+  const GenerationFlags& flags = o.generation;
+  if ((o.command & (kTrain | kEval)) != 0 && !o.output.predict_with_generate &&
+      !o.output.do_predict && o.data.task_name.empty()) {
+    return Refuse(o, faults,
+                  {"num_beams", "length_penalty", "repetition_penalty", "no_repeat_ngram_size",
+                   "use_generation_config"},
+                  "without --predict_with_generate");
+  }
+  if (o.Given("temperature") && flags.temperature == 0) {
+    Refuse(o, faults, {"top_k", "top_p", "min_p"}, "with --temperature=0, which is greedy");
+  } else if (flags.num_beams > 1) {
+    Refuse(o, faults, {"temperature", "top_k", "top_p", "min_p"},
+           "with --num_beams, which does not sample");
+  }
+  if (flags.num_beams == 1 && (o.Given("num_beams") || !flags.use_generation_config))
+    Refuse(o, faults, {"length_penalty"}, "without --num_beams");
+}
+
 void SettleCheckpoints(Options& o, Faults& faults) {
   if (o.output.save_strategy != "steps")
     Refuse(o, faults, {"save_steps"}, "with --save_strategy=" + o.output.save_strategy);
@@ -332,8 +352,13 @@ void SettleFlags(Options& o) {
   }
   if (o.command == kTrain || o.command == kEval) CheckEvaluation(o, faults);
   if (o.command == kGenerate) faults.Check(o.Given("prompt"), "generation needs --prompt");
-  if (o.Given("temperature") && o.generation.temperature == 0)
-    Refuse(o, faults, {"top_k", "top_p"}, "with --temperature=0, which is greedy");
+  CheckGeneration(o, faults);
+  if (!o.compile.quantize.empty() && o.command == kInference) {
+    faults.Check(
+        o.execution.device == "cpu",
+        "--quantize is for the CPU; on a GPU, use --bf16, or --load_in_8bit or --load_in_4bit");
+    Refuse(o, faults, {"fp16", "bf16"}, "with --quantize, whose products are of integers");
+  }
   faults.Throw();
 }
 

@@ -15,6 +15,8 @@ std::vector<Flag> MakeFlagTable() {
   constexpr int kWithLabels = kScoring | kTokenize;
   constexpr int kWithData = kWithLabels | kPredict;
   constexpr int kOnRanks = kScoring | kPredict | kGenerate;
+  constexpr int kWriting = kGenerate | kChat | kPredict;
+  constexpr std::string_view kWriters = "causal_lm seq2seq";
   constexpr int kAll = kRunning | kInference;
 
   std::vector<Flag> flags;

@@ -51,6 +51,7 @@ struct Flag {
     kInputTokenizer = 1 << 13,  // A tokenizer's folder or file.
 
     kStepsOrShare = 1 << 14,  // A whole number of steps, or below 1, a share of the run's.
+    kRepeats = 1 << 15,       // Each use adds a text to a list. See RepeatedTexts.
   };
 
   using Field = std::variant<bool*, int64_t*, double*, std::string*>;

@@ -363,18 +363,42 @@ GROUP(GenerationFlags, generation) {
        "The conversation's system turn; the template's own if unset");
   FLAG(int64_t, max_new_tokens, 50, kGenerate | kChat | kPredict, kChangesResult,
        "Stop after so many; for an answer, 512 if unset", .least = 1, .tasks = "causal_lm");
-  FLAG(double, temperature, 0, kGenerate | kChat, kChangesResult,
-       "Sample at this temperature; 0 is greedy");
-  FLAG(int64_t, top_k, 0, kGenerate | kChat, kChangesResult,
-       "Sample among the likeliest so many; 0 is all");
-  FLAG(double, top_p, 1, kGenerate | kChat, kChangesResult,
-       "Sample among the likeliest that have this share", .least = 1e-9, .most = 1);
+  FLAG(int64_t, min_new_tokens, 0, kWriting, kSameResult, "Do not end before so many",
+       .tasks = kWriters);
+  FLAG(std::string, stop, "", kWriting, kSameResult,
+       "End with the token that completes this text, where \\n is a line's end; may be repeated",
+       .traits = kRepeats, .aliases = "stop_strings", .tasks = kWriters);
+  FLAG(double, temperature, 0, kWriting, kChangesResult, "Sample at this temperature; 0 is greedy",
+       .tasks = kWriters);
+  FLAG(int64_t, top_k, 0, kWriting, kChangesResult, "Sample among the likeliest so many; 0 is all",
+       .tasks = kWriters);
+  FLAG(double, top_p, 1, kWriting, kChangesResult,
+       "Sample among the likeliest that have this share", .least = 1e-9, .most = 1,
+       .tasks = kWriters);
+  FLAG(double, min_p, 0, kWriting, kChangesResult,
+       "Sample among those with at least this share of the likeliest's chance", .most = 1,
+       .tasks = kWriters);
+  FLAG(double, repetition_penalty, 1, kWriting | kScoring, kSameResult,
+       "Above 1, tokens that have occurred become less likely", .least = 1e-6, .most = 1e6,
+       .tasks = kWriters);
+  FLAG(int64_t, no_repeat_ngram_size, 0, kWriting | kScoring, kSameResult,
+       "No run of so many tokens occurs twice; 0 is off", .tasks = kWriters);
+  FLAG(int64_t, num_beams, 1, kWriting | kScoring, kSameResult, "Search with so many beams",
+       .least = 1, .most = 1024, .aliases = "generation_num_beams", .tasks = kWriters);
+  FLAG(double, length_penalty, 1, kWriting | kScoring, kSameResult,
+       "A beam's score is divided by its length to this power", .least = -16, .most = 16,
+       .tasks = kWriters);
+  FLAG(bool, use_generation_config, false, kWriting | kScoring, kSameResult,
+       "Take the settings that no flag gives from the model's generation_config.json",
+       .tasks = kWriters);
 };
 
 GROUP(CompileFlags, compile) {
   HEADING("compile");
   FLAG(std::string, for_, "", kCompile, kSameResult, "Training takes all flags of `train`",
        .traits = kNotStored, .choices = "inference training");
+  FLAG(std::string, quantize, "", kInference, kChangesResult,
+       "Hold the weights in blocks of so many bits", .traits = kNotStored, .choices = "int8 int4");
 };
 
 GROUP(ExportFlags, export_) {

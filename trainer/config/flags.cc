@@ -5,12 +5,14 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "core/error.h"
 #include "core/text.h"
+#include "io/json.h"
 #include "trainer/config/faults.h"
 #include "trainer/config/flag_table.h"
 
@@ -113,6 +115,18 @@ void SetFlag(Options& options, std::string_view name, const std::string& text) {
 
 std::string FlagText(const Options& options, std::string_view name) {
   return TextOf(FindFlag(name)->ValueIn(options));
+}
+
+std::vector<std::string> RepeatedTexts(const std::string& value) {
+  std::vector<std::string> texts;
+  if (value.starts_with("[\"")) {
+    const Json list = Json::Parse(value);
+    for (const Json& text : list.AsArray()) texts.push_back(text.AsString());
+  } else if (!value.empty()) {
+    Require(absl::CUnescape(value, &texts.emplace_back()),
+            "a backslash begins an escape, such as \\n; write two for a backslash itself");
+  }
+  return texts;
 }
 
 int64_t MemoryBudget(const MemoryFlags& memory) {

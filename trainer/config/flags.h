@@ -36,4 +36,8 @@ void RefuseFlags(const Options& options, const std::vector<std::string_view>& fl
 // all in one message.
 void SettleFlags(Options& options);
 
+// The texts in the value of a flag that may be repeated: a JSON list of them, or one with C's
+// escapes. None if it is empty.
+std::vector<std::string> RepeatedTexts(const std::string& value);
+
 }  // namespace lockstep::trainer

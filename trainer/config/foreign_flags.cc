@@ -142,11 +142,11 @@ constexpr ForeignFlag kForeignFlags[] = {
     {"eval_on_start eval_delay minimum_eval_times", kOffValues,
      "evaluations follow --eval_steps; `lockstep eval` scores the model before training"},
     {"early_stopping", kOffValues, "give only --early_stopping_patience"},
-    {"num_beams generation_num_beams", "1 none", "generation is greedy; remove it"},
     {"generation_max_length val_max_target_length", "none",
      "--max_target_length also limits generated text"},
     {"generation_config forced_bos_token lang", "none",
-     "generation is greedy, from T5's start token; name the language in --source_prefix"},
+     "generation begins with T5's start token; see --use_generation_config, and name the language "
+     "in --source_prefix"},
     {"save_generation_output bad_case_path", kOffValues,
      "give --do_predict and --test_file, whose answers stand beside the rows"},
 

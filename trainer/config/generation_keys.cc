@@ -4,90 +4,76 @@
 
 #include "absl/strings/str_join.h"
 #include "core/text.h"
+#include "generation/settings.h"
+#include "trainer/config/flags.h"
 
 namespace lockstep::trainer {
 namespace {
 
-enum class Applies : uint8_t { kAlways, kToSampling, kToBeams };
+bool FlagsSample(const Options& o) {
+  return o.Given("top_p") || o.generation.top_k > 0 || o.generation.min_p > 0;
+}
 
-struct GenerationKey {
-  const char* name;
-  Json neutral;  // Besides null, the value that asks for nothing.
-  Applies applies = Applies::kAlways;
-  std::vector<std::string_view> flags;  // Any of these replaces it.
-};
+SearchKind KindOfSearch(const Options& o, const Json& file) {
+  const SearchKind asked = SearchKind::Of(file);
+  return {o.Given("temperature") ? o.generation.temperature > 0 : asked.samples || FlagsSample(o),
+          o.Given("num_beams") ? o.generation.num_beams > 1 : asked.has_beams};
+}
 
-std::vector<GenerationKey> GenerationKeys() {
-  using enum Applies;
-  const Json none = Json::Array();
-  return {{"do_sample", false, kAlways, {"temperature", "top_k", "top_p"}},
-          {"temperature", 1, kToSampling, {"temperature"}},
-          {"top_k", 0, kToSampling, {"top_k"}},
-          {"top_p", 1, kToSampling, {"top_p"}},
-          {"min_p", 0, kToSampling},
-          {"top_h", {}, kToSampling},
-          {"typical_p", 1, kToSampling},
-          {"epsilon_cutoff", 0, kToSampling},
-          {"eta_cutoff", 0, kToSampling},
-          {"num_beams", 1},
-          {"early_stopping", false, kToBeams},
-          {"length_penalty", 1, kToBeams},
-          {"num_beam_groups", 1, kToBeams},
-          {"diversity_penalty", 0, kToBeams},
-          {"max_length", {}, kAlways, {"max_new_tokens", "max_target_length"}},
-          {"max_new_tokens", {}, kAlways, {"max_new_tokens", "max_target_length"}},
-          {"min_length", 0},
-          {"min_new_tokens", 0},
-          {"max_time"},
-          {"stop_strings", none},
-          {"repetition_penalty", 1},
-          {"encoder_repetition_penalty", 1},
-          {"no_repeat_ngram_size", 0},
-          {"encoder_no_repeat_ngram_size", 0},
-          {"exponential_decay_length_penalty"},
-          {"bad_words_ids", none},
-          {"suppress_tokens", none},
-          {"begin_suppress_tokens", none},
-          {"sequence_bias", none},
-          {"force_words_ids", none},
-          {"constraints", none},
-          {"forced_bos_token_id"},
-          {"force_bos_token_to_be_generated", false},
-          {"forced_eos_token_id"},
-          {"remove_invalid_values", false},
-          {"token_healing", false},
-          {"guidance_scale", 1},
-          {"penalty_alpha", 0},
-          {"dola_layers"},
-          {"watermarking_config"},
-          {"assistant_ensemble_weight"},
-          {"num_return_sequences", 1}};
+bool FlagReplaces(const Options& o, const std::string& key) {
+  if (key == "do_sample") return o.Given("temperature") || o.Given("top_k") || FlagsSample(o);
+  if (key == "max_length" || key == "max_new_tokens")
+    return o.Given("max_new_tokens") || o.Given("max_target_length");
+  if (key == "min_length") return o.Given("min_new_tokens");
+  return o.Given(key == "stop_strings" ? "stop" : key);
 }
 
 }  // namespace
 
+GenerateOptions GenerateOptionsOf(const Options& options, const Json& config,
+                                  const Json& generation_config, int64_t usual_length) {
+  const GenerationFlags& flags = options.generation;
+  GenerateOptions result{.max_new_tokens = usual_length,
+                         .temperature = FlagsSample(options) ? 1.0 : 0.0};
+  if (flags.use_generation_config) {
+    Json file = generation_config.is_null() ? config : generation_config;
+    const SearchKind kind = KindOfSearch(options, file);
+    for (const auto& [key, value] : AskedSettings(file, kind)) {
+      if (FlagReplaces(options, key)) file.Erase(key);
+    }
+    result = ConfiguredOptions(file, kind, usual_length);
+  }
+  const auto take = [&](const char* name, auto& option, auto flag) {
+    if (options.Given(name)) option = flag;
+  };
+  take("max_new_tokens", result.max_new_tokens, flags.max_new_tokens);
+  take("min_new_tokens", result.min_new_tokens, flags.min_new_tokens);
+  take("temperature", result.temperature, flags.temperature);
+  take("top_k", result.top_k, flags.top_k);
+  take("top_p", result.top_p, flags.top_p);
+  take("min_p", result.min_p, flags.min_p);
+  take("repetition_penalty", result.repetition_penalty, flags.repetition_penalty);
+  take("no_repeat_ngram_size", result.no_repeat_ngram_size, flags.no_repeat_ngram_size);
+  take("stop", result.stop, RepeatedTexts(flags.stop));
+  take("num_beams", result.num_beams, flags.num_beams);
+  take("length_penalty", result.length_penalty, flags.length_penalty);
+  result.seed = options.loop.seed;
+  return result;
+}
+
 std::string UnappliedGenerationKeys(const Options& options, const Json& config,
                                     const Json& generation_config) {
-  const Json& asked = generation_config.is_null() ? config : generation_config;
-  const bool samples =
-      options.Given("temperature")
-          ? options.generation.temperature > 0
-          : asked["do_sample"] == Json(true) || options.Given("top_k") || options.Given("top_p");
-  const bool beams = !asked["num_beams"].is_null() && asked["num_beams"] != Json(1);
+  if (options.generation.use_generation_config) return "";
+  const Json& file = generation_config.is_null() ? config : generation_config;
   std::vector<std::string> unapplied;
-  for (const GenerationKey& key : GenerationKeys()) {
-    const Json& value = asked[key.name];
-    if (value.is_null() || value == key.neutral ||
-        (key.applies == Applies::kToSampling && !samples) ||
-        (key.applies == Applies::kToBeams && !beams) ||
-        std::ranges::any_of(key.flags, [&](std::string_view flag) { return options.Given(flag); }))
-      continue;
-    unapplied.push_back(absl::StrCat("\"", key.name, "\": ", Shortened(value.ToString())));
+  for (const auto& [key, value] : AskedSettings(file, KindOfSearch(options, file))) {
+    if (!FlagReplaces(options, key))
+      unapplied.push_back(absl::StrCat("\"", key, "\": ", Shortened(value.ToString())));
   }
   if (unapplied.empty()) return "";
   return absl::StrCat("Not applied from ",
                       generation_config.is_null() ? "config.json" : "generation_config.json",
-                      ", since only flags say how to generate: ", absl::StrJoin(unapplied, ", "));
+                      " without --use_generation_config: ", absl::StrJoin(unapplied, ", "));
 }
 
 }  // namespace lockstep::trainer

@@ -8,6 +8,7 @@
 #include "core/text.h"
 #include "data/files/line_reader.h"
 #include "data/unicode.h"
+#include "io/json.h"
 #include "trainer/config/flag_table.h"
 #include "trainer/config/flags.h"
 #include "trainer/config/foreign_flags.h"
@@ -88,7 +89,22 @@ class FlagParser {
     if (!is_own) return TakeOther(spelling, name, value.value_or("true"));
     Require(value || IsSwitch(*flag) || name == "resume_from_checkpoint", "--", spelling,
             " needs a value");
+    if (value && flag->Has(Flag::kRepeats)) return AddText(*flag, *value);
     SetFlag(options_, flag->name, value.value_or("true"));
+  }
+
+  void AddText(const Flag& flag, const std::string& value) {
+    Json::Array all;
+    WithContext(absl::StrCat("--", flag.name, "=", value), [&] {
+      Require(!value.empty(), "it cannot be empty");
+      for (const std::string& texts : {FlagText(options_, flag.name), value}) {
+        for (const std::string& text : RepeatedTexts(texts)) {
+          Require(FindInvalidUtf8(text) == std::string::npos, "it is not UTF-8");
+          all.emplace_back(text);
+        }
+      }
+    });
+    SetFlag(options_, flag.name, Json(std::move(all)).ToString());
   }
 
   // Transformers turns a switch off with --no_NAME.

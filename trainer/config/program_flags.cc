@@ -40,7 +40,8 @@ Json DefaultFlags(const Options& options) {
   for (const std::string& name : options.given) {
     const Flag& flag = *FindFlag(name);
     if (flag.Has(Flag::kNotStored) ||
-        (options.command == kInference && flag.Has(Flag::kNotForInference)))
+        (options.command == kInference &&
+         (flag.Has(Flag::kNotForInference) || !TakesFlag(kInference, name))))
       continue;
     const std::string text = FlagText(options, name);
     const bool is_path = flag.Has(Flag::kStoredAbsolute) && !text.empty() && !options.spec->read;

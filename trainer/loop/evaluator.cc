@@ -14,7 +14,7 @@ namespace lockstep::trainer {
 
 Evaluator::Evaluator(const Setup& setup, const models::LoadedModel& loaded)
     : setup_(setup),
-      generator_(MakeGenerator(setup.options(), loaded, setup.context().limits)),
+      writer_(setup, loaded),
       runner_(MakeCheckedRunner(setup.options(), EvalWork(setup.task(), *loaded.model))) {}
 
 Evaluator::Pass Evaluator::OverAll(const Dataset& dataset, std::string label) const {
@@ -55,7 +55,14 @@ void Evaluator::ForEachBatch(
 
 void Evaluator::Predict(const Dataset& dataset,
                         const std::function<void(const Json& answer)>& emit) {
-  PredictIn(OverAll(dataset, "predicting"), emit);
+  Pass pass = OverAll(dataset, "predicting");
+  if (const models::Head head = setup_.task().head();
+      head == models::Head::kCausalLm || head == models::Head::kSeq2Seq) {
+    // The generator gets many batches' rows, so that a new one can join whenever one is done.
+    const int64_t ranks = distributed::Group(distributed::Axis::kData).size();
+    pass.batch_size = std::min(16 * pass.batch_size, CeilDiv(pass.count, ranks));
+  }
+  PredictIn(pass, emit);
 }
 
 void Evaluator::PredictEach(const Dataset& dataset, std::span<const int64_t> indices,
@@ -67,7 +74,7 @@ void Evaluator::PredictEach(const Dataset& dataset, std::span<const int64_t> ind
 
 void Evaluator::PredictIn(const Pass& pass, const std::function<void(const Json& answer)>& emit) {
   const auto predict = [&](const std::vector<Example>& examples, const Batch& batch) {
-    return Json(setup_.task().Predict(examples, batch, *runner_, generator_)).ToString();
+    return Json(setup_.task().Predict(examples, batch, *runner_, writer_)).ToString();
   };
   ForEachBatch(pass, predict, [&](const std::string& text) {
     const Json answers = Json::Parse(text);
@@ -86,7 +93,7 @@ Json Evaluator::Evaluate(const std::vector<Dataset>& sets, bool trial) {
 }
 
 Json Evaluator::EvaluateOne(const Dataset& dataset, bool trial, std::string* report) {
-  const std::unique_ptr<Scorer> scorer = setup_.task().MakeScorer(generator_);
+  const std::unique_ptr<Scorer> scorer = setup_.task().MakeScorer(writer_);
   const std::vector<Metric>& own_metrics = setup_.options().spec->metrics;
   const auto score = [&](const std::vector<Example>& examples, const Batch& batch) {
     const TensorMap outputs = runner_->Run(batch.feed);

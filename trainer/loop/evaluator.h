@@ -1,8 +1,8 @@
 // Runs a model over a dataset, with no dropout and no gradients.
 #pragma once
 
-#include "generation/generator.h"
 #include "trainer/loop/runner.h"
+#include "trainer/loop/writer.h"
 #include "trainer/setup/setup.h"
 
 namespace lockstep::trainer {
@@ -47,7 +47,7 @@ class Evaluator {
       const std::function<void(const std::string&)>& collect) const;
 
   const Setup& setup_;
-  Generator generator_;
+  Writer writer_;
   std::unique_ptr<Runner> runner_;
   std::string report_;
 };

@@ -3,11 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "io/progress.h"
 #include "ops/ops.h"
 #include "ops/placement/redistribute.h"
 #include "ops/scopes.h"
-#include "trainer/config/generation_keys.h"
+#include "serving/folder.h"
 
 namespace lockstep::trainer {
 namespace {
@@ -71,8 +70,8 @@ Work ForwardWork(const models::Network& model) {
                    [&](const TensorMap& inputs) { return model.Forward(inputs); });
 }
 
-Work GenerateWork(const models::Network& model) {
-  return Inferring("generate", model, [&](const TensorMap& inputs) {
+Work GenerateWork(const models::Network& model, bool paged) {
+  return Inferring(StepFunctionName(paged), model, [&](const TensorMap& inputs) {
     KvCache cache(inputs);
     const Tensor logits = Replicate(model.NextLogits(inputs, cache));
     TensorMap outputs = cache.outputs();
@@ -83,27 +82,6 @@ Work GenerateWork(const models::Network& model) {
 
 std::unique_ptr<Runner> MakeCheckedRunner(const Options& options, Work work) {
   return std::make_unique<CheckedRunner>(options, std::move(work));
-}
-
-Sampling SamplingOf(const Options& options) {
-  const bool samples = options.generation.top_k > 0 || options.Given("top_p");
-  return {options.Given("temperature") || !samples ? options.generation.temperature : 1,
-          options.generation.top_k, options.generation.top_p};
-}
-
-Generator MakeGenerator(const Options& options, const models::LoadedModel& loaded,
-                        const Limits& limits) {
-  const std::shared_ptr<Runner> runner = MakeCheckedRunner(options, GenerateWork(*loaded.model));
-  // Told once, and only by a command that comes to generate.
-  auto unapplied = std::make_shared<std::string>(
-      UnappliedGenerationKeys(options, loaded.config, loaded.generation_config));
-  const auto step = [runner, unapplied](const Feed& feed) {
-    if (!unapplied->empty()) Note(std::exchange(*unapplied, ""));
-    return runner->Run(feed);
-  };
-  return {
-      {step, loaded.config, loaded.generation_config, limits, options.layout.sharding_stage > 0},
-      static_cast<uint64_t>(options.loop.seed)};
 }
 
 }  // namespace lockstep::trainer

@@ -12,15 +12,10 @@ Work EvalWork(const Task& task, const models::Network& model);
 // "forward": the model's own outputs.
 Work ForwardWork(const models::Network& model);
 
-// "generate": one step, with its cache.
-Work GenerateWork(const models::Network& model);
+// One step of generation, with a paged cache or a copied one.
+Work GenerateWork(const models::Network& model, bool paged);
 
 // A Runner that throws, naming the likely cause, if the logits or the losses are not finite.
 std::unique_ptr<Runner> MakeCheckedRunner(const Options& options, Work work);
-
-Sampling SamplingOf(const Options& options);
-
-Generator MakeGenerator(const Options& options, const models::LoadedModel& loaded,
-                        const Limits& limits);
 
 }  // namespace lockstep::trainer

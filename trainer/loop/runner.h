@@ -23,6 +23,8 @@ struct Work {
   int64_t micro_batches = 1;
 
   Tensors state;  // The weights and all else that a stored training program finds by name.
+
+  int64_t vocabulary = 0;  // For --quantize, which tells the token table by it.
 };
 
 // Runs a Work, eagerly or as a compiled program.

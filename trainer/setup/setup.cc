@@ -37,7 +37,6 @@ namespace lockstep::trainer {
 namespace {
 
 constexpr int64_t kDefaultLength = 512;
-constexpr int64_t kDefaultAnswerLength = 512;
 
 // Ranks need no common instruction set, unless one lacks FMA and so rounds differently.
 void ChooseIsa(const std::string& given, bool several_ranks) {
@@ -139,9 +138,7 @@ Setup::Setup(Options options)
           .command = options_.command,
           .fresh_weights = !options_.model.config_name.empty(),
           .scores_generated_text = options_.output.predict_with_generate,
-          .names_text_column = options_.Given("text_column"),
-          .max_answer_length = options_.Given("max_new_tokens") ? options_.generation.max_new_tokens
-                                                                : kDefaultAnswerLength} {
+          .names_text_column = options_.Given("text_column")} {
   if (options_.spec->read)
     samples_.emplace(*options_.spec, options_.data, CacheFolder(options_.data));
   SettleLoraFlags(source_, options_);

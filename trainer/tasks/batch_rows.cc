@@ -4,25 +4,21 @@
 
 namespace lockstep::trainer {
 
-BatchRows::BatchRows(Batch& batch, const std::vector<Ids>& ids, bool padded,
-                     models::StackNames names)
+BatchRows::BatchRows(Batch& batch, const std::vector<Ids>& ids, bool padded, StackNames names)
     : batch_(batch), padded_(padded), names_(std::move(names)), width_(WidthOf(ids)), starts_{0} {
-  std::vector<int64_t> lengths;
   for (const Ids& row : ids) {
     sizes_.push_back(std::ssize(row));
-    lengths.push_back(padded ? width_ : std::max<int64_t>(1, std::ssize(row)));
-    starts_.push_back(starts_.back() + lengths.back());
+    lengths_.push_back(padded ? width_ : std::max<int64_t>(1, std::ssize(row)));
+    starts_.push_back(starts_.back() + lengths_.back());
     batch.tokens += std::ssize(row);
   }
   Add(names_.prefix + "input_ids", ids, 0);
-  if (!padded) models::TokenPlaces::AddTo(batch.feed, names_, lengths);
+  if (!padded) batch.feed.AddPlaces(names_, lengths_);
 }
 
 void BatchRows::Add(const std::string& name, const std::vector<Ids>& rows, int64_t filler) const {
   if (padded_) return batch_.feed.AddPadded(name, rows, width_, filler, names_.longest);
-  std::vector<int64_t> values(starts_.back(), filler);
-  for (size_t i = 0; i < rows.size(); ++i) std::ranges::copy(rows[i], values.begin() + starts_[i]);
-  batch_.feed.Add(name, Tensor::FromInts({1, std::ssize(values)}, values), {"", names_.tokens});
+  batch_.feed.AddEndToEnd(name, rows, lengths_, filler, names_.tokens);
 }
 
 void BatchRows::AddMask() const {

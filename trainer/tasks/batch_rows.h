@@ -11,7 +11,7 @@ class BatchRows {
  public:
   // Adds the stack's "input_ids" to `batch`, and without padding, its TokenPlaces.
   BatchRows(Batch& batch, const std::vector<Ids>& ids, bool padded,
-            models::StackNames names = models::FirstStack());
+            StackNames names = FirstStack());
 
   // Adds a value for each token. `filler` stands in where a row has none.
   void Add(const std::string& name, const std::vector<Ids>& rows, int64_t filler) const;
@@ -28,10 +28,11 @@ class BatchRows {
  private:
   Batch& batch_;
   bool padded_;
-  models::StackNames names_;
-  int64_t width_;                // Of the longest row.
-  std::vector<int64_t> sizes_;   // Of each row.
-  std::vector<int64_t> starts_;  // Of each row in the flattened batch, and then its end.
+  StackNames names_;
+  int64_t width_;                 // Of the longest row.
+  std::vector<int64_t> sizes_;    // Of each row.
+  std::vector<int64_t> lengths_;  // Those, with any padding.
+  std::vector<int64_t> starts_;   // Of each row in the flattened batch, and then its end.
 };
 
 }  // namespace lockstep::trainer

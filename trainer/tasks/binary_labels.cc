@@ -129,12 +129,12 @@ TensorMap BinaryLabels::Forward(const models::Network& model, const TensorMap& i
   return outputs;
 }
 
-std::unique_ptr<Scorer> BinaryLabels::MakeScorer(Generator& /*generator*/) const {
+std::unique_ptr<Scorer> BinaryLabels::MakeScorer(Writer& /*writer*/) const {
   return std::make_unique<BinaryScorer>(names_);
 }
 
 Json::Array BinaryLabels::Predict(const std::vector<Example>& /*examples*/, const Batch& batch,
-                                  Runner& forward, Generator& /*generator*/) const {
+                                  Runner& forward, Writer& /*writer*/) const {
   const std::vector<float> logits = forward.Run(batch.feed).at("logits").ToFloats();
   Json::Array lines;
   for (size_t at = 0; at < logits.size(); at += names_.size()) {

@@ -19,9 +19,9 @@ class BinaryLabels : public Task {
   Batch Collate(const std::vector<Example>& examples, std::span<const uint64_t> keys) const final;
   Json Show(const Example& example, uint64_t key) const final;
   TensorMap Forward(const models::Network& model, const TensorMap& inputs) const final;
-  std::unique_ptr<Scorer> MakeScorer(Generator& generator) const final;
+  std::unique_ptr<Scorer> MakeScorer(Writer& writer) const final;
   Json::Array Predict(const std::vector<Example>& examples, const Batch& batch, Runner& forward,
-                      Generator& generator) const final;
+                      Writer& writer) const final;
 
  protected:
   // A prediction, without its "logits".

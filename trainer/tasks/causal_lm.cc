@@ -2,9 +2,9 @@
 // is cut into blocks, and no block spans two. A row with an answer is one example.
 #include <algorithm>
 
-#include "generation/generator.h"
 #include "io/progress.h"
 #include "ops/ops.h"
+#include "trainer/loop/writer.h"
 #include "trainer/spec.h"
 #include "trainer/tasks/answers/answer_rows.h"
 #include "trainer/tasks/batch_rows.h"
@@ -78,18 +78,24 @@ class CausalLm final : public Task {
                         OwnLoss(outputs, inputs, labels.shape()));
   }
 
-  std::unique_ptr<Scorer> MakeScorer(Generator& /*generator*/) const override {
+  std::unique_ptr<Scorer> MakeScorer(Writer& /*writer*/) const override {
     return MakeLanguageModelScorer();
   }
 
   Json::Array Predict(const std::vector<Example>& examples, const Batch& /*batch*/, Runner& forward,
-                      Generator& generator) const override {
+                      Writer& writer) const override {
+    std::vector<Request> requests;
+    for (const Example& prompt : examples) requests.push_back(RequestFor(prompt, writer));
     Json::Array lines;
-    for (const Example& prompt : examples) {
-      const Ids generated = Generate(prompt, generator);
+    for (const auto& search : writer.generator().Run(std::move(requests))) {
+      const Example& prompt = examples[lines.size()];
+      const Ids& generated = search->generated();
+      if (search->was_cut() && !prompt.value.empty() && !std::exchange(told_of_cut_, true))
+        Note(absl::StrCat("At least one answer was cut off by --max_new_tokens=",
+                          search->most_tokens()));
       Json& line = lines.emplace_back(TextLine(context(), generated));
       if (context().tokenizer && !IsTurn(prompt))
-        line.Set("text", TextAfter(*context().tokenizer, prompt.ids, generated));
+        line.Set("text", context().tokenizer->DecodeAfter(prompt.ids, generated));
       // A spec's own loss is no probability.
       if (!context().spec.loss)
         line.Set("score", ScoreOfAnswer(*this, Answered(prompt.ids, generated), forward));
@@ -151,15 +157,12 @@ class CausalLm final : public Task {
   }
 
   // A text goes on for a while. An answer is meant to end by itself.
-  Ids Generate(const Example& prompt, Generator& generator) const {
+  Request RequestFor(const Example& prompt, Writer& writer) const {
     if (prompt.value.empty())
-      return generator.Continue(prompt.ids, {context().generation.max_new_tokens});
-    const int64_t most = context().max_answer_length;
-    Ids answer = generator.Continue(
-        prompt.ids, {.max_new_tokens = most, .more_ends = AnswerEnds(context(), IsTurn(prompt))});
-    if (std::ssize(answer) == most && !std::exchange(told_of_cut_, true))
-      Note(absl::StrCat("At least one answer was cut off by --max_new_tokens=", most));
-    return answer;
+      return writer.RequestFor(prompt.ids, context().generation.max_new_tokens);
+    Request request = writer.RequestFor(prompt.ids, kUsualAnswerLength);
+    request.more_ends = AnswerEnds(context(), IsTurn(prompt));
+    return request;
   }
 
   static bool IsTurn(const Example& prompt) { return prompt.value == std::vector{kTurn}; }

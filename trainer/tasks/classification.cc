@@ -118,12 +118,12 @@ class Classification final : public Task {
     return outputs;
   }
 
-  std::unique_ptr<Scorer> MakeScorer(Generator& /*generator*/) const override {
+  std::unique_ptr<Scorer> MakeScorer(Writer& /*writer*/) const override {
     return std::make_unique<LabelScorer>(labels_, FindGlueTask(flags().task_name));
   }
 
   Json::Array Predict(const std::vector<Example>& /*examples*/, const Batch& batch, Runner& forward,
-                      Generator& /*generator*/) const override {
+                      Writer& /*writer*/) const override {
     const TensorMap outputs = forward.Run(batch.feed);
     const std::vector<float> logits = outputs.at("logits").ToFloats();
     const int64_t width = outputs.at("logits").dim(1).value();

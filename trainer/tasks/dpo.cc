@@ -110,10 +110,10 @@ class Dpo final : public Task {
     return outputs;
   }
 
-  std::unique_ptr<Scorer> MakeScorer(Generator& /*generator*/) const override { return nullptr; }
+  std::unique_ptr<Scorer> MakeScorer(Writer& /*writer*/) const override { return nullptr; }
 
   Json::Array Predict(const std::vector<Example>& examples, const Batch& batch, Runner& forward,
-                      Generator& /*generator*/) const override {
+                      Writer& /*writer*/) const override {
     const TensorMap outputs = forward.Run(batch.feed);
     Json::Array lines(examples.size());
     for (const char* side : kAnswerColumns) {

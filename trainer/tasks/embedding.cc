@@ -156,12 +156,12 @@ class TextEmbedding final : public Task {
     return outputs;
   }
 
-  std::unique_ptr<Scorer> MakeScorer(Generator& /*generator*/) const override {
+  std::unique_ptr<Scorer> MakeScorer(Writer& /*writer*/) const override {
     return std::make_unique<RankScorer>();
   }
 
   Json::Array Predict(const std::vector<Example>& examples, const Batch& batch, Runner& forward,
-                      Generator& /*generator*/) const override {
+                      Writer& /*writer*/) const override {
     const std::vector<float> values = forward.Run(batch.feed).at("embeddings").ToFloats();
     const int64_t width = std::ssize(values) / std::ssize(examples);
     Json::Array lines;

@@ -44,12 +44,8 @@ BatchRows AddEncoderInputs(const TaskContext& context, const std::vector<Example
   }
   BatchRows rows(batch, ids, padded);
   rows.AddMask();
-  if (!padded && context.limits.placeless >= 0) {
-    for (Ids& row : ids) {
-      for (int32_t next = 0; int32_t& id : row) id = id == context.limits.placeless ? -1 : next++;
-    }
-    rows.Add("position_ids", ids, 0);
-  }
+  if (!padded && context.limits.placeless >= 0)
+    rows.Add("position_ids", context.limits.PositionsOf(ids), 0);
   if (context.limits.token_types > 0) rows.Add("token_type_ids", type_ids, 0);
   return rows;
 }

@@ -100,12 +100,12 @@ class ErniePretrain final : public Task {
     return outputs;
   }
 
-  std::unique_ptr<Scorer> MakeScorer(Generator& /*generator*/) const override {
+  std::unique_ptr<Scorer> MakeScorer(Writer& /*writer*/) const override {
     return std::make_unique<PretrainingScorer>();
   }
 
   Json::Array Predict(const std::vector<Example>& /*examples*/, const Batch& /*batch*/,
-                      Runner& /*forward*/, Generator& /*generator*/) const override {
+                      Runner& /*forward*/, Writer& /*writer*/) const override {
     Fail("pre-training has nothing to predict; use --task=masked_lm to fill in masks");
   }
 

@@ -40,13 +40,13 @@ class GlueAsText final : public Seq2Seq {
     return truncated;
   }
 
-  std::unique_ptr<Scorer> MakeScorer(Generator& generator) const override {
-    return std::make_unique<WordScorer>(*this, generator);
+  std::unique_ptr<Scorer> MakeScorer(Writer& writer) const override {
+    return std::make_unique<WordScorer>(*this, writer);
   }
 
   Json::Array Predict(const std::vector<Example>& examples, const Batch& batch, Runner& forward,
-                      Generator& generator) const override {
-    Json::Array lines = Seq2Seq::Predict(examples, batch, forward, generator);
+                      Writer& writer) const override {
+    Json::Array lines = Seq2Seq::Predict(examples, batch, forward, writer);
     for (Json& line : lines) {
       const std::optional<double> value = ValueOf(line["text"].AsString());
       line.Set("label", !value ? Json()
@@ -59,11 +59,11 @@ class GlueAsText final : public Seq2Seq {
  private:
   class WordScorer final : public Scorer {
    public:
-    WordScorer(const GlueAsText& task, Generator& generator) : task_(task), generator_(generator) {}
+    WordScorer(const GlueAsText& task, Writer& writer) : task_(task), writer_(writer) {}
 
     void Add(const std::vector<Example>& examples, const Batch& /*batch*/,
              const TensorMap& /*outputs*/, Tally& tally) const override {
-      const std::vector<Ids> generated = task_.Generate(examples, generator_);
+      const std::vector<Ids> generated = task_.Generate(examples, writer_);
       for (size_t i = 0; i < examples.size(); ++i) {
         const std::optional<double> value =
             task_.ValueOf(task_.context().RequireTokenizer().Decode(generated[i]));
@@ -86,7 +86,7 @@ class GlueAsText final : public Seq2Seq {
 
    private:
     const GlueAsText& task_;
-    Generator& generator_;
+    Writer& writer_;
   };
 
   int64_t TargetLength() const override {

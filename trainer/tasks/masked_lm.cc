@@ -62,12 +62,12 @@ class MaskedLm final : public Task {
     return ScoreTokens(flags(), model, inputs);
   }
 
-  std::unique_ptr<Scorer> MakeScorer(Generator& /*generator*/) const override {
+  std::unique_ptr<Scorer> MakeScorer(Writer& /*writer*/) const override {
     return MakeLanguageModelScorer();
   }
 
   Json::Array Predict(const std::vector<Example>& examples, const Batch& batch, Runner& forward,
-                      Generator& /*generator*/) const override {
+                      Writer& /*writer*/) const override {
     const std::vector<int64_t> predictions = forward.Run(batch.feed).at("predictions").ToInts();
     auto next = predictions.begin();
     Json::Array lines;

@@ -202,12 +202,12 @@ class OwnColumns final : public Task {
     return outputs;
   }
 
-  std::unique_ptr<Scorer> MakeScorer(Generator& /*generator*/) const override {
+  std::unique_ptr<Scorer> MakeScorer(Writer& /*writer*/) const override {
     return std::make_unique<NoScorer>();
   }
 
   Json::Array Predict(const std::vector<Example>& examples, const Batch& batch, Runner& forward,
-                      Generator& /*generator*/) const override {
+                      Writer& /*writer*/) const override {
     Json::Array lines(examples.size(), Json::Object());
     for (const auto& [name, output] : forward.Run(batch.feed)) {
       if (name.starts_with(kLossPrefix)) continue;

@@ -5,8 +5,8 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "data/unicode.h"
-#include "generation/generator.h"
 #include "ops/ops.h"
+#include "trainer/loop/writer.h"
 #include "trainer/setup/unknown_tokens.h"
 #include "trainer/tasks/scoring/text_overlap.h"
 #include "trainer/tasks/tasks.h"
@@ -31,19 +31,20 @@ std::string WithoutSpaces(std::string_view text) {
 class GeneratedTextScorer final : public AccuracyScorer {
  public:
   GeneratedTextScorer(const Seq2Seq& task, const std::optional<Tokenizer>& tokenizer,
-                      Generator& generator)
+                      Writer& writer)
       : AccuracyScorer("eval_token_accuracy"),
         task_(task),
         tokenizer_(tokenizer),
-        generator_(generator) {}
+        writer_(writer) {}
 
   void Add(const std::vector<Example>& examples, const Batch& batch, const TensorMap& outputs,
            Tally& tally) const override {
     AccuracyScorer::Add(examples, batch, outputs, tally);
-    const std::vector<Ids> generated = task_.Generate(examples, generator_);
+    const std::vector<Ids> generated = task_.Generate(examples, writer_);
     for (size_t i = 0; i < examples.size(); ++i) {
       Ids target = examples[i].labels;
-      std::erase_if(target, [&](int32_t id) { return id == kIgnoreLabel || generator_.Ends(id); });
+      std::erase_if(target,
+                    [&](int32_t id) { return id == kIgnoreLabel || writer_.generator().Ends(id); });
       const std::string written(examples[i].word_starts.begin(), examples[i].word_starts.end());
       tally["exact"].push_back(Matches(generated[i], target, written));
       tally["length"].push_back(static_cast<double>(generated[i].size()));
@@ -81,7 +82,7 @@ class GeneratedTextScorer final : public AccuracyScorer {
   const Seq2Seq& task_;
   const std::optional<Tokenizer>& tokenizer_;
   const std::optional<int32_t> unknown_ = tokenizer_ ? UnknownId(*tokenizer_) : std::nullopt;
-  Generator& generator_;
+  Writer& writer_;
 };
 
 }  // namespace
@@ -165,7 +166,7 @@ Batch Seq2Seq::Collate(const std::vector<Example>& examples,
     std::ranges::replace_copy(example.labels, std::back_inserter(shifted), kIgnoreLabel, padding);
     shifted.pop_back();
   }
-  BatchRows(batch, before, context().pads_rows, models::SecondStack()).AddLabels(labels);
+  BatchRows(batch, before, context().pads_rows, SecondStack()).AddLabels(labels);
   return batch;
 }
 
@@ -174,23 +175,26 @@ TensorMap Seq2Seq::Forward(const models::Network& model, const TensorMap& inputs
   return TokenOutputs(flags(), model, model.Forward(inputs).at("logits"), inputs.at("labels"));
 }
 
-std::vector<Ids> Seq2Seq::Generate(const std::vector<Example>& examples,
-                                   Generator& generator) const {
-  Batch sources;
-  AddEncoderInputs(context(), examples, /*padded=*/true, sources);
-  return generator.Translate(sources.feed, {TargetLength()});
+std::vector<Ids> Seq2Seq::Generate(const std::vector<Example>& examples, Writer& writer) const {
+  std::vector<Request> requests;
+  for (const Example& example : examples)
+    requests.push_back(writer.RequestFor(example.ids, TargetLength()));
+  std::vector<Ids> generated;
+  for (const auto& search : writer.generator().Run(std::move(requests)))
+    generated.push_back(search->generated());
+  return generated;
 }
 
-std::unique_ptr<Scorer> Seq2Seq::MakeScorer(Generator& generator) const {
+std::unique_ptr<Scorer> Seq2Seq::MakeScorer(Writer& writer) const {
   if (context().scores_generated_text)
-    return std::make_unique<GeneratedTextScorer>(*this, context().tokenizer, generator);
+    return std::make_unique<GeneratedTextScorer>(*this, context().tokenizer, writer);
   return std::make_unique<AccuracyScorer>("eval_token_accuracy");
 }
 
 Json::Array Seq2Seq::Predict(const std::vector<Example>& examples, const Batch& /*batch*/,
-                             Runner& forward, Generator& generator) const {
+                             Runner& forward, Writer& writer) const {
   Json::Array lines;
-  for (const Ids& ids : Generate(examples, generator)) {
+  for (const Ids& ids : Generate(examples, writer)) {
     const Example answered{.ids = examples[lines.size()].ids, .labels = ids};
     lines.push_back(TextLine(context(), ids));
     lines.back().Set("score", ScoreOfAnswer(*this, answered, forward));

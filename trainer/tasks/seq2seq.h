@@ -17,12 +17,12 @@ class Seq2Seq : public Task {
     return {.ids = Task::Longest().ids, .labels = Ids(TargetLength())};
   }
   TensorMap Forward(const models::Network& model, const TensorMap& inputs) const final;
-  std::unique_ptr<Scorer> MakeScorer(Generator& generator) const override;
+  std::unique_ptr<Scorer> MakeScorer(Writer& writer) const override;
   Json::Array Predict(const std::vector<Example>& examples, const Batch& batch, Runner& forward,
-                      Generator& generator) const override;
+                      Writer& writer) const override;
 
   // The greedy output for each example.
-  std::vector<Ids> Generate(const std::vector<Example>& examples, Generator& generator) const;
+  std::vector<Ids> Generate(const std::vector<Example>& examples, Writer& writer) const;
 
  protected:
   // The most tokens of a target, with its end token.

@@ -11,8 +11,9 @@
 #include "data/chat/chat_template.h"
 #include "data/dataset.h"
 #include "data/files/data_file.h"
+#include "data/tokenizer/tokenizer.h"
 #include "generation/feed.h"
-#include "generation/generator.h"
+#include "generation/limits.h"
 #include "models/hf/source.h"
 #include "trainer/config/flag_groups.h"
 
@@ -23,6 +24,7 @@ struct TrainerSpec;
 namespace lockstep::trainer {
 
 class Runner;
+class Writer;
 
 enum class Split : uint8_t { kTraining, kValidation, kTest };
 
@@ -41,7 +43,6 @@ struct TaskContext {
   bool fresh_weights = false;          // The model comes from --config_name.
   bool scores_generated_text = false;  // --predict_with_generate.
   bool names_text_column = false;      // --text_column was given.
-  int64_t max_answer_length = 0;       // --max_new_tokens, where the model answers and then stops.
 
   // Batches are [batch, length], for a user's own code or a program that was compiled so. Otherwise
   // their rows lie end to end.
@@ -65,6 +66,9 @@ struct TaskContext {
   // The row's list of token ids under `column`. Labels may also be -100.
   std::vector<int32_t> ReadIds(const Row& row, std::string_view column, bool labels = false) const;
 };
+
+// The usual --max_new_tokens where the model answers, and so is meant to stop by itself.
+inline constexpr int64_t kUsualAnswerLength = 512;
 
 // Thrown for a text that gives no tokens. `predict` then leaves the row without an answer.
 class EmptyText : public Error {
@@ -167,11 +171,11 @@ class Task {
   virtual TensorMap Forward(const models::Network& model, const TensorMap& inputs) const = 0;
 
   // Null if the loss and the means are all the metrics.
-  virtual std::unique_ptr<Scorer> MakeScorer(Generator& generator) const = 0;
+  virtual std::unique_ptr<Scorer> MakeScorer(Writer& writer) const = 0;
 
   // A JSON object for each example, all with the same members. `forward` runs Forward.
   virtual Json::Array Predict(const std::vector<Example>& examples, const Batch& batch,
-                              Runner& forward, Generator& generator) const = 0;
+                              Runner& forward, Writer& writer) const = 0;
 
  protected:
   const TaskContext& context() const { return context_; }

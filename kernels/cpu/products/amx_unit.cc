@@ -1,5 +1,7 @@
 #include "kernels/cpu/products/amx_unit.h"
 
+#include "kernels/cpu/inference/amx_blocks.h"
+
 #ifdef __x86_64__
 #include <cpuid.h>
 #include <sys/syscall.h>
@@ -11,8 +13,19 @@ namespace lockstep::kernels::cpu {
 #ifdef __x86_64__
 namespace {
 
+struct alignas(64) Shapes {
+  uint8_t palette_and_reserved[16];
+  uint16_t bytes_in_a_row[16];
+  uint8_t rows[16];
+};
+
+constexpr Shapes kSquares = {
+    {1}, {64, 64, 64, 64, 64, 64, 64, 64}, {16, 16, 16, 16, 16, 16, 16, 16}};
+constexpr Shapes kBlocks = {{1}, {64, 64, 64, 64, 32, 32, 64, 64}, {16, 16, 16, 16, 16, 16, 8, 8}};
+
 // The instructions, in assembly: GCC's intrinsics do not declare the memory that they use.
 // The registers are set up for each block, since other code on the thread may use them too.
+template <const Shapes& kShapes>
 class Tiles {
  public:
   Tiles() { asm volatile("ldtilecfg %0" : : "m"(kShapes)); }
@@ -47,23 +60,19 @@ class Tiles {
     asm volatile("tdpbf16ps %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "i"(kSum), "i"(kA), "i"(kB));
   }
 
- private:
-  struct alignas(64) Shapes {
-    uint8_t palette_and_reserved[16];
-    uint16_t bytes_in_a_row[16];
-    uint8_t rows[16];
-  };
-
-  static constexpr Shapes kShapes = {
-      {1}, {64, 64, 64, 64, 64, 64, 64, 64}, {16, 16, 16, 16, 16, 16, 16, 16}};
+  // A is signed, and B unsigned.
+  template <int kSum, int kA, int kB>
+  void MultiplyBytes() {
+    asm volatile("tdpbsud %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "i"(kSum), "i"(kA), "i"(kB));
+  }
 };
 
 bool CpuHasAmx() {
-  constexpr unsigned kBf16AndTiles = 1U << 22 | 1U << 24;
+  constexpr unsigned kBf16TilesAndInt8 = 1U << 22 | 1U << 24 | 1U << 25;
   unsigned unused = 0;
   unsigned features = 0;
   return __get_cpuid_count(7, 0, &unused, &unused, &unused, &features) != 0 &&
-         (features & kBf16AndTiles) == kBf16AndTiles;
+         (features & kBf16TilesAndInt8) == kBf16TilesAndInt8;
 }
 
 bool LinuxGrantsAmx() {
@@ -77,9 +86,17 @@ bool LinuxGrantsAmx() {
 
 std::optional<Unit> AmxUnit() {
 #ifdef __x86_64__
-  if (CpuHasAmx() && LinuxGrantsAmx()) return amx::UnitOf<Tiles>();
+  if (CpuHasAmx() && LinuxGrantsAmx()) return amx::UnitOf<Tiles<kSquares>>();
 #endif
   return std::nullopt;
+}
+
+BlockUnit AmxBlockUnit() {
+#ifdef __x86_64__
+  return amx::BlockUnitOf<Tiles<kBlocks>>();
+#else
+  return VectorBlockUnit();
+#endif
 }
 
 }  // namespace lockstep::kernels::cpu

@@ -58,6 +58,7 @@ struct Product {
   float* c;
   int64_t c_row;
   bool adds = false;
+  bool resumes = false;  // For the f32 unit: each chain goes on from `c`, which has whole vectors.
   const float* bias = nullptr;  // For the f32 unit: a row to add, unless `adds` holds.
 };
 

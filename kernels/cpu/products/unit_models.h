@@ -1,4 +1,4 @@
-// Scalar models of the bf16 instructions, written from Intel's manual, for tests on any CPU.
+// Scalar models of AMX and AVX512-BF16, written from Intel's manual, for tests on any CPU.
 #pragma once
 
 #include <array>
@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "kernels/cpu/inference/amx_blocks.h"
 #include "kernels/cpu/products/amx_unit.h"
 #include "kernels/cpu/products/flush_subnormals.h"
 
@@ -65,6 +66,46 @@ class TileModel {
 };
 
 inline Unit AmxModel() { return amx::UnitOf<TileModel>(); }
+
+// The same registers, in the shapes that products of blocks give them.
+class ByteTileModel {
+ public:
+  template <int kTile>
+  void Zero() {
+    std::memset(tiles_[kTile], 0, sizeof(tiles_[kTile]));
+  }
+
+  template <int kTile>
+  void Load(const float* from, int64_t row) {
+    for (int i = 0; i < (kTile >= amx::kB0 ? 8 : 16); ++i)
+      std::memcpy(tiles_[kTile][i], from + i * row,
+                  kTile == amx::kA0 || kTile == amx::kA1 ? 32 : 64);
+  }
+
+  template <int kTile>
+  void Store(float* to, int64_t row) {
+    for (int i = 0; i < 16; ++i) std::memcpy(to + i * row, tiles_[kTile][i], 64);
+  }
+
+  // tdpbsud
+  template <int kSum, int kA, int kB>
+  void MultiplyBytes() {
+    for (int m = 0; m < 16; ++m) {
+      for (int n = 0; n < 16; ++n) {
+        for (int k = 0; k < 32; ++k) {
+          const int shift = k % 4 * 8;
+          tiles_[kSum][m][n] += static_cast<int8_t>(tiles_[kA][m][k / 4] >> shift) *
+                                static_cast<uint8_t>(tiles_[kB][k / 4][n] >> shift);
+        }
+      }
+    }
+  }
+
+ private:
+  int32_t tiles_[8][16][16];
+};
+
+inline BlockUnit AmxBlockModel() { return amx::BlockUnitOf<ByteTileModel>(); }
 
 // Reads the packed words as vdpbf16ps does. The real loops are those of the FMA unit.
 inline void MultiplyByDotProducts(const Product& block, Ahead& /*ahead*/) {

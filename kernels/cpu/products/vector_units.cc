@@ -111,6 +111,11 @@ struct FloatTiles {
     OperandCursor<Fma, kRows, kVectors> walk(p);
     V sums[kRows][kVectors];
     ForTile<kRows, kVectors>([&](int i, int j) HWY_ATTR { sums[i][j] = hn::Zero(kD); });
+    if (p.resumes) {
+      ForTile<kRows, kVectors>([&](int i, int j) HWY_ATTR {
+        sums[i][j] = hn::LoadU(kD, p.c + i * p.c_row + j * kLanes);
+      });
+    }
     for (int64_t done = 0; done < p.depth; done += kFetchWords) {
       walk.Fetch(done, ahead);
       HWY_UNROLL(4)

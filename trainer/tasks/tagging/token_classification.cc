@@ -127,12 +127,12 @@ class TokenClassification final : public Task {
     return outputs;
   }
 
-  std::unique_ptr<Scorer> MakeScorer(Generator& /*generator*/) const override {
+  std::unique_ptr<Scorer> MakeScorer(Writer& /*writer*/) const override {
     return std::make_unique<EntityScorer>(scheme_);
   }
 
   Json::Array Predict(const std::vector<Example>& examples, const Batch& /*batch*/, Runner& forward,
-                      Generator& /*generator*/) const override {
+                      Writer& /*writer*/) const override {
     std::vector<Sentence> sentences;
     std::vector<Example> windows;
     for (const Example& example : examples)
