@@ -22,11 +22,11 @@ lockstep_library(
     name = "models",
     srcs = glob(
         ["*/*.cc"],
-        exclude = WEIGHT_FILES,
+        exclude = WEIGHT_FILES + ["gguf/*"],
     ),
     hdrs = ["head.h"] + glob(
         ["*/*.h"],
-        exclude = WEIGHT_FILES,
+        exclude = WEIGHT_FILES + ["gguf/*"],
     ),
     deps = [
         ":weight_files",
@@ -34,6 +34,17 @@ lockstep_library(
         "//generation",
         "//io",
         "//nn",
+    ],
+)
+
+lockstep_library(
+    name = "gguf",
+    srcs = glob(["gguf/*.cc"]),
+    hdrs = glob(["gguf/*.h"]),
+    deps = [
+        ":models",
+        "//data:unicode",
+        "//data/chat",
     ],
 )
 

@@ -44,6 +44,7 @@ lockstep_library(
         "//io:logs",
         "//kernels/cpu",
         "//models",
+        "//models:gguf",
         "//serving",
         "//static",
     ],

@@ -151,12 +151,17 @@ std::optional<std::string> ChatTemplate::SourceOf(const Tokenizer& tokenizer) {
   return sources.at("default");
 }
 
+std::optional<std::string> ChatTemplate::ToolSourceOf(const Tokenizer& tokenizer) {
+  const std::map<std::string, std::string> sources = chat::SourcesOf(tokenizer);
+  return sources.contains("tool_use") ? std::optional(sources.at("tool_use")) : std::nullopt;
+}
+
 std::optional<ChatTemplate> ChatTemplate::Of(const Tokenizer& tokenizer) {
   const std::optional<std::string> source = SourceOf(tokenizer);
   if (!source) return std::nullopt;
   const auto parts = std::make_shared<Parts>(Parts{tokenizer, Parts::Variant(*source)});
-  if (const auto sources = chat::SourcesOf(tokenizer); sources.contains("tool_use"))
-    parts->for_tools = CatchErrors([&] { return Parts::Variant(sources.at("tool_use")); });
+  if (const std::optional<std::string> for_tools = ToolSourceOf(tokenizer))
+    parts->for_tools = CatchErrors([&] { return Parts::Variant(*for_tools); });
   for (const auto& [role, token] : tokenizer.NamedTokens()) parts->tokens[role] = token;
   parts->sanitizes = chat::ConfigOf(tokenizer).Bool("sanitize_control_tokens", false);
   parts->end_of_turn = parts->FindEndOfTurn();

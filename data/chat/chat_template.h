@@ -32,6 +32,9 @@ class ChatTemplate {
   // The Jinja text of the tokenizer's default template, if it has one.
   static std::optional<std::string> SourceOf(const Tokenizer& tokenizer);
 
+  // That of the template for conversations with tools, if that is another.
+  static std::optional<std::string> ToolSourceOf(const Tokenizer& tokenizer);
+
   // `add_generation_prompt` ends the text with the start of the assistant's next turn.
   std::string Render(const Conversation& conversation, bool add_generation_prompt) const;
 

@@ -1,5 +1,7 @@
 #include "data/tokenizer/added_tokens.h"
 
+#include <algorithm>
+
 #include "data/unicode.h"
 
 namespace lockstep::tokenizer {
@@ -18,6 +20,13 @@ void AddedTokens::Add(const AddedToken& token) {
   if (token.content.empty()) return;
   by_content_[token.content] = token;
   lengths_by_first_byte_[static_cast<uint8_t>(token.content[0])].insert(token.content.size());
+}
+
+std::vector<AddedToken> AddedTokens::All() const {
+  std::vector<AddedToken> tokens;
+  for (const auto& [content, token] : by_content_) tokens.push_back(token);
+  std::ranges::sort(tokens, {}, &AddedToken::id);
+  return tokens;
 }
 
 const AddedToken* AddedTokens::Match(std::string_view text, size_t at) const {

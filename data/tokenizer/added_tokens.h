@@ -31,6 +31,9 @@ class AddedTokens {
              const std::function<void(std::string_view, After)>& between,
              const std::function<void(std::string_view)>& found = nullptr) const;
 
+  // In the order of their ids.
+  std::vector<AddedToken> All() const;
+
  private:
   const AddedToken* Match(std::string_view text, size_t at) const;
 

@@ -54,6 +54,7 @@ struct Tokenizer::Pipeline {
   std::function<void(std::string_view normalized, tokenizer::After, Ids&)> encode;
   tokenizer::Decoder decode;
   std::optional<std::string> subword_prefix;  // Of WordPiece.
+  std::function<Json()> describe;  // The stages. They are read again, as they are large to keep.
 
   std::vector<Slot> single = {{Slot::kFirst, 0}};
   std::vector<Slot> pair = {{Slot::kFirst, 0}, {Slot::kSecond, 1}};

@@ -206,6 +206,25 @@ std::map<std::string, std::string> Tokenizer::NamedTokens() const {
   return tokens;
 }
 
+Json Tokenizer::Describe() const {
+  Json::Array tokens;
+  for (const bool normalized : {false, true}) {
+    for (const tokenizer::AddedToken& token :
+         (normalized ? pipeline_->normalized_tokens : pipeline_->raw_tokens).All()) {
+      tokens.emplace_back(Json::Object{{"id", token.id},
+                                       {"content", token.content},
+                                       {"single_word", token.single_word},
+                                       {"lstrip", token.strip_left},
+                                       {"rstrip", token.strip_right},
+                                       {"normalized", normalized},
+                                       {"special", IsSpecial(token.id)}});
+    }
+  }
+  Json description = pipeline_->describe();
+  description.Set("added_tokens", std::move(tokens));
+  return description;
+}
+
 const Tokenizer::Files& Tokenizer::files() const {
   return other_files_ ? *other_files_ : pipeline_->files;
 }

@@ -15,6 +15,8 @@
 
 namespace lockstep {
 
+class Json;
+
 struct Encoding {
   std::vector<int32_t> ids;
   std::vector<int32_t> type_ids;
@@ -104,6 +106,11 @@ class Tokenizer {
 
   // What to write beside a model, so that both Lockstep and Transformers load this tokenizer.
   const Files& files() const;
+
+  // As a tokenizer.json, with the "normalizer", "pre_tokenizer", "model" and "added_tokens" that
+  // are in effect, which may not be the files'. Where the SentencePiece library does the work, the
+  // model has "scores" and "whole_pieces" in place of merges. Not for Reading::kFirst.
+  Json Describe() const;
 
   // The same tokenizer, with the Jinja text `source` as the only chat template in its files.
   Tokenizer WithChatTemplate(std::string source) const;

@@ -5,6 +5,7 @@
 namespace lockstep::models {
 
 Family TransformerFamily(TransformerSpec (*read)(const Config& config), Family family) {
+  family.read = read;
   family.limits = [read](const Config& config) {
     const TransformerSpec spec = read(config);
     return Limits{spec.vocabulary, spec.MostTokens(), spec.token_types,

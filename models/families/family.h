@@ -47,6 +47,9 @@ struct Family {
   std::function<Limits(const Config& config)> limits;
   std::function<std::unique_ptr<Network>(const nn::Place& place, const Config& config, Head head)>
       make;
+
+  // Null unless it is made from a TransformerSpec.
+  TransformerSpec (*read)(const Config& config);
 };
 
 // The built-in family of a "model_type". Throws if there is none.

@@ -27,30 +27,35 @@ void WriteAs(DType dtype, const Tensor& weight, const std::string& name, const B
 
 }  // namespace
 
+std::map<std::string, MergedWeight> MergedWeights(const Network& model) {
+  std::map<std::string, MergedWeight> weights;
+  for (const Tensor& weight : model.Parameters())
+    weights[weight.name()] = {weight.shape(), [weight] { return Unkept(weight).Detach(); }};
+  for (const nn::ModuleNode* node : nn::LinearLayersOf(model)) {
+    if (!node->linear->adapter) continue;
+    std::function<Tensor()>& values = weights.at(node->linear->weight.name()).values;
+    values = [base = values, node] { return base() + nn::WeightChange(*node->linear); };
+  }
+  for (const Tensor& weight : nn::AdapterWeights(model)) weights.erase(weight.name());
+  return weights;
+}
+
 void SaveMergedModel(const std::string& folder, const LoadedModel& loaded,
                      const std::optional<Tokenizer>& tokenizer, const std::string& dtype) {
   const DType stored = dtype == "bfloat16"  ? DType::kBF16
                        : dtype == "float16" ? DType::kF16
                                             : DType::kF32;
-  std::map<std::string, const nn::LinearLayer*> adapted;  // By the name of the weight.
-  for (const nn::ModuleNode* node : nn::LinearLayersOf(*loaded.model)) {
-    if (node->linear->adapter) adapted[node->linear->weight.name()] = &*node->linear;
-  }
-  const Tensors weights = loaded.model->Parameters();
-  Progress progress("Writing tensor", std::ssize(weights) - 2 * std::ssize(adapted));
+  const std::map<std::string, MergedWeight> weights = MergedWeights(*loaded.model);
+  Progress progress("Writing tensor", std::ssize(weights));
   int64_t written = 0;
   std::map<std::string, TensorBytes> tensors;
-  for (const Tensor& weight : weights) {
+  for (const auto& entry : weights) {
     const auto write = [&](const ByteSink& sink) {
-      Tensor merged = Unkept(weight).Detach();
-      if (const auto layer = adapted.find(weight.name()); layer != adapted.end())
-        merged = merged + nn::WeightChange(*layer->second);
-      WriteAs(stored, merged, weight.name(), sink);
+      WriteAs(stored, entry.second.values(), entry.first, sink);
       progress.Update(++written);
     };
-    tensors[weight.name()] = {{stored, weight.shape()}, write};
+    tensors[entry.first] = {{stored, entry.second.shape}, write};
   }
-  for (const Tensor& weight : nn::AdapterWeights(*loaded.model)) tensors.erase(weight.name());
   WriteSafetensors(JoinPath(folder, kWeightsFile), tensors);
   LoadedModel beside{.config = loaded.config, .generation_config = loaded.generation_config};
   beside.config.Set("dtype", dtype);

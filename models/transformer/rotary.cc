@@ -104,6 +104,7 @@ Rotary::Rotary(const Config& config, int64_t head_width, Pairing pairing)
   Require(base > 1 && context >= 1 && factor >= 1 && factor <= 1e6,
           "the rotary base, factor or context length is out of range");
   const auto width = static_cast<double>(head_width);
+  settings_ = {type, base, factor, context};
 
   KeptShare kept = [linear = type == "linear"](int64_t, double) { return linear ? 0.0 : 1.0; };
   if (type == "linear" || type == "dynamic") {
@@ -114,14 +115,18 @@ Rotary::Rotary(const Config& config, int64_t head_width, Pairing pairing)
   } else if (type == "yarn") {
     kept = YarnShare(rope, context, base, width);
     amplitude_ = rope.Double("attention_factor", 0.1 * portable::Log(factor) + 1);
+    if (!rope["attention_factor"].is_null()) settings_.attention_factor = amplitude_;
+    settings_.has_usual_yarn_ramp = rope.Double("beta_fast", 32) == 32 &&
+                                    rope.Double("beta_slow", 1) == 1 && rope.Bool("truncate", true);
   } else {
     Require(type == "default", "the rotary scaling '", type, "' is not supported");
   }
   std::vector<float> frequencies;
   for (int64_t i = 0; i < head_width / 2; ++i) {
     const double frequency = portable::Pow(base, -2 * static_cast<double>(i) / width);
-    frequencies.push_back(
-        static_cast<float>(std::lerp(frequency / factor, frequency, kept(i, frequency))));
+    const double scaled = std::lerp(frequency / factor, frequency, kept(i, frequency));
+    frequencies.push_back(static_cast<float>(scaled));
+    settings_.slowdowns.push_back(static_cast<float>(frequency / scaled));
   }
   frequencies_ = Tensor::FromFloats({head_width / 2}, frequencies);
 }

@@ -1,6 +1,8 @@
 // Rotary position embeddings, with the scalings "linear", "dynamic", "yarn" and "llama3".
 #pragma once
 
+#include <optional>
+
 #include "models/transformer/config.h"
 
 namespace lockstep::models {
@@ -28,6 +30,17 @@ void DefaultRotaryBase(Json& config, double base);
 // override others.
 void ScreenRotary(Json& config);
 
+// What config.json says, with its defaults, for those who write it in another format.
+struct RotarySettings {
+  std::string type;
+  double base;
+  double factor;
+  double original_positions;
+  bool has_usual_yarn_ramp;
+  std::optional<double> attention_factor;  // YaRN's, if it does not follow from `factor`.
+  std::vector<float> slowdowns;            // By which the scaling divides each pair's frequency.
+};
+
 class Rotary {
  public:
   Rotary(const Config& config, int64_t head_width, Pairing pairing = Pairing::kHalves);
@@ -38,10 +51,14 @@ class Rotary {
   // Up to this length of a row, the angles follow from the position alone.
   int64_t stable_length() const { return dynamic_factor_ != 0 ? trained_positions_ : INT64_MAX; }
 
+  Pairing pairing() const { return pairing_; }
+  const RotarySettings& settings() const { return settings_; }
+
   // For tokens at these i64 `positions`. `lengths` has that of each one's row, or one for all.
   Rotation At(const Tensor& positions, const Tensor& lengths) const;
 
  private:
+  RotarySettings settings_;
   Pairing pairing_;
   int64_t trained_positions_;
   int64_t positions_;

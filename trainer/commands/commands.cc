@@ -106,7 +106,7 @@ constexpr CommandInfo kCommands[] = {
     {"compile", kCompile, kCompile | kInference | kTrain,
      "Writes a program for inference or training, to run with --program"},
     {"export", kExport, kExport,
-     "Writes a model as a Hugging Face folder, with its adapter merged"},
+     "Writes a model as a Hugging Face folder or a GGUF file, with its adapter merged"},
     {"plan", kPlan, kPlan | kTrain, "Predicts the memory, traffic and idle time of `train`"},
     {"inspect", kInspect, kInspect, "Prints a program, or the tensors of a checkpoint or a model"},
 };

@@ -1,4 +1,4 @@
-// `lockstep export`: a model, with any adapter merged, as a Hugging Face folder.
+// `lockstep export`: a model, with any adapter merged, as a Hugging Face folder or a GGUF file.
 #pragma once
 
 #include "trainer/config/options.h"

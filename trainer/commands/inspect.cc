@@ -57,19 +57,21 @@ void InspectCheckpoint(const Checkpoint& checkpoint, std::ostream& out) {
   PrintTensors(tensors, out);
 }
 
-void PrintProgram(const InspectFlags& flags, const ir::StaticProgram& program,
-                  const std::string& title, std::ostream& out) {
-  out << (flags.format == "text" ? absl::StrCat("# ", title, "\n", ir::Print(program))
-                                 : ir::ToGraphviz(program, title));
+void PrintProgram(bool as_text, const ir::StaticProgram& program, const std::string& title,
+                  std::ostream& out) {
+  out << (as_text ? absl::StrCat("# ", title, "\n", ir::Print(program))
+                  : ir::ToGraphviz(program, title));
 }
 
-void InspectProgram(const InspectFlags& flags, const ProgramFolder& folder, std::ostream& out) {
+void InspectProgram(const Options& options, const ProgramFolder& folder, std::ostream& out) {
+  const InspectFlags& flags = options.inspect;
+  const bool as_text = options.output.format == "text";
   Require(flags.rank < folder.ranks(), "--rank=", flags.rank, ": the program has ", folder.ranks(),
           " ranks");
   const auto rank = static_cast<int>(flags.rank);
   const distributed::DryRunMesh mesh(rank, folder.ranks(), folder.mesh());
   std::vector<std::string> names = folder.FunctionNames();
-  if (flags.format == "text") {
+  if (as_text) {
     out << "# A program of the kind '" << folder.kind() << "', in format version "
         << folder.manifest()["format_version"].AsInt()
         << ". Its checksums hold.\n# Ranks: " << folder.ranks()
@@ -84,7 +86,7 @@ void InspectProgram(const InspectFlags& flags, const ProgramFolder& folder, std:
   if (!flags.function.empty()) names = {flags.function};
   for (const std::string& name : names) {
     for (const ir::StaticProgram& program : folder.Function(name, rank))
-      PrintProgram(flags, program, absl::StrCat(name, ", on rank ", rank), out);
+      PrintProgram(as_text, program, absl::StrCat(name, ", on rank ", rank), out);
   }
 }
 
@@ -94,7 +96,10 @@ void Inspect(const Options& options, std::ostream& out) {
   const std::string& path = options.inspect.path;
   Require(!path.empty(),
           "give the program, checkpoint or model to inspect, as in `lockstep inspect out/model`");
-  if (ProgramFolder::Is(path)) return InspectProgram(options.inspect, ProgramFolder(path), out);
+  const std::string& format = options.output.format;
+  Require(format == "text" || format == "dot", "--format=", format,
+          " is for `export`; `inspect` prints text or dot");
+  if (ProgramFolder::Is(path)) return InspectProgram(options, ProgramFolder(path), out);
   RefuseFlags(options, {"format", "function", "rank"},
               "on " + path + ", which is not a program folder");
   if (IsFile(JoinPath(path, kCheckpointFile))) return InspectCheckpoint(Checkpoint(path), out);

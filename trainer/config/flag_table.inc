@@ -343,9 +343,12 @@ GROUP(OutputFlags, output) {
       "A checkpoint's folder; `true` for the latest; `latest` also starts afresh if there is none");
   FLAG(bool, do_predict, false, kTrain, kSameResult,
        "After training, answer the rows of --test_file", .traits = kNotStored);
-  FLAG(std::string, output_file, "", kPredict | kTrain, kSameResult,
-       "For the predictions; if unset, standard output, or predictions.jsonl in --output_dir",
+  FLAG(std::string, output_file, "", kPredict | kTrain | kExport, kSameResult,
+       "For a GGUF model, or predictions; for those, standard output or --output_dir if unset",
        .traits = kNotStored);
+  FLAG(std::string, format, "text", kInspect | kExport, kSameResult,
+       "`export` writes hf, a folder, or gguf; `inspect` prints a program as text or dot",
+       .traits = kImplied, .choices = "hf gguf text dot", .synonyms = "graphviz=dot");
   FLAG(bool, do_train, true, kTrain, kSameResult, "For other trainers' scripts; must be true");
   FLAG(bool, do_eval, true, kScoring, kSameResult,
        "For other trainers' scripts; needs validation data");
@@ -406,6 +409,9 @@ GROUP(ExportFlags, export_) {
   FLAG(std::string, dtype, "float32", kExport, kChangesResult, "Of the saved weights",
        .choices = "float32 bfloat16 float16",
        .synonyms = "fp32=float32 bf16=bfloat16 fp16=float16");
+  FLAG(std::string, quantize, "", kExport, kChangesResult,
+       "How a GGUF file holds its matrices; f16 if unset", .choices = "f16 q8_0 q4_0",
+       .synonyms = "F16=f16 Q8_0=q8_0 Q4_0=q4_0");
 };
 
 GROUP(PlanFlags, plan) {
@@ -418,8 +424,6 @@ GROUP(InspectFlags, inspect) {
   HEADING("inspect");
   FLAG(std::string, path, "", kInspect, kSameResult,
        "A program, checkpoint or model; the flag's name may be left out");
-  FLAG(std::string, format, "text", kInspect, kSameResult, "For a program; `dot` is Graphviz",
-       .choices = "text dot", .synonyms = "graphviz=dot");
   FLAG(std::string, function, "", kInspect, kSameResult, "Of a program's functions, only this one");
   FLAG(int64_t, rank, 0, kInspect, kSameResult, "Whose program to print");
 };

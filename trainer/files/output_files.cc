@@ -26,9 +26,10 @@ bool WritesOutputFile(const Options& o) {
 }
 
 // An empty file in the cache, which says that Lockstep wrote predictions with the contents of
-// `path`.
+// `path`, or for `export`, such a model.
 std::string ReceiptPath(const Options& o, const std::string& path) {
-  return JoinPath(CacheFolder(o.data), Sha256::Of(File(path)) + ".output");
+  return JoinPath(CacheFolder(o.data),
+                  Sha256::Of(File(path)) + (o.command == kExport ? ".export" : ".output"));
 }
 
 // Returns the file that a write to `given` would replace.
@@ -109,9 +110,19 @@ void CheckOutputFiles(const Options& o, bool compiles) {
     CheckProgramFolder(Resolved(o.output.output_dir), inputs);
 }
 
+void CheckExportedFile(const Options& o) {
+  const std::string path = CheckPlace(o, InputFiles(o), "output_file", o.output.output_file);
+  if (!Exists(path) || IsEmpty(path)) return;
+  Require(IsFile(ReceiptPath(o, path)), ErrorKind::kFailedPrecondition, path,
+          " would be replaced, and the cache does not know it as an unedited export; remove it, "
+          "move it away, or choose another --output_file");
+  Require(o.output.overwrite_output_dir, ErrorKind::kFailedPrecondition, path,
+          " already holds a model; choose another --output_file, or pass --overwrite_output_dir");
+}
+
 void RememberOutputFile(const Options& o) {
   if (!WritesOutputFile(o) || !distributed::IsRankZero()) return;
-  // The predictions are written, and a cache that cannot take the note is no reason to fail.
+  // The file is written, and a cache that cannot take the note is no reason to fail.
   CatchErrors([&] {
     MakeFolders(CacheFolder(o.data));
     WriteFile(ReceiptPath(o, o.output.output_file), "");

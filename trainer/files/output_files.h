@@ -10,6 +10,9 @@ namespace lockstep::trainer {
 // did not write. It changes nothing.
 void CheckOutputFiles(const Options& options, bool compiles = false);
 
+// The same for the --output_file of `export`, which replaces only an unedited export, if asked to.
+void CheckExportedFile(const Options& options);
+
 // Notes the checksum of --output_file in the cache, so that an edit of it is not written over.
 void RememberOutputFile(const Options& options);
 

@@ -23,8 +23,8 @@ constexpr int kTrainerSpec = 2;
 constexpr int kNormalizerSpec = 3;
 constexpr int kPrecompiledCharsmap = 2;
 constexpr int kAddDummyPrefix = 3;
+constexpr int kRemoveExtraWhitespaces = 4;
 constexpr int kType = 3;  // Of a piece, and of the trainer's model.
-constexpr uint64_t kUnigram = 1;
 constexpr uint64_t kBpe = 2;
 constexpr uint64_t kControl = 3;
 constexpr uint64_t kUserDefined = 4;
@@ -51,7 +51,7 @@ std::vector<std::string> FieldsOf(const std::string& message, int number) {
   return found;
 }
 
-// Both enums and the flag default to 1.
+// Both enums and the flags default to 1.
 uint64_t NumberIn(const std::string& message, int number) {
   google::protobuf::UnknownFieldSet fields;
   Require(fields.ParseFromString(message), "this is not a SentencePiece model");
@@ -76,6 +76,16 @@ std::shared_ptr<Processor> Open(const std::string& model) {
   auto processor = std::make_shared<Processor>();
   Require(processor->LoadFromSerializedProto(model).ok(), "this is not a SentencePiece model");
   return processor;
+}
+
+bool IsBpe(const std::string& model) {
+  const Words trainers = FieldsOf(model, kTrainerSpec);
+  return !trainers.empty() && NumberIn(trainers.back(), kType) == kBpe;
+}
+
+bool NormalizerFlag(const std::string& model, int number) {
+  const Words normalizers = FieldsOf(model, kNormalizerSpec);
+  return normalizers.empty() || NumberIn(normalizers.back(), number) != 0;
 }
 
 // The model stores no merges. Any two pieces that spell a third may join, in the third's order.
@@ -111,10 +121,9 @@ Json DescribeUnigram(const Processor& processor) {
 
 Json DescribeSentencePiece(const std::string& model) {
   const std::shared_ptr<Processor> processor = Open(model);
-  const Words trainers = FieldsOf(model, kTrainerSpec);
-  const uint64_t kind = trainers.empty() ? kUnigram : NumberIn(trainers.back(), kType);
+  const bool is_bpe = IsBpe(model);
   Json description;
-  description.Set("model", kind == kBpe ? DescribeBpe(*processor) : DescribeUnigram(*processor));
+  description.Set("model", is_bpe ? DescribeBpe(*processor) : DescribeUnigram(*processor));
   for (const std::string& map : CharacterMaps(model)) {
     description.Set("normalizer", Json::Object{{"type", "Precompiled"},
                                                {"precompiled_charsmap", absl::Base64Escape(map)}});
@@ -125,13 +134,42 @@ Json DescribeSentencePiece(const std::string& model) {
     Require(FindInvalidUtf8(processor->IdToPiece(id)) == std::string_view::npos, "piece ", id,
             " is not UTF-8");
     const uint64_t type = NumberIn(pieces[id], kType);
-    if (type != kControl && (type != kUserDefined || kind != kBpe)) continue;
+    if (type != kControl && (type != kUserDefined || !is_bpe)) continue;
     whole.emplace_back(Json::Object{{"content", processor->IdToPiece(id)},
                                     {"special", type == kControl},
                                     {"normalized", false}});
   }
   description.Set("additional_special_tokens", std::move(whole));
   return description;
+}
+
+Json DescribeLibrary(const std::string& model) {
+  Json::Array stages;
+  const auto add = [&](const char* type, Json::Object options = {}) {
+    options.emplace_back("type", type);
+    stages.emplace_back(std::move(options));
+  };
+  if (!CharacterMaps(model).empty()) add("Precompiled");
+  if (NormalizerFlag(model, kRemoveExtraWhitespaces)) add("remove_extra_whitespaces");
+  if (AddsDummyPrefix(model)) add("Prepend", {{"prepend", "▁"}});
+  add("Replace", {{"pattern", Json::Object{{"String", " "}}}, {"content", "▁"}});
+
+  const std::shared_ptr<Processor> processor = Open(model);
+  const Words pieces = FieldsOf(model, kPieces);
+  Json::Array scores;
+  Json::Array whole;
+  bool has_bytes = false;
+  for (int id = 0; id < std::min<int64_t>(std::ssize(pieces), processor->GetPieceSize()); ++id) {
+    scores.emplace_back(static_cast<double>(processor->GetScore(id)));
+    if (NumberIn(pieces[id], kType) == kUserDefined) whole.emplace_back(id);
+    has_bytes |= processor->IsByte(id);
+  }
+  return Json::Object{
+      {"normalizer", Json::Object{{"type", "Sequence"}, {"normalizers", std::move(stages)}}},
+      {"model", Json::Object{{"type", IsBpe(model) ? "BPE" : "Unigram"},
+                             {"byte_fallback", has_bytes},
+                             {"scores", std::move(scores)},
+                             {"whole_pieces", std::move(whole)}}}};
 }
 
 void AppendPieces(const Words& tokens, Json& description) {
@@ -143,10 +181,7 @@ void AppendPieces(const Words& tokens, Json& description) {
   description.Set("model", std::move(model));
 }
 
-bool AddsDummyPrefix(const std::string& model) {
-  const Words normalizers = FieldsOf(model, kNormalizerSpec);
-  return normalizers.empty() || NumberIn(normalizers.back(), kAddDummyPrefix) != 0;
-}
+bool AddsDummyPrefix(const std::string& model) { return NormalizerFlag(model, kAddDummyPrefix); }
 
 std::pair<std::optional<int32_t>, std::optional<int32_t>> UseSentencePiece(
     const std::string& file, Tokenizer::Pipeline& pipeline, bool prefixed) {

@@ -9,6 +9,9 @@ namespace lockstep::tokenizer {
 // that are matched whole are under "additional_special_tokens".
 Json DescribeSentencePiece(const std::string& model);
 
+// What the library itself does with the model, for Tokenizer::Describe.
+Json DescribeLibrary(const std::string& model);
+
 // Adds `tokens` to a described Unigram model, the last one first.
 void AppendPieces(const Words& tokens, Json& description);
 

@@ -187,6 +187,7 @@ void UseLibrary(const std::string& file, Pipeline& pipeline) {
   const bool prefixed = AddsDummyPrefix(pipeline.files.at(file));
   WithContext(file, [&] { UseSentencePiece(file, pipeline, prefixed); });
   pipeline.decode = MakeDecoder(DescribePieceDecoder(prefixed));
+  pipeline.describe = [file, &pipeline] { return DescribeLibrary(pipeline.files.at(file)); };
 }
 
 }  // namespace
@@ -238,6 +239,9 @@ void ReadStrictly(const ModelBeside& model, const TokenizerUse& use, Pipeline& p
     if (stated.empty() && type != Class::kGeneric && file == "tokenizer.json")
       NoteOverruled(type, description, rebuilt, pipeline.notes);
     WithContext(file, [&] { pipeline.ReadStages(rebuilt); });
+    pipeline.describe = [type, file, &pipeline] {
+      return Rebuild(type, pipeline.config, Describe(file, pipeline));
+    };
   }
   WithContext("the added tokens", [&] { AddConfiguredTokens(type, description, pipeline); });
   WithContext(kConfigFile, [&] {
