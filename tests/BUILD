@@ -259,6 +259,15 @@ lockstep_test(
 )
 
 lockstep_test(
+    name = "gguf_test",
+    srcs = [
+        "gguf_test.cc",
+        "support/gguf_reader.h",
+    ],
+    deps = [":run"],
+)
+
+lockstep_test(
     name = "pretrained_model_test",
     deps = [
         ":modes",

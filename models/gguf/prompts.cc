@@ -40,10 +40,10 @@ Ids ConfiguredIds(const models::LoadedModel& loaded, const char* key, int64_t ro
 
 // The tokenizer's own comes first, since llama.cpp gives that one to the template as "eos_token".
 Ids EndsOf(const Tokenizer& tokenizer, const std::optional<ChatTemplate>& chat,
-           const Ids& configured) {
+           const Ids& configured, int64_t rows) {
   Ids ends;
   const auto add = [&](int32_t id) {
-    if (std::ranges::count(ends, id) == 0) ends.push_back(id);
+    if (id < rows && std::ranges::count(ends, id) == 0) ends.push_back(id);
   };
   if (const std::optional<int32_t> own = tokenizer.SpecialId("eos_token")) add(*own);
   if (chat) std::ranges::for_each(chat->EndOfTurnIds(), add);
@@ -120,15 +120,22 @@ Metadata PromptsOf(const Tokenizer& tokenizer, const Splitting& splitting,
   }
   if (splitting.composes)
     Note("The tokenizer normalizes text to NFC, as most text already is, and llama.cpp does not");
+  if (splitting.name == "tekken") {
+    Note(
+        "llama.cpp only comes close to this pre-tokenizer: it may cut a word otherwise at a "
+        "combining mark, or at a capital that is not ASCII");
+  }
 
   Metadata metadata;
-  const Ids ends = EndsOf(tokenizer, chat, ConfiguredIds(loaded, "eos_token_id", rows));
+  const Ids ends = EndsOf(tokenizer, chat, ConfiguredIds(loaded, "eos_token_id", rows), rows);
   AddEnds(tokenizer, ends, metadata);
+  const auto in_model = [&](std::optional<int32_t> id) { return id < rows ? id : std::nullopt; };
+  const auto start = in_model(adds_start ? text_start : tokenizer.SpecialId("bos_token"));
+  Require(start || !adds_start, "the model has no row for the token that begins each text");
   // Without the key, llama.cpp would take an ordinary token here too.
-  AddId("bos", adds_start ? text_start : tokenizer.SpecialId("bos_token").value_or(ends[0]),
-        metadata);
-  AddId("unknown", tokenizer.SpecialId("unk_token"), metadata);
-  AddId("padding", tokenizer.SpecialId("pad_token"), metadata);
+  AddId("bos", start.value_or(ends[0]), metadata);
+  AddId("unknown", in_model(tokenizer.SpecialId("unk_token")), metadata);
+  AddId("padding", in_model(tokenizer.SpecialId("pad_token")), metadata);
   metadata.emplace_back("tokenizer.ggml.add_bos_token", adds_start);
   metadata.emplace_back("tokenizer.ggml.add_eos_token", false);
   metadata.emplace_back("tokenizer.ggml.add_space_prefix",

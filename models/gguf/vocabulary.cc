@@ -7,6 +7,7 @@
 #include "absl/strings/str_replace.h"
 #include "core/text.h"
 #include "data/unicode.h"
+#include "io/progress.h"
 #include "models/gguf/merges.h"
 
 namespace lockstep::gguf {
@@ -40,6 +41,7 @@ void TypeAddedTokens(const Json& description, const Splitting& splitting, Tokens
   const bool normalizes = !splitting.is_byte_level() && !description["normalizer"].is_null();
   for (const Json& token : description["added_tokens"].AsArray()) {
     const int64_t id = token["id"].AsInt();
+    if (id >= std::ssize(tokens.texts)) continue;
     for (const char* option : {"lstrip", "rstrip", "single_word"}) {
       Require(!token[option].AsBool(), "the added token ", Quoted(tokens.texts[id]), " has \"",
               option, "\", which a GGUF file cannot hold");
@@ -56,7 +58,8 @@ void TypeAddedTokens(const Json& description, const Splitting& splitting, Tokens
   }
   if (!model.Has("whole_pieces")) return;
   for (const Json& id : model["whole_pieces"].AsArray()) {
-    if (tokens.types[id.AsInt()] == kNormal) MakeWhole(id.AsInt(), splitting.prefix, tokens);
+    if (id.AsInt() < std::ssize(tokens.types) && tokens.types[id.AsInt()] == kNormal)
+      MakeWhole(id.AsInt(), splitting.prefix, tokens);
   }
 }
 
@@ -114,15 +117,28 @@ void CheckUnknownBytes(const Json& model, const Tokens& tokens) {
           "the tokenizer gives its \"unk_token\" for bytes that llama.cpp would drop");
 }
 
+// Gemma 3's text models have no row for the last added token, which stands for an image.
+void CheckTokensWithoutRows(const Tokenizer& tokenizer, int64_t rows) {
+  for (int64_t id = rows; id < tokenizer.size(); ++id) {
+    Require(tokenizer.IsAdded(static_cast<int32_t>(id)), "the tokenizer has ", tokenizer.size(),
+            " tokens, and the model only ", rows);
+  }
+  if (tokenizer.size() <= rows) return;
+  Note(absl::StrCat("Left out, as the model has no row for them: the added tokens from ",
+                    Quoted(tokenizer.Token(static_cast<int32_t>(rows))), " on"));
+}
+
 }  // namespace
 
 Metadata VocabularyOf(const Tokenizer& tokenizer, const Json& description,
                       const Splitting& splitting, int64_t rows) {
-  Require(tokenizer.size() <= rows, "the tokenizer has ", tokenizer.size(),
-          " tokens, and the model only ", rows);
+  CheckTokensWithoutRows(tokenizer, rows);
   Tokens tokens;
   for (int32_t id = 0; id < rows; ++id) {
-    const std::string_view text = tokenizer.Token(id);
+    std::string_view text = tokenizer.Token(id);
+    // Qwen has this among its ordinary tokens, where no word can reach it. llama.cpp would take it
+    // for an end token by its name, and find it in texts.
+    if (text == "</s>" && splitting.is_byte_level() && !tokenizer.IsAdded(id)) text = "";
     tokens.texts.push_back(text.empty() ? absl::StrCat("[PAD", id, "]") : std::string(text));
     tokens.types.push_back(text.empty() ? kUnused : kNormal);
   }
@@ -142,7 +158,7 @@ Metadata VocabularyOf(const Tokenizer& tokenizer, const Json& description,
   } else {
     TypeBytes(ids, tokens);
     if (const auto unknown = tokenizer.SpecialId("unk_token");
-        unknown && unknown != tokenizer.SpecialId("eos_token"))
+        unknown && *unknown < rows && unknown != tokenizer.SpecialId("eos_token"))
       tokens.types[*unknown] = kUnknown;
     metadata = {{"tokenizer.ggml.model", "llama"}, {"tokenizer.ggml.pre", "default"}};
     metadata.emplace_back("tokenizer.ggml.scores", ScoresOf(model, tokens));

@@ -2,7 +2,7 @@
 """Rewrites data/ with PyTorch and Transformers, which the tests themselves do not need.
 
 pip install torch transformers peft bitsandbytes sentencepiece protobuf trl sentence-transformers
-pip install scikit-learn seqeval rouge-score sacrebleu datasets zstandard
+pip install scikit-learn seqeval rouge-score sacrebleu datasets zstandard gguf
 tests/reference/make_references.py
 """
 
@@ -15,6 +15,7 @@ import dpo_references
 import embedding_references
 import file_references
 import generation_references
+import gguf_references
 import key_references
 import metric_references
 import model_references
@@ -31,6 +32,7 @@ def main():
     model_references.write(data / "models", letters)
     generation_references.write(data / "generation.jsonl", data / "models", letters)
     adapter_references.write(data / "adapters", data / "models")
+    gguf_references.write(data / "gguf", data / "models")
     dpo_references.write(data / "dpo", data / "models/llama")
     embedding_references.write(data / "embedding")
     metric_references.write(data / "metrics.json")

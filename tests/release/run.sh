@@ -4,7 +4,8 @@
 #   tests/release/run.sh [CHECK...]
 #
 # two_hosts needs root. real_models downloads models, and needs a `python3` with torch,
-# transformers, sentencepiece, protobuf, peft, trl and sentence-transformers.
+# transformers, sentencepiece, protobuf, peft, trl and sentence-transformers. gguf needs the same, and
+# llama.cpp's `llama-server` on the PATH.
 # shellcheck disable=SC2329  # The checks are called by their names.
 set -uo pipefail
 
@@ -26,6 +27,10 @@ check_real_models() {
     tests/reference/compare_fine_tuning.py
 }
 
+check_gguf() {
+  ./bazelw build //trainer:lockstep //tests/reference:probe && tests/reference/compare_gguf.py
+}
+
 check_archive() { tests/release/archive.sh; }
 check_workspace() { tests/release/workspace.sh; }
 check_two_hosts() { ./bazelw build //trainer:lockstep && tests/ranks/two_hosts.sh; }
@@ -35,7 +40,7 @@ units=(//{core,data,distributed,eager,io,kernels,nn,static}/... //tests:serving_
 check_asan() { ./bazelw test --config=asan "${units[@]}"; }
 check_tsan() { ./bazelw test --config=tsan "${units[@]}"; }
 
-all=(random real_models archive workspace two_hosts fuzzers asan tsan)
+all=(random real_models gguf archive workspace two_hosts fuzzers asan tsan)
 checks=("${@:-${all[@]}}")
 for check in "${checks[@]}"; do
   declare -F "check_$check" >/dev/null || { echo "There is no check '$check'; choose from: ${all[*]}" >&2 && exit 2; }

@@ -29,7 +29,7 @@ class Compiler {
         setup_(options),
         loaded_(setup_.OpenModel()) {
     // The model's folder may have brought these.
-    Require(o_.compile.quantize.empty() || !(o_.adapter.load_in_4bit || o_.adapter.load_in_8bit),
+    Require(o_.output.quantize.empty() || !(o_.adapter.load_in_4bit || o_.adapter.load_in_8bit),
             "--quantize would round again what --load_in_", o_.adapter.load_in_4bit ? 4 : 8,
             "bit has rounded; `lockstep export` merges an adapter into its whole base");
   }
@@ -55,11 +55,11 @@ class Compiler {
       if (loaded_.config["problem_type"] == Json(models::kMultiLabelProblem))
         description.Set("multi_label", true);
     }
-    if (!o_.compile.quantize.empty()) {
+    if (!o_.output.quantize.empty()) {
       Require(
           has_blocks_,
           "--quantize has no effect on this model, whose matrices all have a side of less than 64");
-      description.Set("quantize", o_.compile.quantize);
+      description.Set("quantize", o_.output.quantize);
     }
     if (!o_.data.source_prefix.empty()) description.Set("source_prefix", o_.data.source_prefix);
     if (!SavedFlag(loaded_.config, "text_pair_column").empty())
@@ -236,7 +236,7 @@ void WriteProgram(const Options& options, std::ostream& out) {
   const Json before = MetricsOf(options);
   const int64_t model_bytes = compiler.ModelBytes();
   compiler.ForInference();
-  if (!options.compile.quantize.empty()) ReportQuantization(options, model_bytes, before, out);
+  if (!options.output.quantize.empty()) ReportQuantization(options, model_bytes, before, out);
 }
 
 }  // namespace lockstep::trainer

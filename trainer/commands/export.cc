@@ -56,6 +56,8 @@ void CheckFolderFlags(const Options& o) {
 void CheckGgufFlags(const Options& o) {
   RefuseFlags(o, {"output_dir"}, "with --format=gguf, which writes one --output_file");
   Require(!o.Given("dtype"), "--dtype has no effect with --format=gguf; give --quantize");
+  Require(!o.output.quantize.starts_with("int"), "--quantize=", o.output.quantize,
+          " is for `compile`; a GGUF file takes f16, q8_0 or q4_0");
   Require(!o.output.output_file.empty(), "--format=gguf needs --output_file");
   CheckExportedFile(o);
 }
@@ -78,7 +80,7 @@ void ExportGguf(const Options& o, const models::Family& family, const models::Lo
   const std::string& path = o.output.output_file;
   const gguf::Contents contents = WithContext(o.model.model_name_or_path, [&] {
     return gguf::Convert(family, loaded, tokenizer,
-                         o.export_.quantize.empty() ? "f16" : o.export_.quantize);
+                         o.output.quantize.empty() ? "f16" : o.output.quantize);
   });
   MakeFolders(std::filesystem::path(path).parent_path() / ".");
   AtomicFile file(path);

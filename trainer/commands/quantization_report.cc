@@ -16,7 +16,7 @@
 namespace lockstep::trainer {
 
 bool JudgesQuantization(const Options& options) {
-  return !options.compile.quantize.empty() &&
+  return !options.output.quantize.empty() &&
          (options.Given("validation_file") || options.Given("data_dir"));
 }
 
@@ -42,7 +42,7 @@ Json MetricsOf(const Options& compiling, const std::string& program) {
 void ReportQuantization(const Options& options, int64_t model_bytes, const Json& before,
                         std::ostream& out) {
   const std::string& folder = options.output.output_dir;
-  const std::string& name = options.compile.quantize;
+  const std::string& name = options.output.quantize;
   const auto bytes =
       static_cast<int64_t>(std::filesystem::file_size(JoinPath(folder, kProgramTensorsFile)));
   Json plain = Json::Object{{"weight_bytes", model_bytes}};

@@ -353,7 +353,9 @@ void SettleFlags(Options& o) {
   if (o.command == kTrain || o.command == kEval) CheckEvaluation(o, faults);
   if (o.command == kGenerate) faults.Check(o.Given("prompt"), "generation needs --prompt");
   CheckGeneration(o, faults);
-  if (!o.compile.quantize.empty() && o.command == kInference) {
+  if (!o.output.quantize.empty() && o.command == kInference) {
+    faults.Check(o.output.quantize.starts_with("int"), "--quantize=", o.output.quantize,
+                 " is for `export --format=gguf`; a program takes int8 or int4");
     faults.Check(
         o.execution.device == "cpu",
         "--quantize is for the CPU; on a GPU, use --bf16, or --load_in_8bit or --load_in_4bit");

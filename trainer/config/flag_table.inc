@@ -349,6 +349,10 @@ GROUP(OutputFlags, output) {
   FLAG(std::string, format, "text", kInspect | kExport, kSameResult,
        "`export` writes hf, a folder, or gguf; `inspect` prints a program as text or dot",
        .traits = kImplied, .choices = "hf gguf text dot", .synonyms = "graphviz=dot");
+  FLAG(std::string, quantize, "", kInference | kExport, kChangesResult,
+       "The weights of a program: int8 or int4. Of a GGUF file: f16 (if unset), q8_0 or q4_0",
+       .traits = kNotStored, .choices = "int8 int4 f16 q8_0 q4_0",
+       .synonyms = "F16=f16 Q8_0=q8_0 Q4_0=q4_0");
   FLAG(bool, do_train, true, kTrain, kSameResult, "For other trainers' scripts; must be true");
   FLAG(bool, do_eval, true, kScoring, kSameResult,
        "For other trainers' scripts; needs validation data");
@@ -400,8 +404,6 @@ GROUP(CompileFlags, compile) {
   HEADING("compile");
   FLAG(std::string, for_, "", kCompile, kSameResult, "Training takes all flags of `train`",
        .traits = kNotStored, .choices = "inference training");
-  FLAG(std::string, quantize, "", kInference, kChangesResult,
-       "Hold the weights in blocks of so many bits", .traits = kNotStored, .choices = "int8 int4");
 };
 
 GROUP(ExportFlags, export_) {
@@ -409,9 +411,6 @@ GROUP(ExportFlags, export_) {
   FLAG(std::string, dtype, "float32", kExport, kChangesResult, "Of the saved weights",
        .choices = "float32 bfloat16 float16",
        .synonyms = "fp32=float32 bf16=bfloat16 fp16=float16");
-  FLAG(std::string, quantize, "", kExport, kChangesResult,
-       "How a GGUF file holds its matrices; f16 if unset", .choices = "f16 q8_0 q4_0",
-       .synonyms = "F16=f16 Q8_0=q8_0 Q4_0=q4_0");
 };
 
 GROUP(PlanFlags, plan) {

@@ -113,7 +113,7 @@ ir::Traced ProgramOf(const Options& options, const Work& work, const InputTypes&
   };
   if (options.command != kInference) return ir::Lower(function, types, compile);
   ir::Traced traced = ir::Trace(function, types);
-  const std::string& quantize = options.compile.quantize;
+  const std::string& quantize = options.output.quantize;
   ir::Freeze(traced, options.execution.device == "cpu", compile,
              {quantize.empty() ? 0 : (quantize == "int8" ? 8 : 4), work.vocabulary});
   return traced;
