@@ -54,6 +54,24 @@ sh_test(
     data = ["//tests/reference:data"],
 )
 
+lockstep_binary(
+    name = "serve_many",
+    srcs = ["serve_many.cc"],
+    deps = ["//:runtime"],
+)
+
+sh_test(
+    name = "serve_many_test",
+    size = "small",
+    srcs = ["serve_many"],
+    args = [
+        "tests/testdata/program_v2/int4",
+        "the",
+        "small",
+    ],
+    data = ["//tests:samples"],
+)
+
 TINY_GPT_DATA = [
     "tiny_gpt_config.json",
     "//trainer:lockstep",

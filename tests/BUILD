@@ -292,4 +292,5 @@ lockstep_test(
 filegroup(
     name = "samples",
     srcs = glob(["testdata/**"]),
+    visibility = ["//:__subpackages__"],
 )

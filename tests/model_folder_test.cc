@@ -150,7 +150,7 @@ TEST(TokenizerClass, TidiedTextOnlyGrowsWhileItIsGenerated) {
           "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output": true})"}});
   const Tokenizer::Ids prompt = tokenizer.Encode("so ,");
   const Tokenizer::Ids ids = tokenizer.Encode(" it is n ' t , a ' . we 've é r");
-  const std::string whole = TextAfter(tokenizer, prompt, ids);
+  const std::string whole = tokenizer.DecodeAfter(prompt, ids);
   EXPECT_EQ(whole, " it isn't, a '. we've é r");
   for (size_t count = 0; count <= ids.size(); ++count) {
     EXPECT_THAT(whole, testing::StartsWith(

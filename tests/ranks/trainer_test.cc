@@ -81,7 +81,7 @@ class Counter final : public models::Network {
   TensorMap Forward(const TensorMap& inputs) const override { return inputs; }
 
   Tensor NextLogits(const TensorMap& inputs, KvCache& /*cache*/) const override {
-    const Tensor& latest = inputs.at("decoder_input_ids");
+    const Tensor latest = Slice(inputs.at("decoder_input_ids"), 1, 0, 1);
     return Embedding(table_,
                      Reshape(Where(Less(latest, inputs.at("input_ids")), latest + 1, 63), {-1}));
   }
