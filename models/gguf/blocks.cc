@@ -5,6 +5,7 @@
 #include <cstring>
 #include <span>
 
+#include "core/error.h"
 #include "core/threads.h"
 #include "ops/core/storage.h"
 #include "ops/ops.h"

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "core/error.h"
 #include "io/progress.h"
 #include "ops/ops.h"
 

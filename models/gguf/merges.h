@@ -1,6 +1,7 @@
 // The merges of a BPE model, in the two forms that llama.cpp takes.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 

@@ -1,6 +1,7 @@
 #include "models/gguf/splitting.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "core/text.h"
 
