@@ -87,38 +87,39 @@ def ours(path: Path, threads: int, prompt: int, new: int, requests: int = 1) -> 
     return (requests * (new - 1) or prompt) / statistics.mean(times)
 
 
-def theirs(path: Path, threads: int) -> list[float]:
-    """Tokens a second of a prompt and of decoding, each with or without flash attention."""
-    flags = ["-t", threads, "-p", PROMPT, "-n", NEW, "-r", 1, "-fa", "0,1", "-o", "json"]
-    runs = json.loads(output("llama-bench", "-m", path, *flags))
-    return [max(run["avg_ts"] for run in runs if run[kind]) for kind in ("n_prompt", "n_gen")]
+def theirs(bench: str, path: Path, threads: int) -> list[float]:
+    """Tokens a second of decoding and of a prompt, each with or without flash attention."""
+    flags = ["-t", threads, "-p", PROMPT, "-n", NEW // 2, "-r", 1, "-fa", "0,1", "-o", "json"]
+    runs = json.loads(output(bench, "-m", path, *flags))
+    return [max(run["avg_ts"] for run in runs if run[kind]) for kind in ("n_gen", "n_prompt")]
 
 
-def speed(folder: Path, model: object, threads: int, rounds: int, bandwidth: float) -> None:
-    plain = ours(program(folder, model, "fp32"), threads, PROMPT, 1)
+def speed(model: object, args: argparse.Namespace, bandwidth: float) -> None:
+    """The builds of llama.cpp get a column each, as their rate and Lockstep's lead."""
+    plain = ours(program(args.folder, model, "fp32"), args.threads, PROMPT, 1)
     for form, peer in PEERS.items():
-        own, other = program(folder, model, form), gguf(folder, model, peer)
+        own, other = program(args.folder, model, form), gguf(args.folder, model, peer)
         rates = [
             [
-                ours(own, threads, PROMPT, 1),
-                ours(own, threads, 1, NEW + 1),
-                ours(own, threads, 1, NEW + 1, REQUESTS),
-                *theirs(other, threads),
+                ours(own, args.threads, 1, NEW + 1),
+                ours(own, args.threads, PROMPT, 1),
+                ours(own, args.threads, 1, NEW + 1, REQUESTS),
+                *(rate for bench in args.benches for rate in theirs(bench, other, args.threads)),
             ]
-            for _ in range(rounds)
+            for _ in range(args.rounds)
         ]
-        reads, writes, batched, peer_reads, peer_writes = map(
-            statistics.median, zip(*rates, strict=True)
-        )
+        writes, reads, batched, *peers = map(statistics.median, zip(*rates, strict=True))
         size = (own / "tensors.safetensors").stat().st_size
         print_row(
             f"{own.stem}, {form}",
             f"{size / 2**20:.0f} ({other.stat().st_size / 2**20:.0f})",
-            f"{writes:.1f} ({peer_writes:.1f}), {writes / peer_writes:.2f}×",
+            f"{writes:.1f}",
+            *(f"{rate:.1f}, {writes / rate:.2f}×" for rate in peers[::2]),
             f"{writes * size / bandwidth:.0%}",
-            f"{reads:.0f} ({peer_reads:.0f}), {reads / peer_reads:.2f}×",
-            f"{reads / plain:.2f}×",
             f"{batched / writes:.2f}×",
+            f"{reads:.0f}",
+            *(f"{rate:.0f}, {reads / rate:.2f}×" for rate in peers[1::2]),
+            f"{reads / plain:.2f}×",
         )
 
 
@@ -160,6 +161,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="keeps the models for later runs: 15 GB")
     parser.add_argument("--text", type=Path, help="for perplexity: 100 kB or more")
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--benches", nargs="+", default=["llama-bench"], help="one for each build")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
@@ -168,12 +170,12 @@ def main() -> None:
     args.folder.mkdir(parents=True, exist_ok=True)
     bandwidth = float(output(BINARIES / "benchmarks/decode", "bandwidth", args.threads))
     print(f"{cpu_name()}: {args.threads} threads read {bandwidth / 1e9:.1f} GB/s.\n")
-    columns = ["MiB", "decoding", "of bandwidth", "prompt", "against fp32", "8 requests"]
-    print_header("tokens a second (llama.cpp's)", *columns)
+    columns = ["decoding", *args.benches, "of bandwidth", "8 requests", "prompt", *args.benches]
+    print_header("model", "MiB (GGUF's)", *columns, "against fp32")
     if "small" in args.parts:
-        speed(args.folder, SMOL, args.threads, args.rounds, bandwidth)
+        speed(SMOL, args, bandwidth)
     if "large" in args.parts:
-        speed(args.folder, random_llama(args.folder), args.threads, args.rounds, bandwidth)
+        speed(random_llama(args.folder), args, bandwidth)
     if "context" in args.parts:
         long_context(args.folder, args.threads, args.rounds, bandwidth)
     if "perplexity" in args.parts:

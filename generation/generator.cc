@@ -31,15 +31,8 @@ Generator::Generator(Model model, const Capacity& capacity)
     : model_(std::move(model)), capacity_(capacity) {}
 
 Generator::Ids Generator::ConfiguredIds(const char* key) const {
-  const Json& value =
-      (model_.generation_config[key].is_null() ? model_.config : model_.generation_config)[key];
-  Ids ids;
-  if (value.is_null()) return ids;
-  for (const Json& item : value.Is<Json::Array>() ? value.AsArray() : Json::Array{value}) {
-    const int64_t id = WithContext(key, [&] { return item.AsInt(); });
-    if (id >= 0 && id < model_.limits.vocabulary) ids.push_back(static_cast<int32_t>(id));
-  }
-  return ids;
+  return lockstep::ConfiguredIds(model_.config, model_.generation_config, key,
+                                 model_.limits.vocabulary);
 }
 
 bool Generator::Ends(int32_t token) const {

@@ -80,7 +80,6 @@ class Generator {
   // Ranks with sharded weights must run the same program at the same time.
   enum class StepKind : uint8_t { kFirst, kLater, kNone };
 
-  // A special token's ids from generation_config.json, or else config.json.
   Ids ConfiguredIds(const char* key) const;
 
   double BytesFor(int64_t beams, const Beam& beam, int64_t more_tokens) const;

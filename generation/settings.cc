@@ -120,6 +120,18 @@ void CheckOptions(const GenerateOptions& o) {
           "length_penalty and early_stopping have no effect without num_beams");
 }
 
+std::vector<int32_t> ConfiguredIds(const Json& config, const Json& generation_config,
+                                   const char* key, int64_t vocabulary) {
+  const Json& value = (generation_config[key].is_null() ? config : generation_config)[key];
+  std::vector<int32_t> ids;
+  if (value.is_null()) return ids;
+  for (const Json& item : value.Is<Json::Array>() ? value.AsArray() : Json::Array{value}) {
+    const int64_t id = WithContext(key, [&] { return item.AsInt(); });
+    if (id >= 0 && id < vocabulary) ids.push_back(static_cast<int32_t>(id));
+  }
+  return ids;
+}
+
 SearchKind SearchKind::Of(const Json& file) {
   return {file["do_sample"] == Json(true),
           !file["num_beams"].is_null() && file["num_beams"] != Json(1)};

@@ -9,6 +9,10 @@ namespace lockstep {
 // Throws if a setting is out of range, or would have no effect.
 void CheckOptions(const GenerateOptions& options);
 
+// A special token's ids that the model has, from generation_config.json, or else config.json.
+std::vector<int32_t> ConfiguredIds(const Json& config, const Json& generation_config,
+                                   const char* key, int64_t vocabulary);
+
 // The kind of search, which decides what other settings count.
 struct SearchKind {
   static SearchKind Of(const Json& file);

@@ -45,6 +45,7 @@ lockstep_library(
         ":models",
         "//data:unicode",
         "//data/chat",
+        "//generation",
     ],
 )
 

@@ -7,6 +7,7 @@
 #include "core/status.h"
 #include "core/text.h"
 #include "data/chat/chat_template.h"
+#include "generation/settings.h"
 #include "io/progress.h"
 
 namespace lockstep::gguf {
@@ -23,19 +24,6 @@ void AddId(std::string_view role, std::optional<int32_t> id, Metadata& metadata)
   if (!id) return;
   metadata.emplace_back(absl::StrCat("tokenizer.ggml.", role, "_token_id"),
                         static_cast<uint32_t>(*id));
-}
-
-// Those of `key` that the model has, as generation reads them.
-Ids ConfiguredIds(const models::LoadedModel& loaded, const char* key, int64_t rows) {
-  const Json& value =
-      (loaded.generation_config[key].is_null() ? loaded.config : loaded.generation_config)[key];
-  Ids ids;
-  if (value.is_null()) return ids;
-  for (const Json& item : value.Is<Json::Array>() ? value.AsArray() : Json::Array{value}) {
-    const int64_t id = WithContext(key, [&] { return item.AsInt(); });
-    if (id >= 0 && id < rows) ids.push_back(static_cast<int32_t>(id));
-  }
-  return ids;
 }
 
 // The tokenizer's own comes first, since llama.cpp gives that one to the template as "eos_token".
@@ -127,7 +115,9 @@ Metadata PromptsOf(const Tokenizer& tokenizer, const Splitting& splitting,
   }
 
   Metadata metadata;
-  const Ids ends = EndsOf(tokenizer, chat, ConfiguredIds(loaded, "eos_token_id", rows), rows);
+  const Ids ends =
+      EndsOf(tokenizer, chat,
+             ConfiguredIds(loaded.config, loaded.generation_config, "eos_token_id", rows), rows);
   AddEnds(tokenizer, ends, metadata);
   const auto in_model = [&](std::optional<int32_t> id) { return id < rows ? id : std::nullopt; };
   const auto start = in_model(adds_start ? text_start : tokenizer.SpecialId("bos_token"));

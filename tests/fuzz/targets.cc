@@ -71,7 +71,8 @@ Target Checkpoints(const std::string& scratch) {
 std::vector<std::string> ProgramFiles() {
   std::vector<std::string> files = {ReadFile("static/testdata/program_v1.pb")};
   for (const char* folder :
-       {"tests/testdata/program_v1/inference", "tests/testdata/program_v1/training", "tests/testdata/program_v2/int4"}) {
+       {"tests/testdata/program_v1/inference", "tests/testdata/program_v1/training",
+        "tests/testdata/program_v2/int4"}) {
     for (const std::string& name : ListFolder(folder)) {
       // The ranks of a training program need their mesh.
       if (name.ends_with(".pb") && ir::Deserialize(ReadFile(JoinPath(folder, name))).ok())
