@@ -5,6 +5,12 @@ load("//tools:rules.bzl", "lockstep_library")
 
 package(default_visibility = ["//visibility:public"])
 
+# A test runs its Python code.
+exports_files(
+    ["README.md"],
+    visibility = ["//python:__pkg__"],
+)
+
 # Loads and runs programs. It links no autodiff, model, trainer or MPI code.
 public_library(
     name = "runtime",

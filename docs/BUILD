@@ -6,6 +6,7 @@ filegroup(
     ]),
     visibility = [
         "//examples:__subpackages__",
+        "//python:__pkg__",
         "//tests:__subpackages__",
         "//tools/dist:__pkg__",
     ],

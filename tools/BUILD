@@ -6,6 +6,7 @@ package_group(
         "//",
         "//benchmarks/...",
         "//examples/...",
+        "//python",
         "//tests/...",
         "//tools/dist",
         "//trainer/...",

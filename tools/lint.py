@@ -104,7 +104,7 @@ def tidy() -> bool:
 def main() -> int:
     cpp = files("*.cc", "*.h", "*.inc", "*.cu", "*.cuh")
     bazel = files("*BUILD", "*.bzl")
-    python = files("*.py")
+    python = files("*.py", "*.pyi", "*.ipynb")
     if sys.argv[1:] == ["--fix"]:
         fixes = [
             ["clang-format", "-i", *cpp],
@@ -113,7 +113,7 @@ def main() -> int:
             ["ruff", "format", "--no-cache", *python],
         ]
         return 0 if all(succeeds(*command) for command in fixes) else 1
-    typed = [name for name in python if not name.startswith("tests/") and "_test" not in name]
+    typed = [name for name in python if not re.search(r"(^|/)tests/|_test|\.ipynb$", name)]
     checks = {
         "clang-format": lambda: succeeds("clang-format", "--dry-run", "--Werror", *cpp),
         "buildifier": lambda: succeeds(

@@ -5,6 +5,7 @@
 #include <chrono>
 #include <csignal>
 #include <cstdlib>
+#include <fstream>
 #include <iostream>
 #include <sstream>
 #include <thread>
@@ -22,13 +23,20 @@ namespace {
 
 // The first rank to exit ends the job. Later ranks wait their turn, so that a failure that all of
 // them meet is told once.
-void Report(std::string_view message) {
+void Report(const absl::Status& status) {
   const auto world = CatchErrors(distributed::MpiWorld);
   const int rank = world.ok() && *world ? (*world)->rank() : 0;
   if (rank > 0)
     std::this_thread::sleep_for(std::chrono::milliseconds(2000 + 250 * std::min(rank, 32)));
-  std::cerr << absl::StrCat("lockstep: ", rank > 0 ? absl::StrCat("rank ", rank, ": ") : "",
-                            PrintableMessage(message), "\n");
+  const std::string message = absl::StrCat(rank > 0 ? absl::StrCat("rank ", rank, ": ") : "",
+                                           PrintableMessage(status.message()), "\n");
+  // The Python package needs the failure's kind, which an exit status does not tell.
+  if (const char* path = std::getenv("LOCKSTEP_ERROR_FILE")) {
+    if (std::ofstream(path, std::ios::app)
+        << absl::StrCat(status.raw_code(), " ", message) << std::flush)
+      return;
+  }
+  std::cerr << "lockstep: " + message;
 }
 
 }  // namespace
@@ -54,7 +62,7 @@ int Trainer::Main(int argc, char** argv) const try {
   std::signal(SIGXFSZ, SIG_IGN);
   absl::Status status = CatchErrors(StartDebugLog);
   if (status.ok()) status = trainer::RunCommand({argv + 1, argv + argc}, std::cout, spec_).status();
-  if (!status.ok()) Report(status.message());
+  if (!status.ok()) Report(status);
   if (absl::IsCancelled(status)) return distributed::kInterruptedStatus;
   return status.ok() ? 0 : 1;
 } catch (const std::exception& error) {

@@ -5,7 +5,7 @@
 #
 # two_hosts needs root. real_models downloads models, and needs a `python3` with torch,
 # transformers, sentencepiece, protobuf, peft, trl and sentence-transformers. gguf needs the same, and
-# llama.cpp's `llama-server` on the PATH.
+# llama.cpp's `llama-server` on the PATH. wheel downloads a model and PyTorch.
 # shellcheck disable=SC2329  # The checks are called by their names.
 set -uo pipefail
 
@@ -32,6 +32,7 @@ check_gguf() {
 }
 
 check_archive() { tests/release/archive.sh; }
+check_wheel() { tests/release/wheel.sh; }
 check_workspace() { tests/release/workspace.sh; }
 check_two_hosts() { ./bazelw build //trainer:lockstep && tests/ranks/two_hosts.sh; }
 check_fuzzers() { tests/fuzz/run.sh; }
@@ -40,7 +41,7 @@ units=(//{core,data,distributed,eager,io,kernels,nn,static}/... //tests:serving_
 check_asan() { ./bazelw test --config=asan "${units[@]}"; }
 check_tsan() { ./bazelw test --config=tsan "${units[@]}"; }
 
-all=(random real_models gguf archive workspace two_hosts fuzzers asan tsan)
+all=(random real_models gguf archive wheel workspace two_hosts fuzzers asan tsan)
 checks=("${@:-${all[@]}}")
 for check in "${checks[@]}"; do
   declare -F "check_$check" >/dev/null || { echo "There is no check '$check'; choose from: ${all[*]}" >&2 && exit 2; }

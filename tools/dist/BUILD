@@ -20,7 +20,10 @@ load("//tools:rules.bzl", "lockstep_binary")
 
 exports_files(
     ["relocate.sh"],
-    visibility = ["//tests:__subpackages__"],
+    visibility = [
+        "//python:__pkg__",
+        "//tests:__subpackages__",
+    ],
 )
 
 genrule(

@@ -27,11 +27,4 @@ done
 install "$launcher" "$root/bin/lockstep-mpirun"
 cp -RL "$prefix/include/absl" "$root/include"
 
-# Each package that gave a library, with its version and licence.
-for library in "$root"/lib/*.so*; do
-  grep -lF "\"lib/$(basename "$library")\"" "$prefix"/conda-meta/*.json || true
-done | sort -u | while read -r record; do
-  echo "$(basename "$record" .json): $(sed -n 's/^ *"license": "\(.*\)",\?$/\1/p' "$record")"
-done >"$root/share/doc/lockstep/third-party.txt"
-
 tar --sort=name --mtime=@0 --owner=0 --group=0 -C "$scratch" -czf "$archive" lockstep

@@ -10,7 +10,7 @@ root=$1
 prefix=$2
 shift 2
 ours=("$root"/bin/* "$root"/lib/*.so)
-mkdir -p "$root"/{lib,share,etc}
+mkdir -p "$root"/{lib,share/doc/lockstep,etc}
 
 cp -P "$prefix"/bin/{mpirun,prte,prted,prterun} "$root/bin"
 cp -R "$prefix"/share/{openmpi,pmix,prte} "$root/share"
@@ -25,3 +25,10 @@ for file in "${ours[@]}"; do
   # shellcheck disable=SC2016
   "$prefix/bin/patchelf" --force-rpath --set-rpath '$ORIGIN/../lib' "$file"
 done
+
+# Each package that gave a library, with its version and licence.
+for library in "$root"/lib/*.so*; do
+  grep -lF "\"lib/$(basename "$library")\"" "$prefix"/conda-meta/*.json || true
+done | sort -u | while read -r record; do
+  echo "$(basename "$record" .json): $(sed -n 's/^ *"license": "\(.*\)",\?$/\1/p' "$record")"
+done >"$root/share/doc/lockstep/third-party.txt"
