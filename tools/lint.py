@@ -58,6 +58,16 @@ def succeeds(*command: str) -> bool:
     return subprocess.run(command, check=False).returncode == 0
 
 
+def python_flags(name: str) -> list[str]:
+    """For a file that includes Python's and nanobind's headers."""
+    if not name.startswith("python/binding/"):
+        return []
+    command = ["third_party/conda/install.sh", "third_party/conda/python.yml"]
+    prefix = Path(subprocess.check_output(command, text=True).strip())
+    folders = ["include/python3.*", "lib/python3.??/site-packages/nanobind/include"]
+    return [f"-isystem{found}" for folder in folders for found in prefix.glob(folder)]
+
+
 def with_includes(name: str, seen: dict[str, str]) -> dict[str, str]:
     """The text of a file, and of every file of the project that it includes."""
     name = name.replace(".pb.h", ".proto")
@@ -74,6 +84,7 @@ def tidy_one(name: str) -> bool:
     if extra is None:
         print(f"clang-tidy leaves out {name}, since nvcc is not on PATH")
         return True
+    extra += python_flags(name)
     texts = with_includes(name, with_includes(HARNESS, {}) if HARNESS in extra else {})
     inputs = (sys.prefix, TIDY_FLAGS + extra, Path(".clang-tidy").read_text(), texts)
     stamp = CACHE / hashlib.sha256(repr(inputs).encode()).hexdigest()

@@ -5,13 +5,15 @@
 #pragma once
 
 #include <nanobind/nanobind.h>
-#include <nanobind/stl/function.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
+
+#include <functional>
+#include <memory>
 
 #include "lockstep.h"
 
@@ -49,15 +51,11 @@ class [[nodiscard]] CallbackScope {
   int64_t outer_floor_;
 };
 
-// Every Python function that the library calls goes through this.
-template <typename Result, typename... Arguments>
-std::function<Result(Arguments...)> Guarded(std::function<Result(Arguments...)> callback) {
-  if (!callback) return nullptr;
-  return [callback = std::move(callback)](Arguments... arguments) {
-    const CallbackScope scope;
-    return callback(arguments...);
-  };
-}
+// A reference that may be copied and dropped without the GIL.
+std::shared_ptr<PyObject> Share(nb::handle object);
+
+// Every Python function that the library calls goes through this, with the GIL held.
+nb::object CallBack(nb::handle function, const nb::tuple& arguments);
 
 // Tensor and Dim are classes written in Python, whose `_handle` is a capsule with the C++ value.
 template <typename T>
@@ -138,6 +136,28 @@ struct type_caster<lockstep::DType> {
   static handle from_cpp(Value dtype, rv_policy /*policy*/, cleanup_list* /*cleanup*/) noexcept {
     const std::string_view name = lockstep::NameOf(dtype);
     return PyUnicode_FromStringAndSize(name.data(), std::ssize(name));
+  }
+};
+
+// In place of nanobind's own, which would not go through CallBack.
+template <typename Result, typename... Arguments>
+struct type_caster<std::function<Result(Arguments...)>> {
+  NB_TYPE_CASTER(std::function<Result(Arguments...)>, const_name("Callable"))
+
+  bool from_python(handle source, uint8_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
+    if (PyCallable_Check(source.ptr()) == 0) return false;
+    value = [function = lockstep::python::Share(source)](Arguments... arguments) {
+      const gil_scoped_acquire gil;
+      const object result = lockstep::python::CallBack(
+          function.get(), nanobind::make_tuple(std::forward<Arguments>(arguments)...));
+      return cast<Result>(result);
+    };
+    return true;
+  }
+
+  static handle from_cpp(const Value& function, rv_policy /*policy*/,
+                         cleanup_list* /*cleanup*/) noexcept {
+    return cpp_function(function).release();
   }
 };
 

@@ -1,4 +1,7 @@
 // The extension module lockstep._core, and how its errors become exceptions.
+#include <cxxabi.h>
+#include <unistd.h>
+
 #include "python/binding/binding.h"
 
 namespace lockstep::python {
@@ -17,6 +20,26 @@ void RaiseInPython(const std::exception_ptr& thrown, void* /*payload*/) {
 
 }  // namespace
 
+std::shared_ptr<PyObject> Share(nb::handle object) {
+  return {object.inc_ref().ptr(), [](PyObject* held) {
+            const nb::gil_scoped_acquire gil;
+            Py_DECREF(held);
+          }};
+}
+
+nb::object CallBack(nb::handle function, const nb::tuple& arguments) {
+  const CallbackScope scope;
+  PyObject* result = nullptr;
+  try {
+    result = PyObject_CallObject(function.ptr(), arguments.ptr());
+  } catch (const abi::__forced_unwind&) {
+    // Python is ending, and kills this daemon thread. The destructors above would need the GIL.
+    for (;;) pause();
+  }
+  if (result == nullptr) nb::raise_python_error();
+  return nb::steal(result);
+}
+
 std::vector<Text> TextsOf(const std::vector<TextPair>& pairs) {
   std::vector<Text> texts;
   for (const auto& [first, second] : pairs) texts.push_back({first, second});
@@ -31,6 +54,8 @@ nb::str LenientText(std::string_view text) {
 
 NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   namespace python = lockstep::python;
+  static bool is_loaded = false;  // nanobind would abort.
+  lockstep::Require(!std::exchange(is_loaded, true), "a process can import lockstep only once");
   // A graph that holds a callback which holds the graph is never collected.
   nanobind::set_leak_warnings(false);
   nanobind::register_exception_translator(python::RaiseInPython);

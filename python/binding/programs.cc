@@ -10,8 +10,7 @@ CompiledFunction CompileFor(const TensorFunction& function, const TypeTable& inp
                             int64_t micro_batches, PipelineSchedule schedule) {
   InputTypes types;
   for (const auto& [name, type] : inputs) types[name] = {type.first, type.second};
-  return OrThrow(
-      Compile(Guarded(function), types, {.micro_batches = micro_batches, .schedule = schedule}));
+  return OrThrow(Compile(function, types, {.micro_batches = micro_batches, .schedule = schedule}));
 }
 
 TypeTable InputsOf(const Program& program) {
@@ -26,7 +25,7 @@ void BindGenerateOptions(nb::module_& module) {
       .def("__init__",
            [](GenerateOptions* self, const OnText& on_text) {
              new (self) GenerateOptions();
-             self->on_text = [on_text = Guarded(on_text)](std::string_view piece) {
+             self->on_text = [on_text](std::string_view piece) {
                const nb::gil_scoped_acquire gil;
                on_text(LenientText(piece));
              };

@@ -20,16 +20,15 @@ using Reverse = std::function<MaybeTensors(const Tensors&, const Tensors&)>;
 
 Tensors ApplyFunction(const std::string& name, const Forward& forward, const Reverse& backward,
                       const Tensors& inputs) {
-  return Function{
-      name,
-      [&](FunctionContext& context, const Tensors& given) {
-        auto [outputs, saved] = Guarded(forward)(given, context.needs_gradient);
-        context.saved = Filled(saved);
-        return outputs;
-      },
-      [backward = Guarded(backward)](const FunctionContext& context, const Tensors& gradients) {
-        return Filled(backward(context.saved, gradients));
-      }}(inputs);
+  return Function{name,
+                  [&](FunctionContext& context, const Tensors& given) {
+                    auto [outputs, saved] = forward(given, context.needs_gradient);
+                    context.saved = Filled(saved);
+                    return outputs;
+                  },
+                  [backward](const FunctionContext& context, const Tensors& gradients) {
+                    return Filled(backward(context.saved, gradients));
+                  }}(inputs);
 }
 
 void BindGradients(nb::module_& module) {
@@ -41,10 +40,10 @@ void BindGradients(nb::module_& module) {
       .def("gradients", &Gradients)
       .def("clear_gradient", &ClearGradient)
       .def("apply_function", &ApplyFunction)
-      .def("recompute", [](const BlockFunction& block) { Recompute(Guarded(block), {}); })
+      .def("recompute", [](const BlockFunction& block) { Recompute(block, {}); })
       .def("add_hook",
            [](const Tensor& tensor, const std::function<MaybeTensor(const Tensor&)>& hook) {
-             AddGradientHook(tensor, [hook = Guarded(hook)](const Tensor& gradient) {
+             AddGradientHook(tensor, [hook](const Tensor& gradient) {
                return hook(gradient).value_or(Tensor());
              });
            })
@@ -74,9 +73,9 @@ void BindOptimizers(nb::module_& module) {
                           const std::optional<Decays>& decays, double max_grad_norm,
                           const std::string& offload_dir) {
         new (self) nn::OptimizerOptions{.learning_rate = learning_rate,
-                                        .schedule = Guarded(schedule.value_or(nullptr)),
+                                        .schedule = schedule.value_or(nullptr),
                                         .weight_decay = weight_decay,
-                                        .decays = Guarded(decays.value_or(nullptr)),
+                                        .decays = decays.value_or(nullptr),
                                         .max_grad_norm = max_grad_norm,
                                         .offload_dir = offload_dir};
       });
@@ -125,7 +124,7 @@ void BindRanks(nb::module_& module) {
          const TensorMap& example, int stages_per_rank, const std::vector<std::string>& starts,
          const std::vector<CutRow>& cuts, int sharding_stage, bool shard_masters, bool trains) {
         nn::ParallelPlan plan{
-            .pipeline = {Guarded(forward.value_or(nullptr)), example, {stages_per_rank, starts}},
+            .pipeline = {forward.value_or(nullptr), example, {stages_per_rank, starts}},
             .data = {sharding_stage, shard_masters},
             .trains = trains};
         for (const auto& [suffix, axis, heads, sections] : cuts)

@@ -6,6 +6,7 @@ this process's signals, threads and memory alone.
 
 import codecs
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -124,15 +125,17 @@ def run(arguments: Sequence[str], scratch: Path) -> str:
         output.seek(0)
         printed = output.read().decode(errors="replace")
     status = process.returncode
-    # A message's further lines are indented. After restarts, the last message is the one that counts.
-    reports = error_file.read_text(errors="replace") if error_file.exists() else ""
-    report = reports.replace("\n  ", "\0").rstrip("\n").rpartition("\n")[2].replace("\0", "\n  ")
-    code, _, message = report.replace(hidden, "").partition(" ")
+    # A message's further lines are indented. All but the last are of attempts that were repeated.
+    text = error_file.read_text("utf-8", "replace") if error_file.exists() else ""
+    *earlier, (code, message) = re.findall(r"(\d+) (.*(?:\n  .*)*)", text) or [("", "")]
+    for _, repeated in earlier:
+        relay.show(f"lockstep: {repeated}\n".encode())
+    message = message.replace(hidden, "")
     if interrupted:
         raise errors.Interrupted(message or f"`{arguments[0]}` was stopped")
     if status == 0:
         return printed
-    if report:
+    if code:
         raise errors._from_code(int(code), message)
     end = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
     last_line = relay.last_words.rstrip().rpartition("\n")[2]

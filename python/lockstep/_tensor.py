@@ -44,7 +44,9 @@ def _binary(op: Callable[..., Tensor], reflected: bool = False) -> _Binary:
         if not isinstance(other, Tensor):
             if isinstance(other, Dim):
                 other = operands(self, other)[1]
-            elif not hasattr(other, "__float__") or getattr(other, "ndim", 0) > 0:
+            elif getattr(other, "ndim", 0) > 0:  # It would take over, and drop the gradient.
+                raise TypeError(f"make a lockstep.tensor() of the {type(other).__name__} first")
+            elif not hasattr(other, "__float__"):
                 return NotImplemented
         return op(other, self) if reflected else op(self, other)
 

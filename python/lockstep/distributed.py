@@ -73,9 +73,14 @@ class Pipeline(NamedTuple):
     stages_per_rank: int = 1
     starts: Sequence[str] = ()  # The modules that later stages begin with. By cost if empty.
 
-    def _on_stand_ins(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
-        result = self.forward(*map_leaves(tuple(self.example), "input", inputs.get))
-        return split_leaves(result, "output")[0]
+    def _plan(self) -> tuple[object, ...]:
+        example = tuple(self.example)
+
+        def on_stand_ins(inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+            result = self.forward(*map_leaves(example, "input", inputs.get))
+            return split_leaves(result, "output")[0]
+
+        return on_stand_ins, split_leaves(example, "input")[0], self.stages_per_rank, self.starts
 
 
 def parallelize(
@@ -102,20 +107,10 @@ def parallelize(
         )
     if any(module._is_parallel for module in model.modules()):
         raise FailedPreconditionError("parallelize() was called on this model, or a part of it")
-    stages = pipeline or Pipeline(print, ())
-    with _state.tracing():
+    stages = pipeline._plan() if pipeline else (None, {}, 1, ())
+    with _state.tracing(), _state.exclusive("parallelize()"):
         for tree in trees:
-            _core.parallelize(
-                tree,
-                pipeline._on_stand_ins if pipeline else None,
-                split_leaves(tuple(stages.example), "input")[0],
-                stages.stages_per_rank,
-                stages.starts,
-                plan,
-                sharding_stage,
-                shard_masters,
-                trains,
-            )
+            _core.parallelize(tree, *stages, plan, sharding_stage, shard_masters, trains)
     for module in model.modules():
         module._is_parallel = True
     _state.invalidate_traces()

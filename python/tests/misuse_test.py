@@ -72,7 +72,9 @@ def escaped():
         ("ls.zeros(2**50)", (ls.Error, MemoryError), "memory"),
         ("ls.ones(2) + ls.ones(3)", ValueError, r"add\(f32\[2\], f32\[3\]\)"),
         ("ls.ones(2) + 'a'", TypeError, "unsupported"),
-        ("ls.arange(2) * 0.5", ValueError, ""),
+        ("ls.ones(2) + np.ones(2)", TypeError, "ndarray"),
+        ("np.ones(2) * ls.ones(2)", TypeError, "ndarray"),
+        ("ls.arange(2) * 0.5", ValueError, r"float\(\)"),
         ("ls.ones(2)[2]", IndexError, "outside"),
         ("ls.ones(2, 2)[ls.tensor([2])]", ValueError, ""),
         ("ls.ones(2).item()", ValueError, "not one number"),
@@ -159,6 +161,38 @@ def test_scopes_do_not_cross_a_callback():
     with ls.step() as scope:
         function(forward)
         assert (ls.ones(1, 1) @ ls.ones(1, 1)).dtype == ls.float32
+
+
+def test_python_may_end_while_threads_are_in_callbacks(script):
+    code = """
+        import threading, time
+        import lockstep as ls
+
+        def linger():
+            busy.set()
+            while True:
+                time.sleep(0)
+
+        busy = threading.Event()
+        threading.Thread(target=ls.recompute, args=[linger], daemon=True).start()
+        busy.wait()
+    """
+    script(code)
+
+
+def test_a_second_import(script):
+    code = """
+        import sys
+        import lockstep
+
+        for name in [name for name in sys.modules if name.startswith("lockstep")]:
+            del sys.modules[name]
+        try:
+            import lockstep
+        except ImportError as error:
+            print(error)
+    """
+    assert "only once" in script(code)
 
 
 def test_any_arguments_to_any_function():

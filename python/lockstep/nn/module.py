@@ -33,6 +33,8 @@ class Parameter(Tensor):
         if isinstance(data, Tensor) != (init is None):
             raise TypeError("a Parameter takes a tensor, or a shape and `init`")
         self._shape = data.shape if isinstance(data, Tensor) else tuple(data)
+        if not all(hasattr(length, "__index__") and length >= 0 for length in self._shape):
+            raise InvalidArgumentError(f"a Parameter cannot have the shape {self._shape}")
         self._init = _core.Initializer.copy_of(data) if isinstance(data, Tensor) else init
         self._owner: weakref.ref[Module] | None = None
         self._is_made = False
