@@ -10,7 +10,7 @@ lockstep_library(
         "binding/*.cc",
         "binding/*.h",
     ]),
-    # It only forwards calls, and builds in half the time so.
+    # It only forwards calls, so it is not worth the time of -O2.
     copts = ["-Og"],
     deps = [
         "//:lockstep",
@@ -49,13 +49,6 @@ genrule(
     cmd = "$(location @python) $(location packaging/make_commands.py) $(location //trainer:lockstep) $(location :flag_types) $(OUTS)",
 )
 
-PACKAGE = glob(
-    ["lockstep/**"],
-    exclude = ["**/__pycache__/**"],
-) + [
-    ":commands",
-]
-
 # Apart from the wheel, so that a change to the Python code repeats none of this.
 genrule(
     name = "native",
@@ -73,7 +66,10 @@ genrule(
 
 filegroup(
     name = "package",
-    srcs = PACKAGE,
+    srcs = glob(
+        ["lockstep/**"],
+        exclude = ["**/__pycache__/**"],
+    ) + [":commands"],
 )
 
 genrule(

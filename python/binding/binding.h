@@ -14,6 +14,7 @@
 
 #include <functional>
 #include <memory>
+#include <new>
 
 #include "lockstep.h"
 
@@ -72,7 +73,9 @@ struct PythonClass {
 
   static nb::handle Wrap(const T& value) noexcept {
     if (type == nullptr) return {};
-    const nb::capsule capsule(new T(value), typeid(T).name(),
+    const T* const copy = new (std::nothrow) T(value);
+    if (copy == nullptr) return PyErr_NoMemory();
+    const nb::capsule capsule(copy, typeid(T).name(),
                               [](void* held) noexcept { delete static_cast<T*>(held); });
     nb::object object = nb::steal(PyType_GenericAlloc(type, 0));
     if (!object.is_valid() || PyObject_SetAttrString(object.ptr(), "_handle", capsule.ptr()) != 0)
