@@ -67,8 +67,8 @@ int64_t BytesPerToken(const InputTypes& inputs) {
 }  // namespace
 
 struct Program::Loaded {
-  Loaded(const std::string& path, const ServingLimits& limits)
-      : folder(path), tokenizer(folder.LoadTokenizer()) {
+  Loaded(const std::string& path, const ServingLimits& serving_limits)
+      : folder(path), tokenizer(folder.LoadTokenizer()), limits(serving_limits) {
     Require(folder.kind() != "training", path,
             " is a training program; run it with `lockstep train --program`");
     ir::StaticProgram program = std::move(folder.Function("forward")[0]);
@@ -76,40 +76,56 @@ struct Program::Loaded {
     forward.emplace(std::move(program), state);
     if (Has("classify")) classify.emplace(std::move(folder.Function("classify")[0]), state);
     Require(!classify || !classify->writes(), path, " has a classifier that writes its weights");
-    if (Has(StepFunctionName(model.Has(kPagesKey)))) LoadGeneration(limits);
+    if (Has(StepFunctionName(model.Has(kPagesKey)))) LoadGeneration();
   }
+
+  Loaded(const Loaded&) = delete;
+  Loaded& operator=(const Loaded&) = delete;
+  ~Loaded() { LeaveParentsService(); }
 
   bool Has(const std::string& function) const {
     return std::ranges::count(folder.FunctionNames(), function) != 0;
   }
 
-  void LoadGeneration(const ServingLimits& limits) {
-    const bool paged = model.Has(kPagesKey);
-    for (ir::StaticProgram& step : folder.Function(StepFunctionName(paged))) {
+  void LoadGeneration() {
+    for (ir::StaticProgram& step : folder.Function(StepFunctionName(model.Has(kPagesKey)))) {
       Require(!step.WritesState(), folder.path(), " has a generation step that writes its weights");
       steps.emplace_back(std::move(step), state);
     }
-    const Json config = ReadJson("config.json");
-    const Json generation_config = ReadJson("generation_config.json");
-    settings = generation_config.is_null() ? config : generation_config;
+    config = ReadJson("config.json");
+    generation_config = ReadJson("generation_config.json");
+  }
+
+  Generator MakeGenerator() {
+    const bool paged = model.Has(kPagesKey);
     const int64_t bytes = limits.cache_bytes > 0
                               ? limits.cache_bytes
                               : sysconf(_SC_PHYS_PAGES) / 2 * sysconf(_SC_PAGESIZE);
     const StepFunction step = std::bind_front(&Loaded::Step, this);
     // What a copied cache has read before can change a GPU's bits, so it keeps nothing.
-    service.emplace(
-        Generator({paged ? WithPagedCache(step, PageShape::FromJson(model[kPagesKey]), bytes)
-                         : WithCopiedCache(step, BytesPerToken(steps.back().inputs())),
-                   has_encoder(), config, generation_config, Limits::FromJson(model["limits"]),
-                   tokenizer},
-                  {limits.max_batch, bytes, paged ? limits.max_batch : 0}),
-        limits.max_requests);
+    return {
+        {paged ? WithPagedCache(step, PageShape::FromJson(model[kPagesKey]), bytes)
+               : WithCopiedCache(step, BytesPerToken(steps.back().inputs())),
+         has_encoder(), config, generation_config, Limits::FromJson(model["limits"]), tokenizer},
+        {limits.max_batch, bytes, paged ? limits.max_batch : 0}};
   }
 
   bool has_encoder() const { return model["task"] == Json("seq2seq"); }
 
-  Service& RequireService() {
-    if (!service) Fail(folder.path(), " does not generate text");
+  void RequireGeneration() const {
+    Require(!steps.empty(), folder.path(), " does not generate text");
+  }
+
+  // After a fork the service's thread is gone, so it can be neither used nor ended.
+  void LeaveParentsService() {
+    if (std::exchange(process, getpid()) != getpid()) std::ignore = service.release();
+  }
+
+  Service& OwnService() {
+    RequireGeneration();
+    const std::scoped_lock lock(service_mutex);
+    LeaveParentsService();
+    if (!service) service = std::make_unique<Service>(MakeGenerator(), limits.max_requests);
     return *service;
   }
 
@@ -133,12 +149,16 @@ struct Program::Loaded {
   const ProgramFolder folder;
   const Json& model = folder.manifest()["model"];
   const std::optional<Tokenizer> tokenizer;
-  Json settings;  // For generation.
+  const ServingLimits limits;
+  Json config;
+  Json generation_config;
   TensorMap state;
   std::optional<SharedFunction> forward;
   std::optional<SharedFunction> classify;  // The same, on rows without padding.
   std::list<SharedFunction> steps;
-  std::optional<Service> service;  // Last, so that its thread ends first.
+  std::mutex service_mutex;
+  pid_t process = getpid();
+  std::unique_ptr<Service> service;  // Last, so that its thread ends first.
 };
 
 absl::StatusOr<Program> Program::Load(const std::string& folder) { return Load(folder, {}); }
@@ -215,7 +235,7 @@ std::vector<Prediction> Program::Classify(const std::vector<Text>& texts) const 
 }
 
 std::string Program::Generate(const std::string& prompt, const GenerateOptions& options) const {
-  Service& service = loaded_->RequireService();
+  Service& service = loaded_->OwnService();
   const Tokenizer& tokenizer = loaded_->RequireTokenizer();
   const std::string prefix = loaded_->folder.manifest()["flags"].String(
       "source_prefix", loaded_->model.String("source_prefix", ""));
@@ -239,9 +259,10 @@ std::string Program::Generate(const std::string& prompt, const GenerateOptions& 
 }
 
 GenerateOptions Program::ConfiguredOptions() const {
-  loaded_->RequireService();
-  return lockstep::ConfiguredOptions(loaded_->settings, SearchKind::Of(loaded_->settings),
-                                     GenerateOptions().max_new_tokens);
+  loaded_->RequireGeneration();
+  const Json& file =
+      loaded_->generation_config.is_null() ? loaded_->config : loaded_->generation_config;
+  return lockstep::ConfiguredOptions(file, SearchKind::Of(file), GenerateOptions().max_new_tokens);
 }
 
 }  // namespace lockstep

@@ -20,14 +20,14 @@ TypeTable InputsOf(const Program& program) {
 }
 
 void BindGenerateOptions(nb::module_& module) {
-  using OnText = std::function<void(nb::str)>;
+  using OnToken = std::function<bool(int32_t, nb::str)>;
   nb::class_<GenerateOptions>(module, "GenerateOptions")
-      .def("__init__",
-           [](GenerateOptions* self, const OnText& on_text) {
-             new (self) GenerateOptions();
-             self->on_text = [on_text](std::string_view piece) {
+      .def(nb::init<>())
+      .def("set_on_token",
+           [](GenerateOptions& self, const OnToken& on_token) {
+             self.on_token = [on_token](int32_t token, std::string_view piece) {
                const nb::gil_scoped_acquire gil;
-               on_text(LenientText(piece));
+               return on_token(token, LenientText(piece));
              };
            })
       // Program.generate in program.py has a keyword for each.
@@ -35,7 +35,22 @@ void BindGenerateOptions(nb::module_& module) {
       .def_rw("temperature", &GenerateOptions::temperature)
       .def_rw("top_k", &GenerateOptions::top_k)
       .def_rw("top_p", &GenerateOptions::top_p)
-      .def_rw("seed", &GenerateOptions::seed);
+      .def_rw("seed", &GenerateOptions::seed)
+      .def_rw("min_p", &GenerateOptions::min_p)
+      .def_rw("repetition_penalty", &GenerateOptions::repetition_penalty)
+      .def_rw("no_repeat_ngram_size", &GenerateOptions::no_repeat_ngram_size)
+      .def_rw("min_new_tokens", &GenerateOptions::min_new_tokens)
+      .def_rw("stop", &GenerateOptions::stop)
+      .def_rw("num_beams", &GenerateOptions::num_beams)
+      .def_rw("length_penalty", &GenerateOptions::length_penalty)
+      .def_rw("early_stopping", &GenerateOptions::early_stopping)
+      .def_rw("min_length", &GenerateOptions::min_length)
+      .def_rw("max_length", &GenerateOptions::max_length);
+  nb::class_<ServingLimits>(module, "ServingLimits")
+      .def(nb::init<>())
+      .def_rw("max_batch", &ServingLimits::max_batch)
+      .def_rw("max_requests", &ServingLimits::max_requests)
+      .def_rw("cache_bytes", &ServingLimits::cache_bytes);
 }
 
 }  // namespace
@@ -63,11 +78,15 @@ void BindPrograms(nb::module_& module) {
   const nb::call_guard<nb::gil_scoped_release> without_gil;
   nb::class_<Program>(module, "Program")
       .def_static(
-          "load", [](const std::string& folder) { return OrThrow(Program::Load(folder)); },
+          "load",
+          [](const std::string& folder, const ServingLimits& limits) {
+            return OrThrow(Program::Load(folder, limits));
+          },
           without_gil)
       .def("__call__", &Program::operator(), without_gil)
       .def("inputs", &InputsOf)
       .def("state", &Program::State)
+      .def("configured_options", &Program::ConfiguredOptions)
       .def(
           "classify",
           [](const Program& self, const std::vector<TextPair>& texts) {

@@ -31,6 +31,9 @@ class Flags:
         ]
 
     def _text(self, name: str, value: Any) -> str:
+        if self._kinds.get(name) == "texts" and isinstance(value, str | list | tuple):
+            # As a list, so that a backslash is no escape.
+            return json.dumps([value] if isinstance(value, str) else list(value))
         if isinstance(value, str | os.PathLike):
             return os.fspath(value)
         if hasattr(value, "tolist"):  # NumPy's scalars and arrays.

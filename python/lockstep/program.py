@@ -3,7 +3,7 @@
 import atexit
 import contextlib
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from lockstep import _core, _state
@@ -65,6 +65,15 @@ class _Calls:
 _calls = _Calls()
 
 
+def _set(struct: object, **fields: object) -> None:
+    for name, value in fields.items():
+        if value is not None:
+            try:
+                setattr(struct, name, value)
+            except TypeError:
+                raise TypeError(f"{name} cannot be {value!r}") from None
+
+
 class Prediction(NamedTuple):
     label: str  # Empty for a score, and if a text may have several classes.
     logits: list[float]
@@ -76,9 +85,19 @@ class Program:
     Any number of threads may call it at once, and each call releases the GIL.
     """
 
-    def __init__(self, folder: StrPath) -> None:
+    def __init__(
+        self,
+        folder: StrPath,
+        *,
+        max_batch: int | None = None,
+        max_requests: int | None = None,
+        cache_bytes: int | None = None,
+    ) -> None:
+        """The keywords limit the requests to generate(), as ServingLimits does in C++."""
+        limits = _core.ServingLimits()
+        _set(limits, max_batch=max_batch, max_requests=max_requests, cache_bytes=cache_bytes)
         with _calls.one():
-            self._native = _core.Program.load(path_text(folder))
+            self._native = _core.Program.load(path_text(folder), limits)
 
     @property
     def inputs(self) -> dict[str, tuple[DType, tuple[Any, ...]]]:
@@ -114,21 +133,42 @@ class Program:
         temperature: float | None = None,
         top_k: int | None = None,
         top_p: float | None = None,
+        min_p: float | None = None,
         seed: int | None = None,
+        min_new_tokens: int | None = None,
+        stop: str | Sequence[str] | None = None,
+        repetition_penalty: float | None = None,
+        no_repeat_ngram_size: int | None = None,
+        num_beams: int | None = None,
+        length_penalty: float | None = None,
+        early_stopping: bool | None = None,
+        use_generation_config: bool = False,
     ) -> str:
-        """The text that continues or answers `prompt`. `on_text` gets each piece as it comes.
+        """The text that continues or answers `prompt`. Calls from several threads share a batch.
 
-        The other keywords are the fields of GenerateOptions in C++, and None leaves the default.
+        `on_text` gets each piece as it comes, and may return False to end the text there. The
+        other keywords are the fields of GenerateOptions in C++. None leaves the default, or with
+        `use_generation_config`, what the model's generation_config.json says.
         """
-        fields = {name: value for name, value in locals().items() if value is not None}
+        fields = {**locals(), "stop": [stop] if isinstance(stop, str) else stop}
+        for name in ("self", "prompt", "on_text", "use_generation_config"):
+            del fields[name]
 
-        def on_piece(piece: str) -> None:  # Running any Python code also lets Ctrl-C through.
+        def on_token(_: int, piece: str) -> bool:  # Any Python code also lets Ctrl-C through.
             _calls.check()
-            if on_text:
-                on_text(piece)
+            return on_text is None or not piece or on_text(piece) is not False
 
-        options = _core.GenerateOptions(on_piece)
-        for name in fields.keys() - {"self", "prompt", "on_text"}:
-            setattr(options, name, fields[name])
+        options = _core.GenerateOptions()
+        if use_generation_config:
+            options = self._native.configured_options()
+            # A count of new tokens replaces the file's count of all.
+            options.max_length *= max_new_tokens is None
+            options.min_length *= min_new_tokens is None
+            if temperature == 0:
+                _set(options, top_k=0, top_p=1.0, min_p=0.0)
+            if num_beams == 1:
+                _set(options, length_penalty=1.0, early_stopping=False)
+        _set(options, **fields)
+        options.set_on_token(on_token)
         with _calls.one():
             return self._native.generate(prompt, options)

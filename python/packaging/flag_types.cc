@@ -9,6 +9,7 @@ using lockstep::trainer::Flag;
 
 std::string_view KindOf(const Flag& flag) {
   if (flag.Has(Flag::kInputFiles)) return "rows";
+  if (flag.Has(Flag::kRepeats)) return "texts";
   if (flag.Has(Flag::kList)) return "list";
   constexpr std::string_view kByIndex[] = {"bool", "int", "float", "str"};
   static_assert(std::size(kByIndex) == std::variant_size_v<Flag::Value>);

@@ -55,6 +55,8 @@ class Flag:
             return "str | Mapping[str, Any]"
         if name == "resume_from_checkpoint":
             return "StrPath | bool"
+        if self.kind == "texts":
+            return "str | Sequence[str]"
         other = {"rows": "StrPath | Rows", "list": "str | Sequence[str]", "str": "StrPath"}
         return other.get(self.kind, self.kind)
 

@@ -35,6 +35,20 @@ def test_generate(folder):
     assert program.generate("a sl", max_new_tokens=2) == "ow"
 
 
+def test_generate_stops_cancels_and_keeps_limits(folder):
+    program = ls.Program(folder, cache_bytes=1 << 20)
+    for stop in ("w f", ["\\", "w f"]):
+        assert program.generate("a sl", stop=stop, use_generation_config=True) == "ow f"
+        assert ls.generate(program=folder, prompt="a sl", stop=stop) == "a slow f"
+    assert program.generate("a sl", on_text=lambda piece: piece != "w") == "ow"
+    beams = dict(max_new_tokens=9, num_beams=3, no_repeat_ngram_size=1)
+    assert "a" + program.generate("a", **beams) == ls.generate(program=folder, prompt="a", **beams)
+    with pytest.raises(ls.Error, match="the cache is full"):
+        program.generate("a", num_beams=1000)
+    with pytest.raises(TypeError, match="num_beams"):
+        program.generate("a", num_beams="many")
+
+
 def test_a_saved_function_is_served_without_the_gil(tmp_path):
     model = ls.nn.Sequential(*(ls.nn.Linear(256, 256) for _ in range(8)))
     forward, x = ls.compile(model), ls.randn(512, 256)

@@ -1,5 +1,7 @@
 // Program::Generate from many threads. The release script also runs this under ThreadSanitizer.
 #include <malloc.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <fstream>
@@ -93,7 +95,8 @@ int64_t ResidentBytes() {
   return 4096 * resident;
 }
 
-// Were no page freed, the later rounds would take some 60 MiB. Sanitizers keep much of their own.
+// Were no page freed, the later rounds would take some 60 MiB. Sanitizers keep much of their own,
+// and allow no thread after a fork.
 #if !defined(__SANITIZE_THREAD__) && !defined(__SANITIZE_ADDRESS__)
 TEST(Serving, MemoryStaysFlat) {
   const Program program = Sample();
@@ -101,6 +104,22 @@ TEST(Serving, MemoryStaysFlat) {
   const int64_t before = ResidentBytes();
   for (int round = 0; round < 4; ++round) OnSixteenThreads(program, 200);
   EXPECT_LT(ResidentBytes() - before, 12 << 20);
+}
+
+// As a server does that loads and warms a model before it starts its workers.
+TEST(Serving, AForkedProcessGoesOnGenerating) {
+  std::optional<Program> program = Sample();
+  const std::string text = program->Generate("a");
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(60);
+    const bool alike = program->Generate("a") == text;
+    program.reset();
+    _exit(alike ? 0 : 1);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
 }
 #endif
 

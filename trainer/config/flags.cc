@@ -119,7 +119,7 @@ std::string FlagText(const Options& options, std::string_view name) {
 
 std::vector<std::string> RepeatedTexts(const std::string& value) {
   std::vector<std::string> texts;
-  if (value.starts_with("[\"")) {
+  if (value.starts_with("[\"") || value == "[]") {
     const Json list = Json::Parse(value);
     for (const Json& text : list.AsArray()) texts.push_back(text.AsString());
   } else if (!value.empty()) {
