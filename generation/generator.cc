@@ -1,5 +1,7 @@
 #include "generation/generator.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 
@@ -27,6 +29,11 @@ std::pair<std::span<float>, std::shared_ptr<const void>> OnHost(const Tensor& lo
 
 }  // namespace
 
+int64_t Generator::Capacity::MostBytes() const {
+  static const int64_t half_of_memory = sysconf(_SC_PHYS_PAGES) / 2 * sysconf(_SC_PAGESIZE);
+  return cache_bytes > 0 ? cache_bytes : half_of_memory;
+}
+
 Generator::Generator(Model model, const Capacity& capacity)
     : model_(std::move(model)), capacity_(capacity) {}
 
@@ -45,13 +52,15 @@ double Generator::BytesFor(int64_t beams, const Beam& beam, int64_t more_tokens)
          model_.steps->BytesFor(std::ssize(beam.cache.source));
 }
 
-void Generator::RequireRoom(int64_t beams, const Beam& beam) const {
-  const double bytes = BytesFor(beams, beam, 0);
-  Require(bytes <= static_cast<double>(capacity_.cache_bytes), ErrorKind::kResourceExhausted,
-          "the cache is full: at ", beam.row_length() + std::ssize(beam.cache.source),
-          " tokens, this request alone needs ", static_cast<int64_t>(bytes),
-          " bytes, and the limit is ", capacity_.cache_bytes, "; ask for a shorter text",
-          beams > 1 ? " or fewer beams" : "", ", or raise cache_bytes");
+void Generator::RequireRoom(int64_t beams, const Beam& beam, int64_t more_tokens) const {
+  const double bytes = BytesFor(beams, beam, more_tokens);
+  Require(bytes <= static_cast<double>(capacity_.MostBytes()), ErrorKind::kResourceExhausted,
+          "the cache is too small: at ",
+          beam.row_length() + more_tokens + std::ssize(beam.cache.source),
+          " tokens, this request alone needs ", bytes / 0x1p20, " MiB, and ",
+          capacity_.cache_bytes > 0 ? "cache_bytes is " : "half of the machine's memory is ",
+          static_cast<double>(capacity_.MostBytes()) / 0x1p20, " MiB; ask for a shorter text",
+          beams > 1 ? " or fewer beams" : "");
 }
 
 std::shared_ptr<Search> Generator::Prepare(Request request) const {
@@ -67,7 +76,6 @@ std::shared_ptr<Search> Generator::Prepare(Request request) const {
   Require(!start.tokens.empty(), "the prompt is empty, and the model has no token to begin with");
   Require(start.row_length() <= model_.limits.positions, "the prompt has ", start.row_length(),
           " tokens, and the model takes at most ", model_.limits.positions);
-  RequireRoom(request.options.num_beams, start);
   Ids ends = ConfiguredIds("eos_token_id");
   for (const int32_t end : request.more_ends) {
     if (std::ranges::count(ends, end) == 0) ends.push_back(end);
@@ -75,13 +83,16 @@ std::shared_ptr<Search> Generator::Prepare(Request request) const {
   // They may hold what belongs to the caller's thread.
   request.options.on_text = nullptr;
   request.options.on_token = nullptr;
-  return std::make_shared<Search>(std::move(start), std::move(request.options), std::move(ends),
-                                  model_.tokenizer);
+  auto search = std::make_shared<Search>(std::move(start), std::move(request.options),
+                                         std::move(ends), model_.tokenizer);
+  RequireRoom(search->options().num_beams, search->beams()[0],
+              capacity_.cache_bytes > 0 ? search->most_tokens() - 1 : 0);
+  return search;
 }
 
 // A search sets aside all the cache that it may need, so none ever fails for another's sake.
 void Generator::Admit() {
-  const auto limit = static_cast<double>(capacity_.cache_bytes);
+  const auto limit = static_cast<double>(capacity_.MostBytes());
   double used = 0;
   for (const Running& one : running_) used += one.bytes;
   std::erase_if(waiting_, [](const auto& search) { return search->done(); });
@@ -204,7 +215,7 @@ void Generator::Advance(Search& search) const {
   if (search.done() || std::ranges::any_of(search.beams(), is_reading)) return;
   try {
     search.Advance();
-    if (!search.done()) RequireRoom(search.options().num_beams, search.beams()[0]);
+    if (!search.done()) RequireRoom(search.options().num_beams, search.beams()[0], 0);
   } catch (...) {
     search.Stop(std::current_exception());
   }

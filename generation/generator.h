@@ -37,8 +37,14 @@ class Generator {
 
   struct Capacity {
     int64_t batch = 1;  // Requests that run at once.
-    int64_t cache_bytes = INT64_MAX;
+
+    // A request whose whole length would not fit is refused. Zero is half of the machine's memory,
+    // and such a request then runs alone, in case it ends early.
+    int64_t cache_bytes = 0;
+
     int64_t kept = 0;  // Finished rows whose cache stays, for later prompts that begin alike.
+
+    int64_t MostBytes() const;
   };
 
   Generator(Model model, const Capacity& capacity);
@@ -83,7 +89,7 @@ class Generator {
   Ids ConfiguredIds(const char* key) const;
 
   double BytesFor(int64_t beams, const Beam& beam, int64_t more_tokens) const;
-  void RequireRoom(int64_t beams, const Beam& beam) const;
+  void RequireRoom(int64_t beams, const Beam& beam, int64_t more_tokens) const;
 
   void Admit();
   void ReuseKeptRow(Beam& beam);

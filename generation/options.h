@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <stop_token>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -37,9 +38,13 @@ struct GenerateOptions {
   double length_penalty = 1;
   bool early_stopping = false;
 
-  // Further bounds, which count the prompt too, or a decoder's start token. Zero is none.
+  // These count the prompt too, or a decoder's start token. Each holds only where its count of new
+  // tokens is zero.
   int64_t min_length = 0;
   int64_t max_length = 0;
+
+  // Lets another thread cancel the request, also while it waits or searches with beams.
+  std::stop_token cancel;
 };
 
 }  // namespace lockstep

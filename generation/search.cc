@@ -15,10 +15,13 @@ Search::Search(Beam start, GenerateOptions options, Ids ends, std::optional<Toke
       ends_(std::move(ends)),
       tokenizer_(std::move(tokenizer)),
       prompt_length_(std::ssize(start.tokens)),
-      most_(std::min(options_.max_new_tokens,
-                     options_.max_length > 0 ? options_.max_length - prompt_length_ : INT32_MAX)) {
-  Require(most_ >= 1, "the prompt has ", prompt_length_, " tokens, and max_length is ",
+      most_(std::min<int64_t>(INT32_MAX, options_.max_new_tokens > 0
+                                             ? options_.max_new_tokens
+                                             : options_.max_length - prompt_length_)) {
+  Require(most_ >= 1, "a prompt has ", prompt_length_, " tokens, and max_length is ",
           options_.max_length, "; give max_new_tokens in its place");
+  Require(std::min<int64_t>(INT32_MAX, options_.min_new_tokens) <= most_, "min_new_tokens is ",
+          options_.min_new_tokens, ", and the text may have only ", most_);
   Require(options_.stop.empty() || tokenizer_, "stop strings need a tokenizer");
   beams_.push_back(std::move(start));
 }
@@ -38,7 +41,9 @@ void Search::ApplySettings(Beam& beam) const {
   RequireFinite(beam.logits);
   if (options_.num_beams > 1) TakeLogSoftmax(beam.logits);
   DiscourageRepeats(options_, beam.tokens, beam.logits);
-  if (steps_ >= options_.min_new_tokens && std::ssize(beam.tokens) >= options_.min_length) return;
+  if (steps_ >= (options_.min_new_tokens > 0 ? options_.min_new_tokens
+                                             : options_.min_length - prompt_length_))
+    return;
   for (const int32_t end : ends_) {
     if (end < std::ssize(beam.logits)) beam.logits[end] = -INFINITY;
   }

@@ -96,10 +96,12 @@ struct FieldSetter {
 
 void CheckOptions(const GenerateOptions& o) {
   constexpr int64_t kMostBeams = 1024;
-  Require(o.max_new_tokens >= 1 && o.temperature >= 0 && std::isfinite(o.temperature) &&
-              o.top_k >= 0 && o.top_p > 0 && o.top_p <= 1,
-          "max_new_tokens must be at least 1, temperature and top_k at least 0, and top_p above 0 "
-          "and at most 1");
+  Require(o.max_new_tokens >= (o.max_length > 0 ? 0 : 1), "max_new_tokens must be at least 1, not ",
+          o.max_new_tokens);
+  Require(o.temperature >= 0 && std::isfinite(o.temperature),
+          "temperature must be finite and at least 0, not ", o.temperature);
+  Require(o.top_k >= 0, "top_k must be at least 0, not ", o.top_k);
+  Require(o.top_p > 0 && o.top_p <= 1, "top_p must be above 0 and at most 1, not ", o.top_p);
   Require(o.min_p >= 0 && o.min_p <= 1, "min_p must be from 0 to 1");
   Require(
       o.temperature > 0 || (o.top_k == 0 && o.top_p == 1 && o.min_p == 0),
@@ -108,8 +110,6 @@ void CheckOptions(const GenerateOptions& o) {
           "repetition_penalty must be from 1e-6 to 1e6");
   Require(std::min({o.no_repeat_ngram_size, o.min_new_tokens, o.min_length, o.max_length}) >= 0,
           "no_repeat_ngram_size, min_new_tokens, min_length and max_length cannot be negative");
-  Require(o.min_new_tokens <= o.max_new_tokens, "min_new_tokens is ", o.min_new_tokens,
-          ", and max_new_tokens only ", o.max_new_tokens);
   Require(std::ranges::none_of(o.stop, &std::string::empty), "a stop string cannot be empty");
   Require(o.num_beams >= 1 && o.num_beams <= kMostBeams, "num_beams must be from 1 to ",
           kMostBeams);
@@ -165,10 +165,8 @@ GenerateOptions ConfiguredOptions(const Json& file, SearchKind kind, int64_t usu
                   }
                 });
   }
-  // As in Transformers, a count of new tokens overrules one of all.
-  if (!file["max_new_tokens"].is_null()) options.max_length = 0;
+  if (options.max_length > 0 && file["max_new_tokens"].is_null()) options.max_new_tokens = 0;
   if (!file["min_new_tokens"].is_null()) options.min_length = 0;
-  if (options.max_length > 0) options.max_new_tokens = options.max_length;
   return options;
 }
 

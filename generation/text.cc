@@ -10,7 +10,8 @@ std::string WithSpecialTokens(const Tokenizer& tokenizer, std::span<const int32_
   for (auto begin = tokens.begin();;) {
     const auto end =
         std::find_if(begin, tokens.end(), [&](int32_t id) { return tokenizer.IsSpecial(id); });
-    text += tokenizer.DecodeAfter({tokens.begin(), begin}, {begin, end});
+    // After any other token, as in Transformers, so that the first keeps its leading space.
+    if (begin != end) text += tokenizer.DecodeAfter({begin, begin + 1}, {begin, end});
     if (end == tokens.end()) return text;
     text += tokenizer.Token(*end);
     begin = end + 1;
@@ -39,7 +40,7 @@ std::string TextStream::Take(const std::string& of_open) {
 
 bool CompletesStop(const Tokenizer& tokenizer, std::span<const int32_t> tokens,
                    const std::vector<std::string>& stops) {
-  // A token has at least one byte. The first one more may lose its leading space.
+  // A token has at least one byte. The first may begin inside a character.
   const size_t longest = std::ranges::max(stops, {}, &std::string::size).size();
   tokens = tokens.last(std::min(tokens.size(), longest + 1));
   const std::string before = WithSpecialTokens(tokenizer, tokens.first(tokens.size() - 1));

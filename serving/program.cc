@@ -98,16 +98,16 @@ struct Program::Loaded {
 
   Generator MakeGenerator() {
     const bool paged = model.Has(kPagesKey);
-    const int64_t bytes = limits.cache_bytes > 0
-                              ? limits.cache_bytes
-                              : sysconf(_SC_PHYS_PAGES) / 2 * sysconf(_SC_PAGESIZE);
+    // What a copied cache has read before can change a GPU's bits, so it keeps nothing.
+    const Generator::Capacity capacity{limits.max_batch, limits.cache_bytes,
+                                       paged ? limits.max_batch : 0};
     const StepFunction step = std::bind_front(&Loaded::Step, this);
     // What a copied cache has read before can change a GPU's bits, so it keeps nothing.
     return {
-        {paged ? WithPagedCache(step, PageShape::FromJson(model[kPagesKey]), bytes)
+        {paged ? WithPagedCache(step, PageShape::FromJson(model[kPagesKey]), capacity.MostBytes())
                : WithCopiedCache(step, BytesPerToken(steps.back().inputs())),
          has_encoder(), config, generation_config, Limits::FromJson(model["limits"]), tokenizer},
-        {limits.max_batch, bytes, paged ? limits.max_batch : 0}};
+        capacity};
   }
 
   bool has_encoder() const { return model["task"] == Json("seq2seq"); }

@@ -31,8 +31,9 @@ struct ServingLimits {
   int64_t max_batch = 16;       // So many run at once, and the others wait for their turn.
   int64_t max_requests = 1024;  // Running or waiting. One more is refused.
 
-  // For cached keys and values. Zero is half of the machine's memory. A request waits until there
-  // is room for its whole length, and is refused if it alone needs more.
+  // For cached keys and values. A request waits until there is room for its prompt and all of
+  // max_new_tokens, and is refused at once if that alone is more. Zero is half of the machine's
+  // memory, and such a request then runs alone, and fails only if it really gets so long.
   int64_t cache_bytes = 0;
 };
 

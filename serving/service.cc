@@ -18,6 +18,7 @@ Service::~Service() {
 bool Service::Generate(Request request, bool streams,
                        const std::function<bool(int32_t)>& on_token) {
   const auto order = std::make_shared<Order>();
+  const std::stop_token token_to_cancel = request.options.cancel;
   order->search = generator_.Prepare(std::move(request));
   order->streams = streams;
   {
@@ -29,13 +30,18 @@ bool Service::Generate(Request request, bool streams,
     orders_.push_back(order);
   }
   work_.notify_one();
-  const absl::Cleanup cancel = [&] {
+  const auto cancel = [&] {
     const std::scoped_lock lock(mutex_);
     order->cancelled = true;
+    order->news.notify_one();
   };
+  const absl::Cleanup on_leaving = cancel;
+  const std::stop_callback on_request(token_to_cancel, cancel);
   for (size_t taken = 0;; ++taken) {
     std::unique_lock lock(mutex_);
-    order->news.wait(lock, [&] { return order->done || taken < order->tokens.size(); });
+    order->news.wait(
+        lock, [&] { return order->cancelled || order->done || taken < order->tokens.size(); });
+    if (order->cancelled) return false;
     if (taken == order->tokens.size()) {
       if (order->failure) std::rethrow_exception(order->failure);
       return true;

@@ -22,7 +22,7 @@ class Service {
 
   // Calls `on_token` on this thread for each token, until it returns false or throws. If it
   // `streams`, that is as soon as a token is known, and otherwise at the end. The batch never waits
-  // for it. Returns false if it cancelled.
+  // for it. Returns false if it, or the options, cancelled.
   bool Generate(Request request, bool streams, const std::function<bool(int32_t)>& on_token);
 
  private:

@@ -124,6 +124,16 @@ TEST(TextStream, GivesTheTextOfAllTokensTogether) {
   }
 }
 
+TEST(StopStrings, MatchAcrossTokensAndAtTheFirstTokensSpace) {
+  const Tokenizer tokenizer = Tokenizer::FromFiles(
+      {{"tokenizer.json", ReadFile(Reference("tokenizers/unigram/tokenizer.json"))}});
+  const TokenIds ids = tokenizer.Encode("the end");
+  for (const char* stop : {" the end", "e end", "d"})
+    EXPECT_TRUE(CompletesStop(tokenizer, ids, {stop})) << stop;
+  for (const char* stop : {"the", "ends"})
+    EXPECT_FALSE(CompletesStop(tokenizer, ids, {stop})) << stop;
+}
+
 // A model of random weights, with a record of what its steps are given.
 class Recorded {
  public:

@@ -106,13 +106,14 @@ TEST(Quantize, WhatCannotTakeEffectIsRefusedAndAnEarlierProgramStays) {
   EXPECT_FAILS(Lockstep(compile, " --quantize=int8 --for=training"),
                "no effect with --for=training");
   EXPECT_FAILS(Lockstep(compile, " --quantize=q4_0"), "int8");
-  EXPECT_FAILS(Lockstep(compile, " --validation_file=", RaggedRows()),
-               "unless there are --quantize");
+  EXPECT_FAILS(Lockstep(compile, " --validation_file=", RaggedRows()), "to judge --quantize");
   EXPECT_FAILS(Lockstep(compile, " --quantize=int8 --validation_file=", Scratch("bad.jsonl", "{")),
                "bad.jsonl");
   EXPECT_FAILS(
       Lockstep(compile, " --quantize=int8 --model_name_or_path=", Reference("models/llama")),
       "side of less than 64");
+  EXPECT_FAILS(Lockstep("generate --prompt=a --model_name_or_path=", ScratchPath("program")),
+               "take it as --program");
   EXPECT_EQ(ReadFile(ScratchPath("program/program.json")), earlier);
 }
 

@@ -43,9 +43,7 @@ void BindGenerateOptions(nb::module_& module) {
       .def_rw("stop", &GenerateOptions::stop)
       .def_rw("num_beams", &GenerateOptions::num_beams)
       .def_rw("length_penalty", &GenerateOptions::length_penalty)
-      .def_rw("early_stopping", &GenerateOptions::early_stopping)
-      .def_rw("min_length", &GenerateOptions::min_length)
-      .def_rw("max_length", &GenerateOptions::max_length);
+      .def_rw("early_stopping", &GenerateOptions::early_stopping);
   nb::class_<ServingLimits>(module, "ServingLimits")
       .def(nb::init<>())
       .def_rw("max_batch", &ServingLimits::max_batch)

@@ -161,9 +161,6 @@ class Program:
         options = _core.GenerateOptions()
         if use_generation_config:
             options = self._native.configured_options()
-            # A count of new tokens replaces the file's count of all.
-            options.max_length *= max_new_tokens is None
-            options.min_length *= min_new_tokens is None
             if temperature == 0:
                 _set(options, top_k=0, top_p=1.0, min_p=0.0)
             if num_beams == 1:

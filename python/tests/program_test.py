@@ -43,7 +43,7 @@ def test_generate_stops_cancels_and_keeps_limits(folder):
     assert program.generate("a sl", on_text=lambda piece: piece != "w") == "ow"
     beams = dict(max_new_tokens=9, num_beams=3, no_repeat_ngram_size=1)
     assert "a" + program.generate("a", **beams) == ls.generate(program=folder, prompt="a", **beams)
-    with pytest.raises(ls.Error, match="the cache is full"):
+    with pytest.raises(ls.Error, match="the cache is too small"):
         program.generate("a", num_beams=1000)
     with pytest.raises(TypeError, match="num_beams"):
         program.generate("a", num_beams="many")

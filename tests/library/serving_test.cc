@@ -176,17 +176,33 @@ TEST(Serving, ACallbackThatWaitsHoldsUpNoOtherRequest) {
   answered.count_down();
 }
 
+TEST(Serving, AnotherThreadCancelsARequestThatWaitsOrSearches) {
+  const Program program = Sample({.max_batch = 1});
+  const auto ask = [&](const std::stop_token& cancel) {
+    EXPECT_EQ(
+        program.Generate("a", {.max_new_tokens = INT32_MAX, .num_beams = 2, .cancel = cancel}), "");
+  };
+  {
+    const std::jthread first(ask);
+    const std::jthread second(ask);
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  }
+  EXPECT_EQ(program.Generate("a"), Sample().Generate("a"));
+}
+
 TEST(Serving, ARequestThatAloneOverfillsTheCacheIsRefused) {
   const Program program = Sample({.cache_bytes = 2 * kPageBytes});
-  EXPECT_FAILS(program.Generate(std::string(129, 'a')), "the cache is full: at 129 tokens");
+  EXPECT_FAILS(program.Generate(std::string(129, 'a'), {1}),
+               "the cache is too small: at 129 tokens");
   EXPECT_FAILS(program.Generate("a", {.num_beams = 3}), "fewer beams");
-  EXPECT_FAILS(program.Generate("a", {.max_new_tokens = 200}), "the cache is full: at 129 tokens");
+  const auto never = [](std::string_view /*piece*/) { FAIL() << "it began"; };
+  EXPECT_FAILS(program.Generate("a", {.max_new_tokens = 129, .on_text = never}), "at 129 tokens");
   EXPECT_EQ(program.Generate("a", {128}), Sample().Generate("a", {128}));
   EXPECT_FAILS(Sample({.max_batch = 0}), "must be at least 1");
   // A program of the first release has a copied cache.
   const Program old =
       OrThrow(Program::Load("tests/testdata/program_v1/inference", {.cache_bytes = 1}));
-  EXPECT_FAILS(old.Generate("ab"), "the cache is full");
+  EXPECT_FAILS(old.Generate("ab"), "the cache is too small");
 }
 
 TEST(Serving, SettingsThatCannotTakeEffectAreRefused) {
@@ -196,8 +212,9 @@ TEST(Serving, SettingsThatCannotTakeEffectAreRefused) {
   EXPECT_FAILS(program.Generate("a", {.min_p = 0.1}), "greedy");
   EXPECT_FAILS(program.Generate("a", {.stop = {""}}), "cannot be empty");
   EXPECT_FAILS(program.Generate("a", {.repetition_penalty = 0}), "repetition_penalty");
-  EXPECT_FAILS(program.Generate("a", {.min_new_tokens = 51}), "max_new_tokens only 50");
-  EXPECT_FAILS(program.Generate("abc", {.max_length = 3}), "max_length is 3");
+  EXPECT_FAILS(program.Generate("a", {.min_new_tokens = 51}), "may have only 50");
+  EXPECT_FAILS(program.Generate("abc", {.max_new_tokens = 0, .max_length = 3}), "max_length is 3");
+  EXPECT_EQ(program.Generate("abc", {.max_length = 3}), program.Generate("abc"));
   EXPECT_FAILS(program.Generate("a", {.max_new_tokens = 300, .no_repeat_ngram_size = 1}),
                "rule out every token");
 }

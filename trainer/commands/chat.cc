@@ -33,13 +33,20 @@ class Dialogue {
   void Answer(std::string question, std::ostream& out) {
     messages_.push_back(Message("user", std::move(question)));
     Request request = writer_.RequestFor({}, kUsualAnswerLength);
-    const int64_t most = request.options.max_new_tokens;
-    request.prompt = PromptThatFits(most);
-    const int64_t room = std::min(most, context_.limits.positions - std::ssize(request.prompt));
-    request.options.max_new_tokens = room;
-    if (request.options.min_new_tokens <= most)
-      request.options.min_new_tokens = std::min(request.options.min_new_tokens, room);
-    request.options.seed += answers_++;  // Or each answer would get the same draws.
+    GenerateOptions& settings = request.options;
+    const bool counts_all = settings.max_new_tokens == 0;  // By the model's max_length.
+    request.prompt = PromptThatFits(counts_all ? kUsualAnswerLength : settings.max_new_tokens);
+    const int64_t room = context_.limits.positions - std::ssize(request.prompt);
+    std::string limit = counts_all
+                            ? absl::StrCat("by the model's max_length, ", settings.max_length)
+                            : absl::StrCat("by --max_new_tokens=", settings.max_new_tokens);
+    if (counts_all ? settings.max_length > context_.limits.positions
+                   : settings.max_new_tokens > room) {
+      limit = absl::StrCat("at the last of the model's ", context_.limits.positions, " positions");
+      settings.max_new_tokens = room;
+      settings.min_new_tokens = std::min(settings.min_new_tokens, room);
+    }
+    settings.seed += answers_++;  // Or each answer would get the same draws.
     request.more_ends = AnswerEnds(context_, /*is_chat=*/true);
     std::string answer;
     const auto search = writer_.Stream(std::move(request), {}, [&](std::string_view piece) {
@@ -47,12 +54,7 @@ class Dialogue {
       answer += piece;
     });
     StreamText("\n", out);
-    if (search->was_cut()) {
-      Note(room == most || search->most_tokens() < room
-               ? absl::StrCat("The answer was cut off by --max_new_tokens=", search->most_tokens())
-               : absl::StrCat("The answer was cut off at the last of the model's ",
-                              context_.limits.positions, " positions"));
-    }
+    if (search->was_cut()) Note("The answer was cut off " + limit);
     messages_.push_back(Message("assistant", std::move(answer)));
   }
 
@@ -60,8 +62,7 @@ class Dialogue {
   // Forgets the earliest rounds until there is room for an answer. The system turn stays.
   Ids PromptThatFits(int64_t longest_answer) {
     const int64_t positions = context_.limits.positions;
-    const int64_t room =
-        std::clamp<int64_t>(positions / 4, 1, std::max<int64_t>(1, longest_answer));
+    const int64_t room = std::clamp<int64_t>(positions / 4, 1, longest_answer);
     const int64_t first = options_.Given("system_prompt") ? 1 : 0;
     Ids ids = template_.Ids({messages_}, /*add_generation_prompt=*/true);
     int64_t forgotten = 0;

@@ -177,9 +177,8 @@ void CompileOrPlan(Command command, Options options, std::ostream& out) {
       Require(TakesFlag(taken, name), "--", name,
               " has no effect with --for=", options.compile.for_,
               options.command == kInference && TakesFlag(kEval, name)
-                  ? ", unless there are --quantize and --validation_file"
-                  : "",
-              "; remove it");
+                  ? "; it serves to judge --quantize on a --validation_file"
+                  : "; remove it");
     }
   }
   AdoptSpec(options);

@@ -141,7 +141,10 @@ constexpr ForeignFlag kForeignFlags[] = {
      "*", "every evaluation gives all of the task's metrics"},
     {"eval_on_start eval_delay minimum_eval_times", kOffValues,
      "evaluations follow --eval_steps; `lockstep eval` scores the model before training"},
-    {"early_stopping", kOffValues, "give only --early_stopping_patience"},
+    {"early_stopping", kOffValues,
+     "in training, give only --early_stopping_patience; for beams, set it in "
+     "generation_config.json and give --use_generation_config"},
+    {"do_sample", "", "--temperature=1 samples, and the default is greedy"},
     {"generation_max_length val_max_target_length", "none",
      "--max_target_length also limits generated text"},
     {"generation_config forced_bos_token lang", "none",

@@ -58,6 +58,9 @@ GenerateOptions GenerateOptionsOf(const Options& options, const Json& config,
   take("num_beams", result.num_beams, flags.num_beams);
   take("length_penalty", result.length_penalty, flags.length_penalty);
   result.seed = options.loop.seed;
+  if (flags.use_generation_config)
+    WithContext("with the model's settings, from --use_generation_config",
+                [&] { CheckOptions(result); });
   return result;
 }
 

@@ -28,9 +28,14 @@ void AdoptModel(const ProgramFolder& folder, Options& options) {
     (folder.Find(models::kWeightsFile) ? options.model.model_name_or_path
                                        : options.model.config_name) = folder.path();
   const auto is_stored = [&](const std::string& name) { return folder.Find(name).has_value(); };
-  if (options.model.tokenizer_name.empty() &&
-      std::ranges::any_of(Tokenizer::FileNames(), is_stored))
+  if (std::ranges::none_of(Tokenizer::FileNames(), is_stored)) return;
+  if (options.model.tokenizer_name.empty()) {
     options.model.tokenizer_name = folder.path();
+  } else {
+    options.notes.emplace_back(
+        "--tokenizer_name replaces the program's own tokenizer. Unless it gives the same ids, the "
+        "results mean nothing");
+  }
 }
 
 }  // namespace
@@ -60,7 +65,15 @@ Json FixedFlags(const Options& options) {
 }
 
 void AdoptProgram(Options& options) {
-  if (options.model.program.empty()) return;
+  if (options.model.program.empty()) {
+    const std::string& model = options.model.model_name_or_path;
+    Require(
+        model.empty() || !ProgramFolder::Is(model) || IsFile(JoinPath(model, models::kWeightsFile)),
+        model,
+        " is a compiled program, and no model; `train`, `eval`, `predict`, `generate` and `chat` "
+        "take it as --program");
+    return;
+  }
   options.stored = std::make_shared<ProgramFolder>(options.model.program);
   const ProgramFolder& folder = *options.stored;
   const std::string wanted = options.command == kTrain ? "training" : "inference";

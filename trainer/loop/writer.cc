@@ -19,10 +19,11 @@ Generator GeneratorOf(const Options& options, const models::LoadedModel& loaded,
   // What a copied cache has read before can change a GPU's bits, so only a conversation keeps it.
   const int64_t batch = pages ? options.loop.per_device_eval_batch_size : 1;
   const int64_t kept = options.command == kChat ? 1 : (pages ? batch : 0);
-  return {{pages ? WithPagedCache(step, *pages, INT64_MAX) : WithCopiedCache(step, 0), has_encoder,
-           loaded.config, loaded.generation_config, limits, tokenizer,
+  const Generator::Capacity capacity{.batch = batch, .kept = kept};
+  return {{pages ? WithPagedCache(step, *pages, capacity.MostBytes()) : WithCopiedCache(step, 0),
+           has_encoder, loaded.config, loaded.generation_config, limits, tokenizer,
            options.layout.sharding_stage > 0},
-          {.batch = batch, .kept = kept}};
+          capacity};
 }
 
 }  // namespace
