@@ -157,7 +157,8 @@ class Download {
     if (!hash_) Note(absl::StrCat("Downloading ", request_.file, " of ", request_.model));
     hash_.emplace();
     MakeFolders(request_.folder);
-    blob_ = std::make_unique<AtomicFile>(JoinPath(request_.folder, request_.file));
+    blob_ = std::make_unique<AtomicFile>(
+        JoinPath(request_.folder, absl::StrReplaceAll(request_.file, {{"/", "_"}})));
     if (request_.settings.shows_progress) progress_.emplace(request_.file, total_ >> 20);
     return true;
   }

@@ -138,6 +138,11 @@ class Hub : public testing::Test {
   std::vector<const char*> set_;
 };
 
+TEST_F(Hub, DownloadsAFileInAFolder) {
+  server_.Answer("", Ok("c1", "{}"));
+  EXPECT_EQ(ReadFile(Model().Get("1_Pooling/config.json")), "{}");
+}
+
 TEST_F(Hub, DownloadsIntoTheStandardCacheAndThenNeedsNoNetwork) {
   server_.Answer(kFile, Ok("c1", "hello"));
   ModelFiles files = Model();
