@@ -53,9 +53,11 @@ __all__ = [
     "cat",
     "compile",
     "compile_program",
+    "cos",
     "distributed",
     "errors",
     "evaluate",
+    "exp",
     "export",
     "float16",
     "float32",
@@ -66,6 +68,7 @@ __all__ = [
     "get_num_threads",
     "int64",
     "load_weights",
+    "log",
     "manual_seed",
     "matmul",
     "maximum",
@@ -78,10 +81,16 @@ __all__ = [
     "predict",
     "randn",
     "recompute",
+    "relu",
     "save_weights",
     "set_num_threads",
+    "sigmoid",
+    "sin",
+    "softmax",
+    "sqrt",
     "stack",
     "step",
+    "tanh",
     "tensor",
     "train",
     "where",
@@ -93,6 +102,10 @@ float16 = DType.float16
 bfloat16 = DType.bfloat16
 int64 = DType.int64
 bool = DType.bool
+
+exp, log, sqrt = Tensor.exp, Tensor.log, Tensor.sqrt
+sin, cos, tanh = Tensor.sin, Tensor.cos, Tensor.tanh
+sigmoid, relu, softmax = Tensor.sigmoid, Tensor.relu, Tensor.softmax
 
 set_num_threads = _core.set_thread_count
 get_num_threads = _core.thread_count

@@ -117,11 +117,16 @@ def test_a_model_is_not_replaced(classifier, classifier_flags, rows):
         ls.train(**classifier_flags, train_file=rows, output_dir=classifier.output_dir)
 
 
-def test_a_notebook_gets_a_bar(classifier_flags, rows, tmp_path, monkeypatch):
-    stream = type("OutStream", (io.StringIO,), {"__module__": "ipykernel.iostream"})()
+@pytest.mark.parametrize("place", ["notebook", "terminal", "file"])
+def test_progress_is_a_bar_where_it_can_be(classifier_flags, rows, tmp_path, monkeypatch, place):
+    module = "ipykernel.iostream" if place == "notebook" else __name__
+    stream = type("OutStream", (io.StringIO,), {"__module__": module, "fileno": lambda _: 2})()
     monkeypatch.setattr(sys, "stderr", stream)
+    if place == "terminal":
+        monkeypatch.setattr(os, "get_terminal_size", lambda _: os.terminal_size((120, 30)))
     ls.train(**classifier_flags, train_file=rows, logging_steps=4, output_dir=tmp_path)
-    assert re.search(r"step 12/24 \[=+ +\].*\r +\r", stream.getvalue())
+    assert "step 12/24" in stream.getvalue()
+    assert bool(re.search(r"step 12/24 \[=+ +\].*\r +\r", stream.getvalue())) == (place != "file")
     assert "\x1b" not in stream.getvalue()
 
 

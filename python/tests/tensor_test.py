@@ -38,7 +38,8 @@ def test_what_numpy_spells_otherwise():
     a, b = ls.tensor(A), ls.tensor(B)
     for name in ["exp", "log", "sqrt", "sin", "cos", "tanh", "sign"]:
         check(getattr(a, name)(), getattr(np, name)(A))
-    check(a.sigmoid(), 1 / (1 + np.exp(-A)))
+    check(ls.sqrt(a), np.sqrt(A))
+    check(ls.sigmoid(a), 1 / (1 + np.exp(-A)))
     check((a - 1).relu(), np.maximum(A - 1, 0))
     check(F.silu(a), A / (1 + np.exp(-A)))
     check(F.gelu(a, "tanh"), A / 2 * (1 + np.tanh((2 / np.pi) ** 0.5 * (A + 0.044715 * A**3))))
