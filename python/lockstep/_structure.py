@@ -9,6 +9,8 @@ from lockstep.errors import InvalidArgumentError
 
 def map_leaves(value: Any, name: str, change: Callable[[str, Any], Any]) -> Any:
     """The same structure, with change(name, leaf) for each leaf. A name is a path, as in batch.ids."""
+    if isinstance(value, Tensor | str):  # The usual leaves, ahead of the slower checks.
+        return change(name, value)
     prefix = f"{name}." if name else ""
     if isinstance(value, Mapping):
         return {key: map_leaves(item, f"{prefix}{key}", change) for key, item in value.items()}

@@ -134,15 +134,18 @@ class Tensor:
 
     # Values on the host. Each of these is a copy, and is refused while tracing.
 
-    def tolist(self) -> Any:
-        dtype = self.dtype
+    def _values(self) -> list[Any]:
+        dtype = _core.dtype(self)
         values: list[Any] = _core.to_floats(self) if dtype in _FLOATS else _core.to_ints(self)
-        return _nest(list(map(bool, values)) if dtype == DType.bool else values, self.shape)
+        return list(map(bool, values)) if dtype == DType.bool else values
+
+    def tolist(self) -> Any:
+        return _nest(self._values(), self.shape)
 
     def item(self) -> Any:
-        if self.numel() != 1:
+        if any(length != 1 for length in _core.shape(self)):
             raise InvalidArgumentError(f"a tensor of the shape {self.shape} is not one number")
-        return self.detach().reshape(()).tolist()
+        return self._values()[0]
 
     def tobytes(self) -> bytes:
         return _core.to_bytes(self)
