@@ -32,7 +32,7 @@ int Degree(const Json& mesh, const char* name) {
 bool ProgramFolder::Is(const std::string& path) { return IsFile(JoinPath(path, kProgramFile)); }
 
 ProgramFolder::ProgramFolder(std::string path) : path_(std::move(path)) {
-  Require(IsFolder(path_), "there is no program folder ", path_);
+  Require(IsFolder(path_), ErrorKind::kNotFound, "there is no program folder ", path_);
   Require(Is(path_), path_, " has no ", kProgramFile,
           ", so it is not a whole compiled program; `lockstep compile` writes one");
   manifest_ = ReadManifest(path_, kProgramFile, kProgramFolderVersion);

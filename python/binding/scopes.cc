@@ -58,6 +58,34 @@ int64_t OpenStep(uint64_t seed, int64_t done, int64_t micro_batches) {
   return number;
 }
 
+// A context manager. Ctrl-C can raise between any two steps of Python code, so were this written in
+// Python, a scope could stay open for good.
+struct PythonScope {
+  void Enter() {
+    const int64_t before = scopes_opened;
+    try {
+      numbers.push_back(nb::cast<int64_t>(open()));
+    } catch (...) {
+      CloseAbove(before);
+      throw;
+    }
+  }
+
+  int64_t Number() const {
+    Require(!numbers.empty(), ErrorKind::kFailedPrecondition,
+            "this scope is not open; use it in a `with` statement");
+    return numbers.back();
+  }
+
+  void Exit() {
+    Close(Number());
+    numbers.pop_back();
+  }
+
+  nb::callable open;
+  std::vector<int64_t> numbers;
+};
+
 void BeginMicroBatch(int64_t number, int64_t index) {
   const OpenScope& scope = Find(number);
   Require(scope.micro_batches > 0, "this scope is no step");
@@ -82,6 +110,16 @@ CallbackScope::CallbackScope() : outer_floor_(std::exchange(scope_floor, scopes_
 CallbackScope::~CallbackScope() { CloseAbove(std::exchange(scope_floor, outer_floor_)); }
 
 void BindScopes(nb::module_& module) {
+  nb::class_<PythonScope>(module, "Scope")
+      .def(nb::init<nb::callable>())
+      .def_ro("_open", &PythonScope::open)
+      .def("_number", &PythonScope::Number)
+      .def("__enter__",
+           [](const nb::object& self) {
+             nb::cast<PythonScope&>(self).Enter();
+             return self;
+           })
+      .def("__exit__", [](PythonScope& self, const nb::args& /*raised*/) { self.Exit(); });
   module.def("open_no_grad", [] { return Open<NoGradScope>("no_grad"); })
       .def("open_no_sync", [] { return Open<NoSyncScope>(""); })
       .def("open_module", [](const std::string& path) { return Open<ModuleScope>(path, path); })
@@ -95,7 +133,6 @@ void BindScopes(nb::module_& module) {
            })
       .def("open_step", &OpenStep)
       .def("begin_micro_batch", &BeginMicroBatch)
-      .def("close_scope", &Close)
       .def("describe_scopes", &DescribeScopes);
 }
 

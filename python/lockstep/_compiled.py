@@ -5,15 +5,16 @@ from __future__ import annotations
 import functools
 import inspect
 import threading
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, overload
 
 from lockstep import _core, _state
-from lockstep._dims import Length
+from lockstep._dims import DType, Length
 from lockstep._programs import StrPath, path_text
 from lockstep._structure import map_leaves, split_leaves
 from lockstep._tensor import Tensor
+from lockstep.autograd import Function
 from lockstep.errors import FailedPreconditionError, InvalidArgumentError
 from lockstep.nn import Module
 
@@ -22,13 +23,63 @@ type Dynamic = Mapping[str, Sequence[str | None]]
 _KEPT_TRACES = 16  # Each holds the memory of its activations.
 
 
+class _Barrier(Function):
+    """Makes a backward pass that reaches a compiled result fail, and not end there unnoticed."""
+
+    @classmethod
+    def around(cls, result: Tensor) -> Any:
+        if result.dtype in (DType.int64, DType.bool):
+            return result
+        return cls.apply(result.detach().requires_grad_())
+
+    @staticmethod
+    def forward(context: object, result: Tensor) -> Tensor:
+        return result
+
+    @staticmethod
+    def backward(context: object, gradient: Tensor) -> Tensor:
+        raise FailedPreconditionError(
+            "no gradient passes through a compiled function; compile the whole step, with "
+            "backward() and the optimizer's step(), or detach() its result"
+        )
+
+
+def _first_with_gradient(weights: Iterable[Tensor]) -> list[Tensor]:
+    return [weight for weight in weights if weight.requires_grad and weight.grad is not None][:1]
+
+
 @dataclass
 class _Trace:
     native: _core.CompiledFunction
     outputs: Any  # The function's result, with a name in place of each tensor.
     trains: bool
+    updated: list[Tensor]  # The weights that its optimizers have.
+    differentiable: set[str]  # The results through which an eager call would pass a gradient.
+    checked_at: int = -1  # The count of eager backward passes.
 
-    def result(self, tensors: Mapping[str, Tensor]) -> Any:
+    def check_gradients(self, inputs: Mapping[str, Tensor]) -> None:
+        """Refuses a training call that would differ from the eager one."""
+        for name, tensor in inputs.items():
+            if tensor.requires_grad:
+                raise FailedPreconditionError(
+                    f"no gradient leaves a compiled function, and '{name}' requires one; "
+                    "compute it inside, or detach() it"
+                )
+        if self.checked_at != _state.eager_backwards:
+            if weight := _first_with_gradient(self.updated):
+                raise FailedPreconditionError(
+                    f"'{weight[0].name}' has a gradient from outside the compiled function, "
+                    "which its optimizer would not see; move that backward() inside"
+                )
+            self.checked_at = _state.eager_backwards
+
+    def result(self, tensors: Mapping[str, Tensor], inputs: Mapping[str, Tensor]) -> Any:
+        if not self.trains:
+            needed = any(tensor.requires_grad for tensor in inputs.values())
+            tensors = {
+                name: _Barrier.around(tensor) if needed or name in self.differentiable else tensor
+                for name, tensor in tensors.items()
+            }
         # An optimizer's outputs are absent before a step's last micro-batch.
         return map_leaves(self.outputs, "", lambda _, name: tensors.get(name))
 
@@ -52,8 +103,18 @@ class Compiled[**P, Result]:
         if _state.thread.tracing:  # It becomes part of the outer program.
             return self._function(*args, **kwargs)
         trace, inputs = self._prepare(self._signature.bind(*args, **kwargs))
-        result: Result = trace.result(trace.native(inputs))
+        result: Result = trace.result(trace.native(inputs), inputs)
         return result
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        """As a method, it keeps traces for each instance."""
+        if instance is None:
+            return self
+        key = f"_compiled_{id(self)}"
+        if key not in vars(instance):
+            method = self._function.__get__(instance, owner)
+            vars(instance)[key] = Compiled(method, self._dynamic, self._schedule.name)
+        return vars(instance)[key]
 
     def run_step(self, micro_batches: Sequence[Sequence[Any]]) -> list[Result]:
         """Runs all micro-batches of the open step, each a tuple of arguments. A pipeline needs it."""
@@ -64,7 +125,8 @@ class Compiled[**P, Result]:
         trace = calls[0][0]
         if any(other is not trace for other, _ in calls):
             raise self._differing_micro_batches()
-        return [trace.result(one) for one in trace.native.run_step([inputs for _, inputs in calls])]
+        inputs = [one for _, one in calls]
+        return list(map(trace.result, trace.native.run_step(inputs), inputs))
 
     def save(self, folder: StrPath) -> None:
         """Stores the last call's program with the present weights, for Program here or in C++."""
@@ -102,9 +164,19 @@ class Compiled[**P, Result]:
                 raise TypeError(
                     f"'{name}' is a {type(value).__name__}; pass lockstep.tensor() of it"
                 )
+            if not isinstance(value, Module) and any(
+                isinstance(member, Tensor) for member in getattr(value, "__dict__", {}).values()
+            ):
+                raise TypeError(
+                    f"the tensors in '{name}', a {type(value).__name__}, would stay as they are now; "
+                    "pass them in a dict, a tuple or a list"
+                )
         types = {name: (x.dtype, self._shape(name, x)) for name, x in inputs.items()}
         scopes, step, micro_batches = _core.describe_scopes()
-        fixed = tuple((name, type(value), value) for name, value in constants.items())
+        fixed = tuple(
+            (name, type(value), value.hex() if isinstance(value, float) else value)  # For -0.0.
+            for name, value in constants.items()
+        )
         key = (tuple(types.items()), fixed, scopes, micro_batches, _state.mode)
         with self._lock:
             trace = self._traces.get(key)
@@ -119,6 +191,8 @@ class Compiled[**P, Result]:
             self._last_step = step
             if len(self._traces) > _KEPT_TRACES:
                 del self._traces[next(iter(self._traces))]
+        if trace.trains:
+            trace.check_gradients(inputs)
         return trace, inputs
 
     def _trace(
@@ -128,6 +202,7 @@ class Compiled[**P, Result]:
         if unknown := [name for name in self._dynamic if name not in known]:
             raise InvalidArgumentError(f"`dynamic` names '{unknown[0]}', which is no argument")
         outputs = None
+        differentiable: set[str] = set()
 
         def on_stand_ins(inputs: dict[str, Tensor]) -> dict[str, Tensor]:
             nonlocal outputs
@@ -138,6 +213,15 @@ class Compiled[**P, Result]:
             if kinds := [type(other).__name__ for other in others.values() if other is not None]:
                 raise TypeError(f"a compiled function returns tensors, not a {kinds[0]}")
             outputs = map_leaves(result, root, lambda name, _: name)
+            differentiable.update(name for name, tensor in tensors.items() if tensor.requires_grad)
+            if _state.thread.traced_backward:
+                weights = (weight for one in list(_state.optimizers) for weight in one._weights)
+                if left := _first_with_gradient(weights):
+                    raise FailedPreconditionError(
+                        f"a compiled function keeps no gradient, and this one ends with that of "
+                        f"'{left[0].name}' unused; call its optimizer's step() or zero_grad() "
+                        "inside. To sum several batches, use lockstep.step(micro_batches=...)"
+                    )
             return tensors
 
         def length(value: int | str) -> Length:
@@ -148,7 +232,10 @@ class Compiled[**P, Result]:
             native = _core.CompiledFunction.compile(
                 on_stand_ins, typed, micro_batches, self._schedule
             )
-        return _Trace(native, outputs, _state.thread.traced_backward)
+        traced = _state.thread
+        return _Trace(
+            native, outputs, traced.traced_backward, traced.traced_updates, differentiable
+        )
 
 
 @overload
@@ -175,6 +262,8 @@ def compile(function: Any = None, *, dynamic: Dynamic | None = None, schedule: s
     """
     if function is None:
         return functools.partial(compile, dynamic=dynamic, schedule=schedule)
-    if any(isinstance(names, str) for names in (dynamic or {}).values()):
+    if not isinstance(dynamic, Mapping | None) or not all(
+        isinstance(names, tuple | list) for names in (dynamic or {}).values()
+    ):
         raise TypeError('`dynamic` has a tuple of names for each argument, as in ("batch",)')
     return Compiled(function, dict(dynamic or {}), schedule)

@@ -40,6 +40,8 @@ class Dim:
         return hash(repr(self))
 
     def __eq__(self, other: object) -> bool:
+        if isinstance(other, int) and other >= 0:
+            self.__index__()  # It raises: False would be wrong for one value.
         return isinstance(other, Dim) and repr(self) == repr(other)
 
     def __add__(self, other: Length) -> Length:
@@ -61,7 +63,7 @@ class Dim:
         return -self + other
 
     def __floordiv__(self, other: Length) -> Length:
-        quotient = _core.dim_divide(self, other) if other != 0 else None
+        quotient = _core.dim_divide(self, other) if isinstance(other, Dim) or other != 0 else None
         if quotient is None:
             raise InvalidArgumentError(f"{other} does not divide the length {self} for all values")
         return quotient
@@ -83,10 +85,11 @@ def with_rest(new: Sequence[Length], old: Sequence[Length]) -> Sequence[Length]:
     """Fills in a reshape's -1, where the op alone would have to divide by a sum such as seq-1."""
     have, want = list(old), [length for length in new if length != -1]
     for length in new:
-        if isinstance(length, Dim) and length in have:
-            have.remove(length)
-            want.remove(length)
-    rest = None if 0 in want else _core.dim_divide(product(have), product(want))
+        if isinstance(length, Dim) and repr(length) in map(repr, have):
+            for lengths in (have, want):
+                del lengths[[*map(repr, lengths)].index(repr(length))]
+    is_empty = any(isinstance(length, int) and length == 0 for length in want)
+    rest = None if is_empty else _core.dim_divide(product(have), product(want))
     if rest is None or list(new).count(-1) > 1:
         return new  # For the op to refuse.
     return [rest if length == -1 else length for length in new]

@@ -29,6 +29,8 @@ def _slice(x: Tensor, axis: int, part: slice) -> Tensor:
 def _select(x: Tensor, axis: int, index: Any) -> Tensor:
     shape = x.shape
     length = shape[axis]
+    if hasattr(index, "requires_grad"):
+        raise IndexError("a tensor can index only the first axis, alone; for another, use gather()")
     if isinstance(index, bool):
         raise TypeError("a tensor has no index of the type bool")
     if not isinstance(index, Dim):

@@ -82,6 +82,6 @@ def export(flags: Flags) -> Path:
 
 def compile_program(flags: Flags) -> Path:
     """Writes a model's program, for lockstep.Program or `program=`, and returns its folder."""
-    if in_memory := flags.in_memory():
+    if (in_memory := flags.in_memory()) and flags.given.get("for") != "inference":
         raise InvalidArgumentError(f"a program stores the path of {in_memory[0]}, so give a path")
     return _run_for(flags, "compile", "output_dir")

@@ -1,36 +1,23 @@
 """Context managers that change how the calling thread's ops are recorded, in both modes."""
 
-import contextlib
+import functools
 from collections.abc import Callable, Sequence
-from typing import Self
 
 from lockstep import _core, _state
 from lockstep._dims import DType
-from lockstep.errors import FailedPreconditionError, InvalidArgumentError
+from lockstep.errors import InvalidArgumentError
 
 
-class Scope(contextlib.ContextDecorator):
+class Scope(_core.Scope):
     """A scope of the library. It also decorates a function, to be entered at each call."""
 
-    def __init__(self, open: Callable[[], int]) -> None:
-        self._open = open
-        self._numbers: list[int] = []
+    def __call__[**P, Result](self, function: Callable[P, Result]) -> Callable[P, Result]:
+        @functools.wraps(function)
+        def inside(*args: P.args, **kwargs: P.kwargs) -> Result:
+            with Scope(self._open):  # A new one, since threads may call it at once.
+                return function(*args, **kwargs)
 
-    def _recreate_cm(self) -> "Scope":
-        return Scope(self._open)  # Threads may call a decorated function at once.
-
-    def __enter__(self) -> Self:
-        self._numbers.append(self._open())
-        return self
-
-    def __exit__(self, *raised: object) -> None:
-        _core.close_scope(self._number())
-        self._numbers.pop()
-
-    def _number(self) -> int:
-        if not self._numbers:
-            raise FailedPreconditionError("this scope is not open; use it in a `with` statement")
-        return self._numbers[-1]
+        return inside
 
 
 class Step(Scope):

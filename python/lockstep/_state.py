@@ -5,7 +5,9 @@ import enum
 import itertools
 import os
 import threading
+import weakref
 from collections.abc import Iterator
+from typing import Any
 
 from lockstep.errors import FailedPreconditionError, InvalidArgumentError
 
@@ -23,6 +25,7 @@ class Seeds:
 class _Thread(threading.local):
     tracing = False
     traced_backward = False
+    traced_updates: list[Any]  # The weights of the optimizers that have stepped in the trace.
     busy_with: str | None = None
 
 
@@ -32,7 +35,19 @@ thread = _Thread()
 # Differs whenever a function might trace otherwise: see toggle.
 mode = 0
 
+# A compiled function has gradient sums of its own. These tell where that would lose a gradient.
+optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
+eager_backwards = 0
+
 _graph_lock = threading.RLock()
+
+
+def count_backward() -> None:
+    global eager_backwards
+    if thread.tracing:
+        thread.traced_backward = True
+    else:
+        eager_backwards += 1
 
 
 def new_token() -> int:
@@ -82,7 +97,7 @@ def tracing() -> Iterator[None]:
     if thread.busy_with:
         raise FailedPreconditionError(f"a function cannot be traced during {thread.busy_with}")
     try:
-        thread.tracing, thread.traced_backward = True, False
+        thread.tracing, thread.traced_backward, thread.traced_updates = True, False, []
         yield
     finally:
         thread.tracing = False

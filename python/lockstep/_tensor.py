@@ -60,10 +60,19 @@ def _in_place(binary: _Binary) -> _Binary:
         result = binary(self, other)
         if result is NotImplemented:
             return result
+        if getattr(self, "_copy_of", "") == "a gradient":
+            self.copy_(result)  # It raises.
         is_weight = self.name or (self.requires_grad and not result.requires_grad)
         return self.copy_(result) if is_weight else result
 
     return method
+
+
+def _as_copy[Result: Tensor | None](tensor: Result, of: str) -> Result:
+    """Marks what PyTorch would give as a view, so that a write to it is not lost unnoticed."""
+    if tensor is not None:
+        tensor._copy_of = of
+    return tensor
 
 
 def _unary(op: Callable[..., Tensor]) -> Callable[[Tensor], Tensor]:
@@ -84,7 +93,8 @@ def _nest(values: list[Any], shape: Sequence[Any]) -> Any:
 class Tensor:
     """A dense array: real in eager mode, and a stand-in for a value while a function is traced."""
 
-    __slots__ = ("_handle",)
+    __slots__ = ("_copy_of", "_handle")
+    _copy_of: str
     __array_priority__ = 1000  # NumPy's scalars leave `number * tensor` to this class.
 
     def __init__(self) -> None:
@@ -143,7 +153,7 @@ class Tensor:
         return _nest(self._values(), self.shape)
 
     def item(self) -> Any:
-        if any(length != 1 for length in _core.shape(self)):
+        if any(isinstance(length, Dim) or length != 1 for length in _core.shape(self)):
             raise InvalidArgumentError(f"a tensor of the shape {self.shape} is not one number")
         return self._values()[0]
 
@@ -204,7 +214,7 @@ class Tensor:
     @property
     def grad(self) -> Tensor | None:
         """What backward() has added to a leaf since it was last cleared, in float32."""
-        return _core.gradient(self)
+        return _as_copy(_core.gradient(self), "a gradient")
 
     @grad.setter
     def grad(self, value: None) -> None:
@@ -217,7 +227,7 @@ class Tensor:
         """Adds this loss's gradient to each leaf that it depends on, and frees the graph."""
         chosen = _state.choose(_core.GradientSum, gradient_sum, "gradient_sum")
         with _state.exclusive("backward()"):
-            _state.thread.traced_backward = True
+            _state.count_backward()
             _core.backward(self, chosen)
 
     def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> None:
@@ -240,8 +250,22 @@ class Tensor:
 
     def copy_(self, value: Tensor) -> Self:
         """Overwrites this tensor. If it requires a gradient, do so under no_grad()."""
+        if what := getattr(self, "_copy_of", ""):
+            raise InvalidArgumentError(
+                f"{what} is a copy here, so writing to it would change nothing; write a whole "
+                "tensor, as in w.copy_(where(mask, new, w)), or change a gradient in a hook"
+            )
         ops.assign(self, value)
         return self
+
+    def clone(self) -> Tensor:
+        """The same values in new memory. A gradient passes through."""
+        return ops.where(ops.full((), 1, DType.bool), self, self)
+
+    def __deepcopy__(self, memo: object = None) -> Tensor:
+        return self.detach().clone()
+
+    __copy__ = __deepcopy__
 
     # Elementwise
 
@@ -252,6 +276,7 @@ class Tensor:
     __pow__, __rpow__ = _binary(ops.pow), _binary(ops.pow, True)
     __iadd__, __isub__ = _in_place(__add__), _in_place(__sub__)
     __imul__, __itruediv__ = _in_place(__mul__), _in_place(__truediv__)
+    __ipow__ = _in_place(__pow__)
     __lt__, __gt__ = _binary(ops.less), _binary(ops.less, True)
     __le__, __ge__ = _binary(ops.less_equal), _binary(ops.less_equal, True)
     __eq__ = _binary(ops.equal)  # type: ignore[assignment]
@@ -313,10 +338,10 @@ class Tensor:
         return self.reshape(shape) if shape.pop(dim) == 1 else self
 
     def permute(self, *dims: int | Sequence[int]) -> Tensor:
-        return ops.permute(self, listed(dims))
+        return _as_copy(ops.permute(self, listed(dims)), "a transpose")
 
     def transpose(self, dim0: int, dim1: int) -> Tensor:
-        return ops.transpose(self, dim0, dim1)
+        return _as_copy(ops.transpose(self, dim0, dim1), "a transpose")
 
     @property
     def T(self) -> Tensor:
@@ -336,7 +361,7 @@ class Tensor:
                 raise InvalidArgumentError(f"the parts must have a length above 0, not {size}")
             whole, rest = divmod(operator.index(self.shape[dim]), size)
             size = [size] * whole + [rest] * (rest > 0)
-        return ops.split(self, dim, size)
+        return [_as_copy(part, "a slice") for part in ops.split(self, dim, size)]
 
     def chunk(self, chunks: int, dim: int = 0) -> list[Tensor]:
         return self.split(-(-operator.index(self.shape[dim]) // chunks), dim)
@@ -345,9 +370,10 @@ class Tensor:
         return ops.gather(self, dim, index)
 
     def __getitem__(self, key: Any) -> Tensor:
-        return (
+        part = (
             _indexing.look_up(self, key) if isinstance(key, Tensor) else _indexing.index(self, key)
         )
+        return part if part is self else _as_copy(part, "a slice")
 
     # Reductions, and ops along one axis
 

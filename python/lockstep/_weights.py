@@ -1,7 +1,7 @@
 """Named tensors, such as a model's parameters and an optimizer's state, in a safetensors file."""
 
 import collections
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from lockstep import _core, _state
 from lockstep._programs import StrPath, path_text
@@ -11,6 +11,8 @@ from lockstep.errors import InvalidArgumentError
 
 def named(tensors: Iterable[Tensor]) -> list[Tensor]:
     """Refuses tensors that their names do not tell apart."""
+    if isinstance(tensors, Mapping):
+        raise TypeError("give model.parameters(), and not a state_dict(); tensors have their names")
     tensors = list(tensors)
     for name, count in collections.Counter(tensor.name for tensor in tensors).items():
         if not name:

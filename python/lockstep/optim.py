@@ -37,7 +37,7 @@ class LossScaler:
     def backward(self, loss: Tensor, *, gradient_sum: str = "exact") -> None:
         chosen = _state.choose(_core.GradientSum, gradient_sum, "gradient_sum")
         with _state.exclusive("backward()"):
-            _state.thread.traced_backward = True
+            _state.count_backward()
             self._native.backward(loss, chosen)
 
     def state(self) -> list[Tensor]:
@@ -61,7 +61,7 @@ class Optimizer:
     offload_dir: keeps the moments in a file there.
     """
 
-    __slots__ = ("_native", "_weights")  # So that `optimizer.lr = ...` is an error.
+    __slots__ = ("__weakref__", "_native", "_weights")  # So that `optimizer.lr = ...` is an error.
     _native: _core.Optimizer
 
     def __init__(self, params: Iterable[Tensor]) -> None:
@@ -70,10 +70,13 @@ class Optimizer:
         self._weights = list(params)
         if not all(isinstance(weight, Tensor) for weight in self._weights):
             raise TypeError("an optimizer takes tensors, and no groups; see its keyword `decays`")
+        _state.optimizers.add(self)
 
     def step(self, scaler: LossScaler | None = None) -> StepReport:
         """Clips, updates each weight that has a gradient, and clears the gradients."""
         with _state.exclusive("an optimizer's step()"):
+            if _state.thread.tracing:
+                _state.thread.traced_updates += self._weights
             return StepReport(*self._native.step(scaler._native if scaler else None))
 
     def zero_grad(self) -> None:
@@ -82,7 +85,7 @@ class Optimizer:
             weight.grad = None
 
     def state(self) -> list[Tensor]:
-        """The count of updates and the moments: with the weights, all that a resume needs."""
+        """The count of updates and the moments: a resume needs them, the weights and manual_seed."""
         return self._native.state()
 
 

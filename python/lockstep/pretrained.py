@@ -51,7 +51,10 @@ class PretrainedModel(Layer):
         self, inputs: Mapping[str, Tensor] | None = None, /, **more: Tensor
     ) -> dict[str, Tensor]:
         """Takes input_ids and the like, in a dict or as keywords. Gives logits or embeddings."""
-        return self._native({**(inputs or {}), **more})
+        inputs = {**(inputs or {}), **more}
+        if "labels" in inputs:
+            raise TypeError("a model takes no labels; give them and its logits to cross_entropy()")
+        return self._native(inputs)
 
     def encode(self, texts: Texts, max_length: int) -> dict[str, Tensor]:
         """The inputs for texts or pairs, cut to `max_length` tokens and padded on the right."""

@@ -18,7 +18,13 @@ type Texts = Iterable[str | tuple[str, str]]
 def text_pairs(texts: Texts) -> list[tuple[str, str | None]]:
     if isinstance(texts, str):
         raise TypeError("give a list of texts, not one text")
-    return [(text, None) if isinstance(text, str) else text for text in texts]
+    if isinstance(texts, Mapping) or hasattr(texts, "columns") or hasattr(texts, "column_names"):
+        raise TypeError('give the texts, as in frame["text"], and not a table of them')
+    pairs = [(text, None) if isinstance(text, str) else text for text in texts]
+    for number, pair in enumerate(pairs):
+        if not isinstance(pair, tuple | list) or len(pair) != 2 or not isinstance(pair[0], str):
+            raise TypeError(f"text {number} is neither a string nor a pair: {pair!r:.60}")
+    return list(pairs)
 
 
 class _Calls:

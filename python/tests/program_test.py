@@ -97,7 +97,7 @@ def test_python_may_end_while_threads_generate(folder, script):
 
 
 def test_errors(tmp_path):
-    with pytest.raises(ls.Error, match="no program folder"):
+    with pytest.raises(FileNotFoundError, match="no program folder"):
         ls.Program(tmp_path / "absent")
     with pytest.raises(ValueError, match="give a path"):
         ls.compile_program(for_="training", train_file=[{}], output_dir=tmp_path)

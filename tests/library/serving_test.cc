@@ -87,6 +87,8 @@ TEST(Serving, EachRequestGivesTheBytesThatItGivesAlone) {
     EXPECT_EQ(OnSixteenThreads(Sample(limits), kJobs), alone);
 }
 
+// Sanitizers keep much memory of their own, and allow no new thread after a fork.
+#if !defined(__SANITIZE_THREAD__) && !defined(__SANITIZE_ADDRESS__)
 int64_t ResidentBytes() {
   malloc_trim(0);
   int64_t mapped = 0;
@@ -95,9 +97,7 @@ int64_t ResidentBytes() {
   return 4096 * resident;
 }
 
-// Were no page freed, the later rounds would take some 60 MiB. Sanitizers keep much of their own,
-// and allow no thread after a fork.
-#if !defined(__SANITIZE_THREAD__) && !defined(__SANITIZE_ADDRESS__)
+// Were no page freed, the later rounds would take some 60 MiB.
 TEST(Serving, MemoryStaysFlat) {
   const Program program = Sample();
   OnSixteenThreads(program, 200);

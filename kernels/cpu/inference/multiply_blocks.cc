@@ -34,7 +34,7 @@ HWY_INLINE float SquaredScale(const float* x) {
   auto top = hn::Zero(kEight);
   auto squares = hn::Zero(kEight);
   Unrolled<kBlockValues / kStep>([&](int i) HWY_ATTR {
-    const auto v = hn::LoadU(kEight, x + i * kStep);
+    const auto v = hn::LoadU(kEight, x + int64_t{i} * kStep);
     top = hn::Max(top, hn::Max(hn::Abs(v), hn::Abs(v + hn::Reverse2(kEight, v))));
     squares = hn::MulAdd(v, v, squares);
   });

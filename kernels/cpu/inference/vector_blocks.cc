@@ -102,7 +102,7 @@ HWY_NOINLINE HWY_FLATTEN void MultiplyVectors(const BlockTile& t, int64_t column
       const Codes weights[] = {LoadLine<kBits>(codes, line),
                                LoadLine<kBits>(codes + next_codes, line)};
       each([&](int i, int j) HWY_ATTR {
-        sums[i][j] = Step::Add(weights[j], SplatWord(a[i].codes + 4 * line),
+        sums[i][j] = Step::Add(weights[j], SplatWord(a[i].codes + int64_t{4} * line),
                                line == 0 ? SplatWord(&a[i].start) : sums[i][j]);
       });
     });

@@ -26,6 +26,8 @@ class Layer(Module):
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in ("weight", "bias"):
+            if value is getattr(self, name, None):  # As after `layer.weight -= change`.
+                return
             raise AttributeError(
                 f"a layer's {name} cannot be replaced; copy_() to it, or to tie it to another, "
                 "call nn.functional.linear() with that"

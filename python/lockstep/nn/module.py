@@ -7,6 +7,7 @@ used, and then the whole tree that it is in is *placed*: each module gets its na
 
 from __future__ import annotations
 
+import functools
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
@@ -80,13 +81,10 @@ class Module:
         raise NotImplementedError(f"{type(self).__name__} has no forward()")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        scope = _core.open_module(self._placed().path())
-        try:
+        with _core.Scope(functools.partial(_core.open_module, self._placed().path())):
             if self._recomputes:
                 return recompute(self.forward, *args, **kwargs)
             return self.forward(*args, **kwargs)
-        finally:
-            _core.close_scope(scope)
 
     def __repr__(self) -> str:
         lines = [f"({name}): {child!r}" for name, child in self.named_children()]
@@ -107,6 +105,22 @@ class Module:
             for item in (value.values() if isinstance(value, dict) else value)
         ):
             raise TypeError(f"'{name}' would hide its weights from parameters(); use a ModuleList")
+        elif isinstance(getattr(value, "__wrapped__", None), Module):
+            raise TypeError(
+                f"'{name}' is a compiled module, which would hide its weights and pass no gradient; "
+                "assign the module itself, and compile the whole step"
+            )
+        elif not name.startswith("_"):
+            if members:
+                self._disown(name)
+            if _state.thread.tracing and isinstance(value, Tensor):
+                raise FailedPreconditionError(
+                    f"a compiled function would set '{name}' only while it is traced; "
+                    "return the tensor, or copy_() to a frozen Parameter"
+                )
+            was_read = self._native is not None and name in self.__dict__
+            if was_read and not _state.thread.tracing and self.__dict__[name] is not value:
+                _state.invalidate_traces()
         elif members:
             self._disown(name)
         super().__setattr__(name, value)
