@@ -4,6 +4,7 @@ lockstep_library(
     name = "ops",
     srcs = glob(["**/*.cc"]),
     hdrs = glob(["**/*.h"]),
+    implementation_deps = ["//ops/watch"],
     visibility = ["//tools:above_ops"],
     deps = [
         "//core",

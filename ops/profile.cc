@@ -9,6 +9,7 @@
 #include "core/scoped.h"
 #include "core/timeline.h"
 #include "ops/core/op.h"
+#include "ops/watch/kernel_watcher.h"
 
 namespace lockstep {
 namespace {
@@ -94,6 +95,7 @@ void RunKernel(const OpDef& op, const Call& call, std::string_view module) {
   const timeline::EventScope span(timeline::Lane::kOps, op.name, module);
   const uint32_t writes = op.inputs == OpDef::kVariadic && op.writes != 0 ? ~0U : op.writes;
   const ScopedValue running(kernels::CurrentOp(), {op.name, module, call.in, call.out, writes});
+  if (KernelWatcher* watcher = KernelWatcher::Current()) return watcher->Run(op, call, module);
   if (current == nullptr) return op.kernel(call);
   Accelerator* const accelerator = AcceleratorOf(CurrentDevice());
   if (accelerator) accelerator->Synchronize();

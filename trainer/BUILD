@@ -6,8 +6,12 @@ lockstep_library(
         "checkpoint/checkpoint.cc",
         "checkpoint/slices.cc",
         "checkpoint/slices.h",
+        "checkpoint/state_hash.cc",
     ],
-    hdrs = ["checkpoint/checkpoint.h"],
+    hdrs = [
+        "checkpoint/checkpoint.h",
+        "checkpoint/state_hash.h",
+    ],
     visibility = ["//tests/fuzz:__pkg__"],
     deps = ["//models:weight_files"],
 )
@@ -20,6 +24,7 @@ lockstep_library(
             "builtin_spec.cc",
             "checkpoint/checkpoint.cc",
             "checkpoint/slices.cc",
+            "checkpoint/state_hash.cc",
             "main.cc",
             "**/*_test.cc",
         ],
@@ -32,6 +37,7 @@ lockstep_library(
         exclude = [
             "checkpoint/checkpoint.h",
             "checkpoint/slices.h",
+            "checkpoint/state_hash.h",
         ],
     ),
     visibility = ["//tools:above_trainer"],
@@ -45,6 +51,7 @@ lockstep_library(
         "//kernels/cpu",
         "//models",
         "//models:gguf",
+        "//ops/watch",
         "//serving",
         "//static",
     ],

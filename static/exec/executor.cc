@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_join.h"
+#include "core/scoped.h"
 #include "core/text.h"
 #include "distributed/stream.h"
 #include "glog/logging.h"
@@ -235,6 +236,8 @@ void Executor::Execute(Plan& plan, const Tensors& tensors, bool ends_step) {
     }
   };
   const kernels::Backend& backend = kernels::BackendFor(device_);
+  Role& role = Context().role;  // For a KernelWatcher.
+  const ScopedValue outer_role(role, Role::kForward);
   for (Step& step : plan.steps) {
     const Instruction& instruction = *step.instruction;
     if (instruction.op->IsView() || (instruction.frequency == Frequency::kStep && !ends_step))
@@ -246,6 +249,7 @@ void Executor::Execute(Plan& plan, const Tensors& tensors, bool ends_step) {
       const Tensor& written = tensors[plan.memory.roots[instruction.inputs[i]]];
       if (written.defined()) ++StorageOf(written).version;
     }
+    role = instruction.role;
     try {
       RunKernel(*instruction.op, {backend, step.inputs, step.outputs, step.attrs},
                 instruction.module);

@@ -3,9 +3,9 @@
 
 #include "absl/strings/match.h"
 #include "core/threads.h"
-#include "distributed/host.h"
 #include "kernels/cpu/isa.h"
 #include "tests/ranks/layouts.h"
+#include "tests/ranks/weights_hash.h"
 #include "tests/support/chat.h"
 #include "tests/support/dice.h"
 #include "tests/support/encoder_recipes.h"
@@ -141,10 +141,15 @@ std::string OwnIsa(int64_t trial) {
   return " --isa=" + isas[(trial + Rank()) % isas.size()];
 }
 
-// A trial replaces the files that the one before may still be reading.
-void AwaitAllRanks() {
-  const distributed::Mesh mesh(distributed::MpiWorld());
-  distributed::Barrier("ending a trial");
+// `verify` must clear a sound job. Fast sums make it look for an op to blame, and there is none.
+void ExpectNoFalseAlarm(const std::string& flags) {
+  const Verdict exact = VerifyOnAllRanks(flags);
+  EXPECT_TRUE(exact.status.ok()) << exact.status << "\n" << exact.report;
+  const Verdict fast = VerifyOnAllRanks(flags + " --gradient_sum=fast");
+  if (Rank() == 0) {
+    EXPECT_THAT(fast.report, testing::ContainsRegex("Nothing differs|may be only rounding"))
+        << fast.status;
+  }
 }
 
 // Those that docs/reliability.md lists.
@@ -165,7 +170,7 @@ void TryLayouts(int64_t trials, Draw draw) {
   const bool wild_labels = draw == Draw::kWildLabels;
   int64_t refused = 0;
   for (int64_t trial = 0; trial < trials; ++trial) {
-    AwaitAllRanks();
+    AwaitAllRanks();  // A trial replaces the files that the one before may still be reading.
     Dice dice(FoldKey(Ranks(), draw >= Draw::kAdapters ? -1 - trial : trial));
     Recipe recipe = RandomRecipe(dice);
     while (wild_labels && recipe.flags != "--task=regression") recipe = RandomRecipe(dice);
@@ -201,7 +206,7 @@ void TryLayouts(int64_t trials, Draw draw) {
     SCOPED_TRACE(absl::StrCat("trial ", trial, ": ", recipe.config, " ", recipe.flags, run, layout,
                               " on a tensor degree of ", tensor));
     // Another tensor degree rounds differently, so there the reference is eager and divided.
-    absl::StrAppend(&run, " --tensor_parallel_degree=", tensor);
+    absl::StrAppend(&run, " --log_weights_hash --tensor_parallel_degree=", tensor);
     const absl::StatusOr<std::string> actual =
         CatchErrors([&] { return TrainOnAllRanks(recipe, run + layout + OwnIsa(trial)); });
     if (!actual.ok()) {
@@ -209,9 +214,16 @@ void TryLayouts(int64_t trials, Draw draw) {
       ++refused;
       continue;
     }
+    if (Rank() == 0) {
+      // That of each step is in the outcome, which is compared below.
+      EXPECT_THAT(ReadFile(ScratchPath("out/metrics.jsonl")),
+                  testing::HasSubstr(HashOfSavedWeights(ScratchPath("out"))));
+    }
     if (wild_labels && Rank() == 0) {
       EXPECT_TRUE(absl::StrContains(*actual, "grid_exponent"));
     }
+    if (trial < Setting("VERIFIED_TRIALS", 1))
+      ExpectNoFalseAlarm(absl::StrCat(TrainFlags(recipe, ScratchPath("out")), run, layout));
     run += " --mode=eager --threads=1";
     EXPECT_TRUE(*actual == (tensor > 1 ? TrainOnAllRanks(recipe, run) : TrainAlone(recipe, run)));
   }

@@ -23,36 +23,6 @@ Range HeldRange(const Tensor& tensor) {
   return ParameterOf(tensor).is_split() ? OwnShard(size) : Range{0, size};
 }
 
-// An undivided tensor is one run, all of which is this rank's.
-struct OwnElements {
-  explicit OwnElements(const Tensor& tensor) : held(HeldRange(tensor)) {
-    if (const std::optional<Division>& division = ParameterOf(tensor).placement.division) {
-      period = division->length * division->inner;
-      own = {division->OwnRange().start * division->inner,
-             division->OwnRange().count * division->inner};
-    } else {
-      period = NumElements(tensor.shape()).value();
-      own = {0, period};
-    }
-  }
-
-  // Calls read(place in the whole, place in the rank's memory, count) for what it has of `run`.
-  template <typename Read>
-  void Within(Range run, const Read& read) const {
-    for (int64_t i = run.start / period; i * period < run.end(); ++i) {
-      const int64_t shift =
-          i * period + own.start - i * own.count;  // From the rank's part to the whole.
-      const int64_t first = std::max({run.start - shift, i * own.count, held.start});
-      const int64_t end = std::min({run.end() - shift, (i + 1) * own.count, held.end()});
-      if (first < end) read(first + shift, first - held.start, end - first);
-    }
-  }
-
-  Range held;
-  int64_t period;
-  Range own{};  // In each period.
-};
-
 // A slice is a run of a box's elements in row-major order, from `offset` on. Reads those that the
 // rank holds into `target`, and returns how many the slice has.
 int64_t PlaceSlice(const Json& slice, const SafetensorsReader& file, const Tensor& tensor,
@@ -90,6 +60,23 @@ int64_t PlaceSlice(const Json& slice, const SafetensorsReader& file, const Tenso
 }
 
 }  // namespace
+
+OwnElements::OwnElements(const Tensor& tensor) : held(HeldRange(tensor)) {
+  if (const std::optional<Division>& division = ParameterOf(tensor).placement.division) {
+    period = division->length * division->inner;
+    own = {division->OwnRange().start * division->inner,
+           division->OwnRange().count * division->inner};
+  } else {
+    period = NumElements(tensor.shape()).value();
+    own = {0, period};
+  }
+}
+
+Range OwnElements::RunFrom(int64_t place) const {
+  const int64_t in_part = held.start + place;
+  const int64_t in_run = in_part % own.count;
+  return {in_part / own.count * period + own.start + in_run, own.count - in_run};
+}
 
 std::pair<Tensor, int64_t> PartToSave(const Tensor& tensor) {
   if (!ParameterOf(tensor).placement.IsFirstHolder()) return {NewTensor({tensor.dtype(), {0}}), 0};

@@ -41,6 +41,8 @@
 #include "trainer/setup/families.h"
 #include "trainer/setup/unknown_tokens.h"
 #include "trainer/tasks/token_rows.h"
+#include "trainer/verify/verify.h"
+#include "trainer/verify/verify_flags.h"
 
 namespace lockstep::trainer {
 namespace {
@@ -108,6 +110,8 @@ constexpr CommandInfo kCommands[] = {
     {"export", kExport, kExport,
      "Writes a model as a Hugging Face folder or a GGUF file, with its adapter merged"},
     {"plan", kPlan, kPlan | kTrain, "Predicts the memory, traffic and idle time of `train`"},
+    {"verify", kTrain, kVerify | kTrain,
+     "Checks a few steps of `train` against one eager process, and names what differs"},
     {"inspect", kInspect, kInspect, "Prints a program, or the tensors of a checkpoint or a model"},
 };
 
@@ -154,6 +158,7 @@ Options ReadFlags(const CommandInfo& info, const std::vector<std::string>& flags
   Options options =
       ParseFlags(info.flags, info.command == kInspect ? WithPathFlag(flags) : flags, faults);
   options.command = info.command;
+  options.verifies = (info.flags & kVerify) != 0;
   options.spec = &spec;
   if (!faults.empty() && (info.command & kRunning) != 0 && options.model.program.empty()) {
     if (world != nullptr) options.layout.nproc = world->size();
@@ -207,6 +212,7 @@ Outcome RunOnRanks(Options options, distributed::Communicator* world, std::ostre
     CheckRanksStartAlike(options);
   }
   SettleFlags(options);
+  if (options.verifies) KeepOnlyTraining(options);
   if (world && !distributed::Board::OfRank())
     RefuseFlags(options, {"max_restarts"},
                 "under mpirun or srun; have the scheduler repeat the command with "
@@ -223,6 +229,10 @@ Outcome RunOnRanks(Options options, distributed::Communicator* world, std::ostre
   std::ranges::for_each(options.notes, Note);
   UseDeviceOf(options);
   AllowTf32(options.precision.tf32);
+  if (options.verifies) {
+    Verify(std::move(options), world, out);
+    return {};
+  }
   const distributed::Mesh mesh(world, options.Mesh());
   CheckOutputFiles(options);
   NoteOverruledCastFlag(options);

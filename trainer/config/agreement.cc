@@ -36,7 +36,8 @@ void CheckRanksAgree(const Json& own) {
 }
 
 void CheckRanksStartAlike(const Options& options) {
-  const char* command = options.command == kTrain     ? "train"
+  const char* command = options.verifies              ? "verify"
+                        : options.command == kTrain   ? "train"
                         : options.command == kEval    ? "eval"
                         : options.command == kPredict ? "predict"
                                                       : "generate";

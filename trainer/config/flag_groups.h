@@ -10,7 +10,7 @@
 namespace lockstep::trainer {
 
 // The kinds of work that a flag may serve, as bits. kInference is compiling for inference. `plan`,
-// and compiling for training, take the flags of kTrain and their own.
+// `verify` and compiling for training take the flags of kTrain and their own.
 enum Command : uint16_t {
   kTrain = 1,
   kEval = 2,
@@ -23,6 +23,7 @@ enum Command : uint16_t {
   kTokenize = 256,
   kChat = 512,
   kExport = 1024,
+  kVerify = 2048,
 };
 
 // NOLINTBEGIN(bugprone-macro-parentheses,readability-redundant-string-init)

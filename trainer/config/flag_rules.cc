@@ -288,7 +288,8 @@ void SettleSharding(Options& o, Faults& faults) {
 void CheckTraining(const Options& o, Faults& faults) {
   faults.Check(o.output.do_train, "--do_train=false contradicts the command; use `lockstep eval`");
   faults.Check(o.is_dry_run || !o.data.train_file.empty(), "training needs --train_file");
-  faults.Check(o.is_dry_run || !o.output.output_dir.empty(), "training needs --output_dir");
+  faults.Check(o.is_dry_run || o.verifies || !o.output.output_dir.empty(),
+               "training needs --output_dir");
   faults.Try([&] { MemoryBudget(o.memory); });
   faults.Check(o.loop.max_steps != 0, "--max_steps must be at least 1");
   faults.Check(o.loop.max_steps < 0 || !o.Given("num_train_epochs"),

@@ -313,6 +313,8 @@ GROUP(OutputFlags, output) {
        "Replace what an earlier run left there", .traits = kNotStored);
   FLAG(double, logging_steps, 10, kTrain, kIndirect,
        "Log every so many steps, or this share of all", .traits = kStepsOrShare, .least = 1e-9);
+  FLAG(bool, log_weights_hash, false, kTrain, kSameResult,
+       "Log a hash of the weights, which is the same in every layout");
   FLAG(double, eval_steps, 0, kTrain, kIndirect,
        "Evaluate every so many steps, or this share of all; each epoch if unset",
        .traits = kStepsOrShare, .least = 1e-9);
@@ -417,6 +419,12 @@ GROUP(PlanFlags, plan) {
   HEADING("plan");
   FLAG(bool, json, false, kPlan, kSameResult,
        "Print JSON. With --memory_budget, it lists the layouts that fit");
+};
+
+GROUP(VerifyFlags, verify) {
+  HEADING("verify");
+  FLAG(int64_t, verify_steps, 3, kVerify, kSameResult,
+       "Compare so many steps; the schedule stays that of the whole run", .least = 1);
 };
 
 GROUP(InspectFlags, inspect) {

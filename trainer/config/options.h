@@ -54,6 +54,7 @@ struct Options {
   std::set<std::string, std::less<>> given;
   std::vector<std::string> notes;  // On other trainers' flags that were accepted, for the user.
   bool is_dry_run = false;         // It only compiles or plans the training.
+  bool verifies = false;           // It trains only to compare two runs.
   const TrainerSpec* spec = &EmptySpec();
   std::shared_ptr<const ProgramFolder> stored;  // What --program names.
 
@@ -71,6 +72,7 @@ struct Options {
   CompileFlags compile;
   ExportFlags export_;
   PlanFlags plan;
+  VerifyFlags verify;
   InspectFlags inspect;
 };
 

@@ -63,6 +63,23 @@ Json FilesOfCheckpoint(const std::string& folder) {
   return files;
 }
 
+std::string PathOfStep(const OutputFlags& flags, int64_t step) {
+  return JoinPath(flags.output_dir, absl::StrCat(kPrefix, step));
+}
+
+// Ascending.
+std::vector<int64_t> SavedSteps(const OutputFlags& flags) {
+  std::vector<int64_t> steps;
+  for (const std::string& name : ListFolder(flags.output_dir)) {
+    int64_t step = 0;
+    if (name.starts_with(kPrefix) && absl::SimpleAtoi(name.substr(kPrefix.size()), &step) &&
+        IsFolder(PathOfStep(flags, step)))
+      steps.push_back(step);
+  }
+  std::ranges::sort(steps);
+  return steps;
+}
+
 }  // namespace
 
 bool OutputFolder::Reserves(const std::string& folder, const std::string& path) {
@@ -91,25 +108,11 @@ void OutputFolder::Lock() {
   StagedFiles::Recover(flags_.output_dir, models::ModelSeals());
 }
 
-std::string OutputFolder::CheckpointPath(int64_t step) const {
-  return JoinPath(flags_.output_dir, absl::StrCat(kPrefix, step));
-}
-
-std::vector<int64_t> OutputFolder::Steps() const {
-  std::vector<int64_t> steps;
-  for (const std::string& name : ListFolder(flags_.output_dir)) {
-    int64_t step = 0;
-    if (name.starts_with(kPrefix) && absl::SimpleAtoi(name.substr(kPrefix.size()), &step) &&
-        IsFolder(CheckpointPath(step)))
-      steps.push_back(step);
-  }
-  std::ranges::sort(steps);
-  return steps;
-}
+std::string OutputFolder::CheckpointPath(int64_t step) const { return PathOfStep(flags_, step); }
 
 // True if `path` is one of this folder's checkpoints.
 bool OutputFolder::Holds(const std::string& path) const {
-  return std::ranges::any_of(Steps(), [&](int64_t step) {
+  return std::ranges::any_of(SavedSteps(flags_), [&](int64_t step) {
     std::error_code ignored;
     return std::filesystem::equivalent(path, CheckpointPath(step), ignored);
   });
@@ -120,15 +123,16 @@ int64_t OutputFolder::StepResumedHere(const std::optional<Checkpoint>& resume) c
   return resume && Holds(resume->folder()) ? resume->state()["step"].AsInt() : 0;
 }
 
-std::optional<Checkpoint> OutputFolder::FindResume() const {
-  const std::string wanted = saved_step_ > 0 ? "latest" : flags_.resume_from_checkpoint;
+std::optional<Checkpoint> OutputFolder::FindCheckpoint(const OutputFlags& flags,
+                                                       int64_t last_step) {
+  const std::string wanted = last_step > 0 ? "latest" : flags.resume_from_checkpoint;
   if (wanted.empty()) return std::nullopt;
   if (wanted != "latest") return Checkpoint(wanted);
-  std::vector<int64_t> steps = Steps();
-  if (saved_step_ > 0) std::erase_if(steps, [&](int64_t step) { return step > saved_step_; });
+  std::vector<int64_t> steps = SavedSteps(flags);
+  if (last_step > 0) std::erase_if(steps, [&](int64_t step) { return step > last_step; });
   for (const int64_t step : std::views::reverse(steps)) {
     try {
-      return Checkpoint(CheckpointPath(step));
+      return Checkpoint(PathOfStep(flags, step));
     } catch (const NewerFormat&) {
       throw;
     } catch (const Error& error) {
@@ -137,8 +141,7 @@ std::optional<Checkpoint> OutputFolder::FindResume() const {
       Note(absl::StrCat("Passing over a damaged checkpoint: ", error.what()));
     }
   }
-  Require(!flags_.must_resume, ErrorKind::kNotFound,
-          "--resume_from_checkpoint: ", flags_.output_dir,
+  Require(!flags.must_resume, ErrorKind::kNotFound, "--resume_from_checkpoint: ", flags.output_dir,
           " has no checkpoint; give `latest` to start afresh in that case");
   return std::nullopt;
 }
@@ -185,7 +188,8 @@ void OutputFolder::CheckMayWrite(const std::optional<Checkpoint>& resume) const 
   Require(flags_.overwrite_output_dir || !models::HoldsModel(folder),
           ErrorKind::kFailedPrecondition, folder,
           " already holds a model; choose another --output_dir, or pass --overwrite_output_dir");
-  Require(flags_.overwrite_output_dir || Steps().empty(), ErrorKind::kFailedPrecondition, folder,
+  Require(flags_.overwrite_output_dir || SavedSteps(flags_).empty(), ErrorKind::kFailedPrecondition,
+          folder,
           " already holds checkpoints; pass --resume_from_checkpoint=latest to go on, or "
           "--overwrite_output_dir to remove them");
 }
@@ -203,7 +207,7 @@ int64_t OutputFolder::Begin(const std::optional<Checkpoint>& resume) {
     if (IsLeftover(name)) RemoveAll(JoinPath(flags_.output_dir, name));
   }
   if (const int64_t resumed = StepResumedHere(resume)) return resumed;
-  for (const int64_t step : Steps()) RemoveCheckpoint(CheckpointPath(step));
+  for (const int64_t step : SavedSteps(flags_)) RemoveCheckpoint(CheckpointPath(step));
   return 0;
 }
 
@@ -226,7 +230,7 @@ void OutputFolder::CheckShared() const {
 void OutputFolder::AfterSave(int64_t newest, int64_t best) const {
   if (const Board* board = Board::OfRank()) board->run().saved_step = newest;
   if (flags_.save_total_limit == 0) return;
-  std::vector<int64_t> steps = Steps();
+  std::vector<int64_t> steps = SavedSteps(flags_);
   // Later ones are from before a resume, and this run will reach them.
   std::erase_if(steps, [&](int64_t step) { return step > newest; });
   int64_t excess = std::ssize(steps) - flags_.save_total_limit;

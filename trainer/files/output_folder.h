@@ -20,15 +20,18 @@ class OutputFolder {
   // True if a run in `folder` may write or remove `path`.
   static bool Reserves(const std::string& folder, const std::string& path);
 
+  // What --resume_from_checkpoint names, if anything. `latest` passes over damaged checkpoints, and
+  // over those after `last_step` if that is set. It only reads, and takes no lock.
+  static std::optional<Checkpoint> FindCheckpoint(const OutputFlags& flags, int64_t last_step = 0);
+
   // Changes nothing yet, but ends a save that was cut short. Rank 0 keeps other runs out, from now
   // or from when the folder exists.
   explicit OutputFolder(const Options& options);
 
   std::string CheckpointPath(int64_t step) const;
 
-  // What --resume_from_checkpoint names, if anything. `latest` passes over damaged checkpoints. A
-  // restarted run takes the last that it saved.
-  std::optional<Checkpoint> FindResume() const;
+  // As FindCheckpoint, but a restarted run takes the last that it saved.
+  std::optional<Checkpoint> FindResume() const { return FindCheckpoint(flags_, saved_step_); }
 
   // Throws if the run would replace one of its inputs, a file that Lockstep did not write, or
   // without being asked to, another run's model or checkpoints.
@@ -47,7 +50,6 @@ class OutputFolder {
 
  private:
   void Lock();
-  std::vector<int64_t> Steps() const;  // Ascending.
   bool Holds(const std::string& path) const;
   int64_t StepResumedHere(const std::optional<Checkpoint>& resume) const;
   void CheckMayRemove(const std::string& checkpoint) const;

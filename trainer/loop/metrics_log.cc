@@ -38,6 +38,7 @@ void MetricsLog::Write(int64_t step, const Json& metrics) {
   Json::Object line = metrics.AsObject();
   std::vector<std::pair<std::string, double>> scalars;
   for (const auto& [name, value] : line) {
+    if (value.Is<std::string>()) continue;
     // Transformers' tags.
     scalars.emplace_back(absl::StrCat(name.starts_with("eval_") ? "eval/" : "train/",
                                       absl::StripPrefix(name, "eval_")),

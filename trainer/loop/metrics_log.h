@@ -19,7 +19,7 @@ class MetricsLog {
   // `writes`, and the log of any other does nothing.
   MetricsLog(const std::string& folder, int64_t kept, bool writes);
 
-  // `metrics` is an object of numbers and booleans.
+  // `metrics` is an object of numbers and booleans, and of strings, which TensorBoard does not get.
   void Write(int64_t step, const Json& metrics);
 
   // Waits until the lines would survive a power cut, as a checkpoint does.

@@ -17,10 +17,10 @@ void ReferenceScores::ComputeAll(Evaluator& evaluator) {
 }
 
 void ReferenceScores::ComputeForSteps(Evaluator& evaluator, const TrainingPlan& plan,
-                                      int64_t steps_done) {
+                                      int64_t steps_done, int64_t last_step) {
   std::vector is_needed(data_.size(), false);
   int64_t unseen = data_.size();
-  for (int64_t step = steps_done; step < plan.steps && unseen > 0; ++step) {
+  for (int64_t step = steps_done; step < last_step && unseen > 0; ++step) {
     for (int64_t i = 0; i < plan.sampler.micro_batches; ++i) {
       for (const int64_t index : plan.MicroBatch(step, i)) {
         unseen -= !is_needed[index];

@@ -19,7 +19,8 @@ class ReferenceScores {
   // These need the reference's weights in the model, and leave out the examples that have scores.
   // All ranks call them.
   void ComputeAll(Evaluator& evaluator);
-  void ComputeForSteps(Evaluator& evaluator, const TrainingPlan& plan, int64_t steps_done);
+  void ComputeForSteps(Evaluator& evaluator, const TrainingPlan& plan, int64_t steps_done,
+                       int64_t last_step);
 
   // For checkpoints, which spare a resume the pass over the data.
   Tensor ToTensor() const;

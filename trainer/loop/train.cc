@@ -14,6 +14,7 @@
 #include "ops/profile.h"
 #include "ops/state/parameter.h"
 #include "trainer/checkpoint/resume.h"
+#include "trainer/checkpoint/state_hash.h"
 #include "trainer/config/agreement.h"
 #include "trainer/config/precision.h"
 #include "trainer/config/program_flags.h"
@@ -57,10 +58,8 @@ models::LoadedModel LoadIfItFits(Setup& setup, const Dataset& data,
 class TrainingLoop {
  public:
   // Reads and checks everything, and writes nothing to the output folder.
-  TrainingLoop(const Options& options, const OutputFolder& output,
-               const std::optional<Checkpoint>& resume)
+  TrainingLoop(const Options& options, const std::optional<Checkpoint>& resume)
       : options_(options),
-        output_(output),
         setup_(options),
         data_(setup_.PrepareTraining()),
         validation_(setup_.PrepareValidation()),
@@ -78,7 +77,7 @@ class TrainingLoop {
             "--profile leaves out the first step, so it needs at least two");
   }
 
-  Outcome Run(int64_t logged) {
+  Outcome Run(const OutputFolder& output, int64_t logged) {
     const distributed::StopSignals signals(distributed::StopSignals::OnSecond::kDie);
     MetricsLog log(options_.output.output_dir, logged, distributed::IsRankZero());
     Announce();
@@ -92,14 +91,14 @@ class TrainingLoop {
         learning_.RequireLabels(setup_.options().data);
       if (!validation_.empty() &&
           (step == plan_.steps || stopped_ || Due(step, plan_.eval_interval)))
-        Evaluate(log);
+        Evaluate(output, log);
       const bool interrupted = AnyRank(distributed::StopSignals::First() != 0, "ending a step") &&
                                step < plan_.steps && !stopped_;
       const bool keeps_best = step == best_.best().step && o.output.save_strategy != "no";
-      if (Due(step, plan_.save_interval) || keeps_best || interrupted) Save(log);
+      if (Due(step, plan_.save_interval) || keeps_best || interrupted) Save(output, log);
       if (interrupted) {
         return {latest_, absl::StrCat("stopped by a signal after step ", step, " of ", plan_.steps,
-                                      ", and saved ", output_.CheckpointPath(step),
+                                      ", and saved ", output.CheckpointPath(step),
                                       "; go on with --resume_from_checkpoint=latest")};
       }
     }
@@ -109,7 +108,26 @@ class TrainingLoop {
     return {latest_};
   }
 
+  void Rehearse(const std::function<bool(const Rehearsed&)>& goes_on) {
+    Require(counter_.done() < plan_.steps, "the checkpoint is at the run's end, step ", plan_.steps,
+            ", so there is no step to verify");
+    Progress progress("step", LastStep(), counter_.done());
+    Rehearsed now{.step = counter_.done(), .weights = loaded_.SavedWeights()};
+    while (goes_on(now) && now.step < LastStep()) {
+      ++now.step;
+      now.result =
+          WithContext(absl::StrCat("step ", now.step), [&] { return stepper_.Step(counter_); });
+      now.optimizer = stepper_.State();
+      progress.Update(now.step);
+    }
+  }
+
  private:
+  int64_t LastStep() const {
+    if (!options_.verifies) return plan_.steps;
+    return std::min(plan_.steps, first_step_ - 1 + options_.verify.verify_steps);
+  }
+
   // Saves the model, and says how good it is.
   void Finish() {
     const OutputFlags& flags = options_.output;
@@ -146,7 +164,8 @@ class TrainingLoop {
       resume->Load({saved});
       reference_->Restore(saved);
     }
-    reference_->ComputeForSteps(evaluator_, plan_, counter_.done());
+    reference_->ComputeForSteps(evaluator_, plan_, counter_.done(), LastStep());
+    if (options_.verifies) return;
     for (Dataset& set : validation_) ReferenceScores(set).ComputeAll(evaluator_);
   }
 
@@ -239,13 +258,24 @@ class TrainingLoop {
     if (stepper_.GridExponent() > 0) line.Set("grid_exponent", stepper_.GridExponent());
     unlogged_ = line;
     const bool logs = Due(step, plan_.logging_interval) || step == plan_.steps;
-    if (logs) LogStep(log);
-    progress.Update(step, absl::StrFormat("loss %.4f  %.0f tokens/s", result.loss, speed), logs);
+    const std::string hash = logs ? LogStep(log) : "";
+    progress.Update(step,
+                    absl::StrFormat("loss %.4f  %.0f tokens/s%s%s", result.loss, speed,
+                                    hash.empty() ? "" : "  weights ", hash),
+                    logs);
     Report(log, line, options_.spec->callbacks.after_step);
   }
 
-  void LogStep(MetricsLog& log) {
-    if (!unlogged_.is_null()) log.Write(counter_.done(), std::exchange(unlogged_, {}));
+  // All ranks call it. Returns the hash of the weights, if it logs one.
+  std::string LogStep(MetricsLog& log) {
+    if (unlogged_.is_null()) return "";
+    std::string hash;
+    if (options_.output.log_weights_hash) {
+      hash = JointHash(HashTensors(loaded_.SavedWeights()));
+      unlogged_.Set("weights_hash", hash);
+    }
+    log.Write(counter_.done(), std::exchange(unlogged_, {}));
+    return hash;
   }
 
   Evaluation EvaluateNow() {
@@ -253,11 +283,11 @@ class TrainingLoop {
     return {counter_.done(), std::move(metrics), evaluator_.report()};
   }
 
-  void Evaluate(MetricsLog& log) {
+  void Evaluate(const OutputFolder& output, MetricsLog& log) {
     const int64_t step = counter_.done();
     evaluation_ = EvaluateNow();
     if (options_.TracksBest()) best_.Consider(evaluation_);
-    if (best_.best().step == step) best_folder_ = output_.CheckpointPath(step);
+    if (best_.best().step == step) best_folder_ = output.CheckpointPath(step);
     const bool stops_early = best_.IsOutOfPatience() && step < plan_.steps;
     if (stops_early) LogStep(log);
     log.Write(step, evaluation_.metrics);
@@ -287,8 +317,8 @@ class TrainingLoop {
     models::SaveModel(folder, loaded_, setup_.context().tokenizer);
   }
 
-  void Save(const MetricsLog& log) const {
-    const std::string folder = output_.CheckpointPath(counter_.done());
+  void Save(const OutputFolder& output, const MetricsLog& log) const {
+    const std::string folder = output.CheckpointPath(counter_.done());
     Json state = Json::Object{{"step", counter_.done()},
                               {"grid_exponent", stepper_.GridExponent()},
                               {"learning", learning_.ToJson()},
@@ -306,13 +336,12 @@ class TrainingLoop {
       log.Sync();
       WriteCheckpoint(folder, contents);
     });
-    if (distributed::IsRankZero()) output_.AfterSave(counter_.done(), best_.best().step);
+    if (distributed::IsRankZero()) output.AfterSave(counter_.done(), best_.best().step);
     distributed::Barrier("waiting for a checkpoint to be saved");
     if (const auto& callback = options_.spec->callbacks.after_checkpoint) callback(folder);
   }
 
   const Options& options_;
-  const OutputFolder& output_;
   Setup setup_;
   Dataset data_;
   std::vector<Dataset> validation_;
@@ -336,19 +365,28 @@ class TrainingLoop {
 
 }  // namespace
 
-Outcome Train(Options options) {
-  OutputFolder output(options);
-  const std::optional<Checkpoint> resume = output.FindResume();
-  output.CheckMayWrite(resume);
+void AdoptResume(const std::optional<Checkpoint>& resume, Options& options) {
   // Verifying a checkpoint may take one rank much longer than another.
   distributed::Barrier("looking for a checkpoint");
   CheckRanksAgree(Json::Object{{"the checkpoint to resume", resume ? resume->state() : Json()}});
   if (resume) AdoptSettings(*resume, options);
   CheckLayoutOfProgram(options);
-  TrainingLoop loop(options, output, resume);
+}
+
+Outcome Train(Options options) {
+  OutputFolder output(options);
+  const std::optional<Checkpoint> resume = output.FindResume();
+  output.CheckMayWrite(resume);
+  AdoptResume(resume, options);
+  TrainingLoop loop(options, resume);
   const int64_t logged = distributed::IsRankZero() ? output.Begin(resume) : 0;
   output.CheckShared();
-  return loop.Run(logged);
+  return loop.Run(output, logged);
+}
+
+void Rehearse(const Options& options, const std::optional<Checkpoint>& resume,
+              const std::function<bool(const Rehearsed&)>& goes_on) {
+  TrainingLoop(options, resume).Rehearse(goes_on);
 }
 
 }  // namespace lockstep::trainer

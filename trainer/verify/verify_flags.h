@@ -1,0 +1,16 @@
+// The options of the two runs that `verify` compares.
+#pragma once
+
+#include "trainer/config/options.h"
+
+namespace lockstep::trainer {
+
+// Turns off all that would write a file or restart the job, and adds a note that names the flags
+// which have no effect. The options are settled.
+void KeepOnlyTraining(Options& options);
+
+// The same job in eager mode, with nothing that saves memory or time. It has one rank, or as many
+// as the tensor degree, since another degree rounds differently.
+Options ReferenceOptions(Options options);
+
+}  // namespace lockstep::trainer
