@@ -1,6 +1,7 @@
 """Habits from PyTorch that would be silently wrong here. Each gives PyTorch's result, or an error."""
 
 import copy
+import gc
 import signal
 
 import pandas
@@ -105,6 +106,8 @@ def test_a_table_is_not_taken_for_its_column_names():
 
 
 def test_an_interrupt_leaves_no_scope_open(layer):
+    layer(X)
+    gc.collect()  # An interrupt in the finalizer of another test's object would be lost.
     earlier = signal.signal(signal.SIGALRM, signal.default_int_handler)
     try:
         for turn in range(300):

@@ -11,6 +11,7 @@
 #include "trainer/config/flags.h"
 #include "trainer/config/program_flags.h"
 #include "trainer/loop/evaluator.h"
+#include "trainer/loop/metrics_log.h"
 #include "trainer/setup/families.h"
 
 namespace lockstep::trainer {

@@ -43,7 +43,7 @@ GenerateOptions GenerateOptionsOf(const Options& options, const Json& config,
     }
     result = ConfiguredOptions(file, kind, usual_length);
   }
-  const auto take = [&](const char* name, auto& option, auto flag) {
+  const auto take = [&](const char* name, auto& option, const auto& flag) {
     if (options.Given(name)) option = flag;
   };
   take("max_new_tokens", result.max_new_tokens, flags.max_new_tokens);
