@@ -1,6 +1,9 @@
 // Trains a recipe on all ranks, or on fewer for comparison.
 #pragma once
 
+#include <cstdio>
+#include <utility>
+
 #include "distributed/communicator.h"
 #include "distributed/host.h"
 #include "distributed/mpi_world.h"
@@ -46,12 +49,37 @@ inline std::string TrainOnAllRanks(const Recipe& recipe, const std::string& flag
   return Outcome(ScratchPath("out"));
 }
 
-// In a job of its own, into "alone".
+// Trains in a job of its own, into "alone", while the ranks go on. Only rank 0 starts one.
+class AloneRun {
+ public:
+  AloneRun(const Recipe& recipe, const std::string& flags) {
+    if (Rank() != 0) return;
+    const std::string command = absl::StrCat(
+        "env -i PATH=\"$PATH\" HOME=", ScratchPath(""), " trainer/lockstep ",
+        TrainCommand(recipe, ScratchPath("alone")), flags, " --threads=1 >", log_, " 2>&1");
+    job_ = popen(command.c_str(), "r");  // NOLINT(bugprone-command-processor)
+    Require(job_ != nullptr, "cannot start a shell");
+  }
+  AloneRun(const AloneRun&) = delete;
+  AloneRun& operator=(const AloneRun&) = delete;
+  ~AloneRun() {
+    if (job_ != nullptr) pclose(job_);
+  }
+
+  // Throws the job's output if it fails.
+  std::string Finish() {
+    if (job_ == nullptr) return "";
+    if (pclose(std::exchange(job_, nullptr)) != 0) Fail(ReadFile(log_));
+    return Outcome(ScratchPath("alone"));
+  }
+
+ private:
+  const std::string log_ = ScratchPath("alone.log");
+  FILE* job_ = nullptr;
+};
+
 inline std::string TrainAlone(const Recipe& recipe, const std::string& flags) {
-  if (Rank() != 0) return "";
-  Shell("env -i PATH=\"$PATH\" HOME=", ScratchPath(""), " trainer/lockstep ",
-        TrainCommand(recipe, ScratchPath("alone")), flags, " --threads=1");
-  return Outcome(ScratchPath("alone"));
+  return AloneRun(recipe, flags).Finish();
 }
 
 }  // namespace lockstep

@@ -1,7 +1,13 @@
 // Draws a model, sizes, a precision and a layout, and compares the bytes with one eager process's.
+//
+// A new way of dividing a model is a row of kDegrees, and a new decoder one of kKinOfLlama.
 #include <cmath>
+#include <map>
+#include <optional>
 
 #include "absl/strings/match.h"
+#include "absl/strings/str_join.h"
+#include "core/memory/buffer.h"
 #include "core/threads.h"
 #include "kernels/cpu/isa.h"
 #include "tests/ranks/layouts.h"
@@ -13,22 +19,55 @@
 namespace lockstep {
 namespace {
 
-// The keys that make a Llama one of the families that grew from it, or leave it as it is.
-Json::Object RandomKinOfLlama(Dice& dice) {
-  const std::string type =
-      dice.Word({"llama", "qwen2", "qwen3", "mistral", "gemma3_text", "ernie4_5"});
-  Json::Object keys = {{"model_type", type}, {"head_dim", 2 * dice.From(1, 6)}};
-  if (type == "ernie4_5") keys.emplace_back("use_bias", dice.OneIn(2));
-  if (type == "llama" || type == "ernie4_5") return keys;
-  keys.insert(keys.end(), {{"sliding_window", dice.From(1, 40)},
-                           {"use_sliding_window", true},
-                           {"max_window_layers", dice.From(0, 2)},
-                           {"sliding_window_pattern", dice.From(1, 3)}});
-  return keys;
+// A flag that divides the model among ranks. Pipelines and sharding are in RandomLayout.
+struct Degree {
+  std::string flag;
+
+  // The keys of config.json that it must divide, times any other degree that names them. It is
+  // seldom drawn for a model that has none of them, or that it does not divide.
+  std::vector<std::string> divides;
+
+  // Parts of the messages of those that docs/reliability.md lists.
+  std::vector<std::string> refusals;
+
+  // It divides the data-parallel ranks, and takes none of its own.
+  bool among_data_ranks = false;
+
+  // True for a degree that changes the rounding, which the reference then has too.
+  bool (*rounds)(int64_t degree) = [](int64_t) { return false; };
+};
+
+const std::vector<std::string> kHeads = {"n_head", "num_heads", "num_attention_heads",
+                                         "num_key_value_heads"};
+
+const Degree kDegrees[] = {
+    {.flag = "tensor_parallel_degree",
+     .divides = kHeads,
+     .refusals = {"does not divide the model's"},
+     .rounds = [](int64_t degree) { return degree > 1; }},
+};
+
+Json::Object NoKeys(Dice& /*dice*/) { return {}; }
+
+Json::Object RandomWindows(Dice& dice) {
+  return {{"sliding_window", dice.From(1, 40)},
+          {"use_sliding_window", true},
+          {"max_window_layers", dice.From(0, 2)},
+          {"sliding_window_pattern", dice.From(1, 3)}};
 }
 
+// Each `model_type`, and the keys that it has besides a Llama's.
+const std::vector<std::pair<std::string, Json::Object (*)(Dice&)>> kKinOfLlama = {
+    {"llama", NoKeys},
+    {"qwen2", RandomWindows},
+    {"qwen3", RandomWindows},
+    {"mistral", RandomWindows},
+    {"gemma3_text", RandomWindows},
+    {"ernie4_5", [](Dice& dice) { return Json::Object{{"use_bias", dice.OneIn(2)}}; }},
+};
+
 Recipe RandomRecipe(Dice& dice) {
-  const int64_t heads = dice.Among<int64_t>({1, 2, 3, 4, 4, 6, 12});
+  const int64_t heads = dice.Among<int64_t>({1, 2, 3, 4, 4, 6, 8, 12});
   const int64_t head_width = 2 * dice.From(1, 6);
   const int64_t inner = dice.From(4, 90);
   const int64_t layers = dice.From(1, 4);
@@ -64,7 +103,9 @@ Recipe RandomRecipe(Dice& dice) {
     set({{"num_key_value_heads", dice.DivisorOf(heads)},
          {"attention_dropout", 0.1},
          {"attention_bias", dice.OneIn(2)}});
-    set(RandomKinOfLlama(dice));
+    const auto [kin, keys] = dice.Among(kKinOfLlama);
+    set({{"model_type", kin}, {"head_dim", 2 * dice.From(1, 6)}});
+    set(keys(dice));
     return {type, config.ToString(), "--task=causal_lm"};
   }
   set({{"max_position_embeddings", 64}});
@@ -73,30 +114,113 @@ Recipe RandomRecipe(Dice& dice) {
 }
 
 // The tasks take turns, so that a few trials cover them all.
-Recipe RandomLabelTask(Dice& dice, int64_t turn) {
-  const std::vector<std::string> tasks = LabelTasks();
+Recipe RandomLabelTask(Dice& dice, const std::vector<std::string>& tasks, int64_t turn) {
   const size_t task = turn % tasks.size();
   std::vector<std::string> types = {"roberta",    "xlm-roberta", "distilbert",
                                     "modernbert", "modernbert",  "bert"};
   if (task < 3) types.emplace_back("llama");
   const std::string type = dice.Word(types);
-  const auto heads = dice.Among<int64_t>({2, 4, 12});
+  const auto heads = dice.Among<int64_t>({2, 4, 8, 12});
   return {type, SmallEncoder(type, heads, dice.From(1, 4)).ToString(), tasks[task]};
 }
 
-// What may change the result. Any count of data-parallel ranks divides the micro-batches.
-std::string RandomRun(Dice& dice, int64_t ranks) {
+// The files that trials read, which are written once.
+struct Data {
+  std::string rows = RaggedRows();
+  std::string chats = RaggedChats();
+  std::string pairs = RaggedPairs();
+  std::string chat_tokenizer = ChatTokenizer();
+  std::vector<std::string> label_tasks = LabelTasks();
+};
+
+// What a trial does with its ranks.
+struct Split {
+  explicit Split(Dice& dice) {
+    const auto above_one = [&](int64_t ranks) {
+      int64_t degree = 1;
+      while (degree == 1 && ranks > 1) degree = dice.DivisorOf(ranks);
+      return degree;
+    };
+    // Each prime factor goes to one axis, so that several often meet. An index past kDegrees is the
+    // pipeline or the data.
+    constexpr int64_t kOwn = std::ssize(kDegrees);
+    for (int64_t left = Ranks(), prime = 2; left > 1;) {
+      while (left % prime != 0) ++prime;
+      const int64_t axis = dice.From(0, kOwn + 2);
+      if (axis < kOwn && kDegrees[axis].among_data_ranks) continue;
+      (axis < kOwn ? degrees[axis] : (axis == kOwn ? stages : data_ranks)) *= prime;
+      left /= prime;
+    }
+    for (int64_t i = 0; i < kOwn; ++i) {
+      if (kDegrees[i].among_data_ranks && dice.OneIn(3)) degrees[i] = above_one(data_ranks);
+    }
+  }
+
+  bool Fits(const Json& config) const {
+    std::map<std::string, int64_t> parts;
+    for (size_t i = 0; i < degrees.size(); ++i) {
+      const std::vector<std::string>& keys = kDegrees[i].divides;
+      if (degrees[i] > 1 && !keys.empty() &&
+          std::ranges::none_of(keys, [&](const std::string& key) { return config.Has(key); }))
+        return false;
+      for (const std::string& key : keys) parts.try_emplace(key, 1).first->second *= degrees[i];
+    }
+    // Every rank holds a lone key head.
+    if (config["num_key_value_heads"] == Json(1)) parts.erase("num_key_value_heads");
+    return std::ranges::all_of(
+        parts, [&](const auto& part) { return config.Int(part.first, 0) % part.second == 0; });
+  }
+
+  bool MayRefuse(std::string_view message) const {
+    for (size_t i = 0; i < degrees.size(); ++i) {
+      for (const std::string& refusal : kDegrees[i].refusals) {
+        if (degrees[i] > 1 && absl::StrContains(message, refusal)) return true;
+      }
+    }
+    return false;
+  }
+
+  // Those of the degrees that change the rounding, or of those that do not.
+  std::string Flags(bool that_round) const {
+    std::string flags;
+    for (size_t i = 0; i < degrees.size(); ++i) {
+      if (degrees[i] > 1 && kDegrees[i].rounds(degrees[i]) == that_round)
+        absl::StrAppend(&flags, " --", kDegrees[i].flag, "=", degrees[i]);
+    }
+    return flags;
+  }
+
+  // A count that the reference's data-parallel ranks divide too. A pipeline may get more than it
+  // has stages, or fewer.
+  int64_t RandomMicroBatches(Dice& dice) const {
+    if (Flags(/*that_round=*/true).empty()) return data_ranks * dice.From(1, stages + 2);
+    int64_t ranks = Ranks();
+    for (size_t i = 0; i < degrees.size(); ++i) {
+      if (kDegrees[i].rounds(degrees[i]) && !kDegrees[i].among_data_ranks) ranks /= degrees[i];
+    }
+    return ranks * dice.From(1, 3);
+  }
+
+  std::vector<int64_t> degrees = std::vector<int64_t>(std::size(kDegrees), 1);
+  int64_t stages = 1;
+  int64_t data_ranks = 1;
+};
+
+// What may change the result.
+std::string RandomRun(Dice& dice, int64_t micro_batches, const Data& data) {
   const int64_t batch = dice.From(1, 4);
   std::string flags = absl::StrCat(" --per_device_train_batch_size=", batch,
-                                   " --global_batch_size=", batch * ranks * dice.From(1, 3));
+                                   " --global_batch_size=", batch * micro_batches);
   absl::StrAppend(&flags, " --max_steps=", dice.From(2, 3));
   absl::StrAppend(&flags, " --seed=", dice.From(0, 1000));
   flags += dice.Word({"", "", " --optim=sgd", " --max_grad_norm=0"});
   flags += dice.Word({"", "", " --bf16", " --bf16 --fp16_opt_level=O2", " --fp16 --scale_loss=64",
                       " --fp16 --scale_loss=64 --fp16_opt_level=O2"});
-  if (dice.OneIn(3))
-    flags +=
-        " --max_eval_samples=5 --per_device_eval_batch_size=2 --validation_file=" + RaggedRows();
+  if (dice.OneIn(3)) {
+    absl::StrAppend(&flags, " --max_eval_samples=", dice.From(1, 11),
+                    " --per_device_eval_batch_size=", dice.From(1, 2),
+                    " --validation_file=", data.rows);
+  }
   return flags;
 }
 
@@ -152,11 +276,6 @@ void ExpectNoFalseAlarm(const std::string& flags) {
   }
 }
 
-// Those that docs/reliability.md lists.
-bool IsListedRefusal(std::string_view message) {
-  return absl::StrContains(message, "does not divide the model's");
-}
-
 enum class Draw : uint8_t {
   kAnyTask,
   kWildLabels,
@@ -166,94 +285,138 @@ enum class Draw : uint8_t {
   kGeneration
 };
 
-void TryLayouts(int64_t trials, Draw draw) {
-  const bool wild_labels = draw == Draw::kWildLabels;
-  int64_t refused = 0;
-  for (int64_t trial = 0; trial < trials; ++trial) {
-    AwaitAllRanks();  // A trial replaces the files that the one before may still be reading.
-    Dice dice(FoldKey(Ranks(), draw >= Draw::kAdapters ? -1 - trial : trial));
+struct Kind {
+  std::string name;
+  Draw draw;
+  int64_t share;  // Of a launch's trials.
+};
+
+const Kind kKinds[] = {
+    {"OnAnyTask", Draw::kAnyTask, 8},       {"WithAdapters", Draw::kAdapters, 4},
+    {"UnderDpo", Draw::kPreferences, 2},    {"OnTagsPairsAndLists", Draw::kLabelTasks, 5},
+    {"InGeneration", Draw::kGeneration, 3}, {"OnTheGridOfTheSums", Draw::kWildLabels, 3}};
+
+// TRIALS counts those of all kinds together.
+int64_t TrialsOf(const Kind& own) {
+  int64_t shares = 0;
+  for (const Kind& kind : kKinds) shares += kind.share;
+  return CeilDiv(Setting("TRIALS", Ranks() > 4 ? 3 : shares) * own.share, shares);
+}
+
+Recipe RecipeFor(Draw draw, int64_t trial, const Data& data, Dice& dice) {
+  if (draw == Draw::kLabelTasks) return RandomLabelTask(dice, data.label_tasks, trial + Ranks());
+  const std::map<Draw, std::string> tasks = {{Draw::kWildLabels, "--task=regression"},
+                                             {Draw::kPreferences, "--task=causal_lm"},
+                                             {Draw::kGeneration, "--task=seq2seq"}};
+  for (;;) {
     Recipe recipe = RandomRecipe(dice);
-    while (wild_labels && recipe.flags != "--task=regression") recipe = RandomRecipe(dice);
-    while (draw == Draw::kPreferences && !absl::StrContains(recipe.flags, "--task=causal_lm"))
-      recipe = RandomRecipe(dice);
-    while (draw == Draw::kGeneration && recipe.name != "t5") recipe = RandomRecipe(dice);
-    if (draw == Draw::kLabelTasks) recipe = RandomLabelTask(dice, trial + Ranks());
-    const int64_t tensor = dice.OneIn(3) ? dice.DivisorOf(Ranks()) : 1;
-    std::string run = RandomRun(dice, Ranks() / tensor);
-    if (absl::StrContains(recipe.flags, "--task=causal_lm") && trial % 2 == 0) {
-      absl::StrAppend(&run, " --max_seq_length=40 --tokenizer_name=", ChatTokenizer(),
-                      " --train_file=", RaggedChats());
+    if (!tasks.contains(draw) || recipe.flags == tasks.at(draw)) return recipe;
+  }
+}
+
+// The split comes first, or large degrees would be rare. A few models need not fit theirs.
+std::pair<Split, Recipe> SplitAndRecipe(Draw draw, int64_t trial, const Data& data, Dice& dice) {
+  const bool must_fit = !dice.OneIn(12);
+  for (;;) {
+    const Split split(dice);
+    for (int attempt = 0; attempt < 50; ++attempt) {
+      const Recipe recipe = RecipeFor(draw, trial, data, dice);
+      if (!must_fit || split.Fits(Json::Parse(recipe.config))) return {split, recipe};
     }
-    if (draw == Draw::kGeneration) {
-      absl::StrAppend(
-          &run, " --predict_with_generate --max_target_length=6 --max_eval_samples=5 --num_beams=",
-          1 + trial % 2, " --per_device_eval_batch_size=2 --validation_file=", RaggedRows());
-    }
-    if (draw == Draw::kLabelTasks) run += " --validation_file=";
-    if (draw == Draw::kAdapters || (draw == Draw::kLabelTasks && dice.OneIn(4)))
-      run += RandomAdapter(dice);
-    if (draw == Draw::kPreferences) {
-      absl::StrAppend(&run, " --task=dpo --max_seq_length=24 --tokenizer_name=", ChatTokenizer(),
-                      " --max_eval_samples=3 --validation_file=", RaggedPairs(),
-                      " --train_file=", RaggedPairs());
-      if (trial % 2 == 1) run += RandomAdapter(dice) + " --lora_dropout=0";
-    }
-    if (wild_labels) run += WildLabels(dice, absl::StrContains(run, "--fp16 "));
-    if (!wild_labels) DrawChunksAndPacking(Dice(dice.From(0, 1 << 30)), recipe, run);
+  }
+}
+
+std::string RunFor(Draw draw, int64_t trial, int64_t micro_batches, const Data& data,
+                   Recipe& recipe, Dice& dice) {
+  std::string run = " --log_weights_hash" + RandomRun(dice, micro_batches, data);
+  if (absl::StrContains(recipe.flags, "--task=causal_lm") && trial % 2 == 0) {
+    absl::StrAppend(&run, " --max_seq_length=40 --tokenizer_name=", data.chat_tokenizer,
+                    " --train_file=", data.chats);
+  }
+  if (draw == Draw::kGeneration) {
+    absl::StrAppend(
+        &run, " --predict_with_generate --max_target_length=6 --max_eval_samples=5 --num_beams=",
+        1 + trial % 2, " --per_device_eval_batch_size=2 --validation_file=", data.rows);
+  }
+  if (draw == Draw::kLabelTasks) run += " --validation_file=";
+  if (draw == Draw::kAdapters || (draw == Draw::kLabelTasks && dice.OneIn(4)))
+    run += RandomAdapter(dice);
+  if (draw == Draw::kPreferences) {
+    absl::StrAppend(&run, " --task=dpo --max_seq_length=24 --tokenizer_name=", data.chat_tokenizer,
+                    " --max_eval_samples=3 --validation_file=", data.pairs,
+                    " --train_file=", data.pairs);
+    if (trial % 2 == 1) run += RandomAdapter(dice) + " --lora_dropout=0";
+  }
+  if (draw == Draw::kWildLabels) return run + WildLabels(dice, absl::StrContains(run, "--fp16 "));
+  DrawChunksAndPacking(Dice(dice.From(0, 1 << 30)), recipe, run);
+  return run;
+}
+
+class RandomLayouts : public testing::TestWithParam<Kind> {
+ protected:
+  void Try(int64_t trial) {
+    const Draw draw = GetParam().draw;
+    Dice dice(FoldKey(FoldKey(Ranks(), GetParam().name), trial));
+    auto [split, recipe] = SplitAndRecipe(draw, trial, data_, dice);
+    const std::string run =
+        RunFor(draw, trial, split.RandomMicroBatches(dice), data_, recipe, dice);
     const std::string layout =
-        RandomLayout(dice, Ranks() / tensor,
+        split.Flags(/*that_round=*/false) +
+        RandomLayout(dice, split.stages, split.data_ranks,
                      absl::StrContains(run, "--bf16") || absl::StrContains(run, "--fp16"));
-    SCOPED_TRACE(absl::StrCat("trial ", trial, ": ", recipe.config, " ", recipe.flags, run, layout,
-                              " on a tensor degree of ", tensor));
-    // Another tensor degree rounds differently, so there the reference is eager and divided.
-    absl::StrAppend(&run, " --log_weights_hash --tensor_parallel_degree=", tensor);
+    const std::string rounding = split.Flags(/*that_round=*/true);
+    const std::string flags = run + rounding + layout;
+    SCOPED_TRACE(absl::StrCat("trial ", trial, ": ", recipe.config, " ", recipe.flags, flags));
+    // One process trains while the ranks do, who leave the cores idle for much of the time.
+    std::optional<AloneRun> alone;
+    if (rounding.empty()) alone.emplace(recipe, run + " --mode=eager");
     const absl::StatusOr<std::string> actual =
-        CatchErrors([&] { return TrainOnAllRanks(recipe, run + layout + OwnIsa(trial)); });
+        CatchErrors([&] { return TrainOnAllRanks(recipe, flags + OwnIsa(trial)); });
     if (!actual.ok()) {
-      ASSERT_TRUE(IsListedRefusal(actual.status().message())) << actual.status();
-      ++refused;
-      continue;
+      ASSERT_TRUE(split.MayRefuse(actual.status().message())) << actual.status();
+      ++refused_;
+      return;
     }
+    Count(flags, split.data_ranks);
     if (Rank() == 0) {
       // That of each step is in the outcome, which is compared below.
       EXPECT_THAT(ReadFile(ScratchPath("out/metrics.jsonl")),
                   testing::HasSubstr(HashOfSavedWeights(ScratchPath("out"))));
+      EXPECT_TRUE(draw != Draw::kWildLabels || absl::StrContains(*actual, "grid_exponent"));
     }
-    if (wild_labels && Rank() == 0) {
-      EXPECT_TRUE(absl::StrContains(*actual, "grid_exponent"));
-    }
-    if (trial < Setting("VERIFIED_TRIALS", 1))
-      ExpectNoFalseAlarm(absl::StrCat(TrainFlags(recipe, ScratchPath("out")), run, layout));
-    run += " --mode=eager --threads=1";
-    EXPECT_TRUE(*actual == (tensor > 1 ? TrainOnAllRanks(recipe, run) : TrainAlone(recipe, run)));
+    if (trial < Setting("VERIFIED_TRIALS", Ranks() > 4 ? 0 : 1))
+      ExpectNoFalseAlarm(TrainFlags(recipe, ScratchPath("out")) + flags);
+    EXPECT_TRUE(*actual ==
+                (alone ? alone->Finish()
+                       : TrainOnAllRanks(recipe, run + rounding + " --mode=eager --threads=1")));
+  }
+
+  void Count(const std::string& flags, int64_t data_ranks) {
+    compared_["data"] += data_ranks > 1;
+    compared_["sharding"] += data_ranks > 1 && absl::StrContains(flags, "--sharding=");
+    compared_["pipeline"] += absl::StrContains(flags, "--pipeline_parallel_degree=");
+    for (const Degree& degree : kDegrees)
+      compared_[degree.flag] += absl::StrContains(flags, degree.flag);
+  }
+
+  const Data data_;
+  int64_t refused_ = 0;
+  std::map<std::string, int64_t> compared_;  // How many trials had each kind of parallelism.
+};
+INSTANTIATE_TEST_SUITE_P(, RandomLayouts, testing::ValuesIn(kKinds),
+                         [](const auto& info) { return info.param.name; });
+
+TEST_P(RandomLayouts, GiveOneEagerProcesssBytesOrAListedRefusal) {
+  const int64_t trials = TrialsOf(GetParam());
+  for (int64_t trial = 0; trial < trials && !HasFatalFailure(); ++trial) {
+    AwaitAllRanks();  // A trial replaces the files that the one before may still be reading.
+    Try(trial);
   }
   SetThreadCount(1);
-  EXPECT_LT(refused, trials / 2 + 1);
-  if (Rank() == 0) std::cout << trials << " layouts, of which " << refused << " were refused\n";
-}
-
-TEST(RandomLayouts, GiveOneEagerProcesssBytesOrAListedRefusal) {
-  TryLayouts(Setting("TRIALS", 6), Draw::kAnyTask);
-}
-
-TEST(RandomLayouts, GiveOneEagerProcesssAdapter) {
-  TryLayouts(Setting("TRIALS", 4), Draw::kAdapters);
-}
-
-TEST(RandomLayouts, GiveOneEagerProcesssBytesUnderDpo) {
-  TryLayouts(Setting("TRIALS", 2), Draw::kPreferences);
-}
-
-TEST(RandomLayouts, GiveOneEagerProcesssBytesOnTagsPairsAndLists) {
-  TryLayouts(Setting("TRIALS", 5), Draw::kLabelTasks);
-}
-
-TEST(RandomLayouts, GenerateOneEagerProcesssTexts) {
-  TryLayouts(Setting("TRIALS", 4), Draw::kGeneration);
-}
-
-TEST(RandomLayouts, AgreeOnTheGridOfTheSums) {
-  TryLayouts(Setting("TRIALS", 3), Draw::kWildLabels);
+  EXPECT_LE(refused_, trials / 2);
+  if (Rank() != 0) return;
+  std::cout << trials << " layouts, of which " << refused_ << " were refused. The others had: "
+            << absl::StrJoin(compared_, ", ", absl::PairFormatter(" ")) << '\n';
 }
 
 }  // namespace

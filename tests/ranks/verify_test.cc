@@ -185,7 +185,7 @@ std::string FolderState(const std::string& folder) {
 }
 
 TEST(Verify, TakesAJobsOwnCommandLineAndLeavesItsFolderAlone) {
-  if (Ranks() != 2) GTEST_SKIP();
+  if (Ranks() != 2) GTEST_SKIP() << "More ranks would only repeat it";
   const std::string out = ScratchPath("out");
   const std::string flags = TrainFlags(kRecipes[5], out) +
                             "--sharding=stage1 --optimize_offload --save_steps=3 --profile "
@@ -208,7 +208,7 @@ TEST(Verify, TakesAJobsOwnCommandLineAndLeavesItsFolderAlone) {
 }
 
 TEST(Verify, HoldsAStoredProgramAgainstTheModelsCode) {
-  if (Ranks() != 2) GTEST_SKIP();
+  if (Ranks() != 2) GTEST_SKIP() << "The program is compiled for two ranks";
   const std::string program = ScratchPath("program");
   if (Rank() == 0) {
     Shell("env -i trainer/lockstep compile --for=training --nproc=2 --pipeline_parallel_degree=2 ",
@@ -219,7 +219,7 @@ TEST(Verify, HoldsAStoredProgramAgainstTheModelsCode) {
 }
 
 TEST(Verify, KeepsRecomputeInAReferenceThatWouldNotFitWithout) {
-  if (Ranks() != 2) GTEST_SKIP();
+  if (Ranks() != 2) GTEST_SKIP() << "The memory budget is that of two ranks";
   const Recipe deep{
       "gpt2",
       R"({"model_type": "gpt2", "vocab_size": 301, "n_positions": 64, "n_embd": 16, "n_head": 2, "n_layer": 12, "n_inner": 512})",
@@ -233,7 +233,7 @@ TEST(Verify, KeepsRecomputeInAReferenceThatWouldNotFitWithout) {
 }
 
 TEST(Verify, StartsItsOwnRanksAndExitsWithTheVerdict) {
-  if (Ranks() != 2) GTEST_SKIP();
+  if (Ranks() != 2) GTEST_SKIP() << "It starts its own ranks, so one launch is enough";
   if (Rank() == 0) {
     const std::string command = absl::StrCat(
         "env -i PATH=\"$PATH\" HOME=", ScratchPath(""), " trainer/lockstep verify --nproc=2 ",

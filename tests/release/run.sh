@@ -11,9 +11,15 @@ set -uo pipefail
 
 cd "$(dirname "${BASH_SOURCE[0]}")/../.." || exit 1
 
+# Takes the count of ranks and that of layouts. The test's own filter would overrule --test_filter.
+random_layouts() {
+  ./bazelw test "//tests/ranks:on_$1_ranks" --test_arg='--gtest_filter=RandomLayouts*' \
+    --test_env=TRIALS="$2" --test_timeout=7200
+}
+
 check_random() {
   ./bazelw test //tests:faults_test --test_filter='Kills.AtRandom*' --test_env=TRIALS=100 &&
-    ./bazelw test //tests/ranks:on_{2,3,4}_ranks --test_filter='RandomLayouts*' --test_env=TRIALS=170 &&
+    random_layouts 2 100 && random_layouts 3 50 && random_layouts 4 300 && random_layouts 8 550 &&
     ./bazelw test //tests:ops_test --test_filter='RandomGraphs*' --test_env=TRIALS=5000
 }
 

@@ -42,9 +42,9 @@ class Dice {
   uint64_t draws_ = 0;
 };
 
-// Flags that change no bit, for so many ranks on each side of the tensor axis.
-inline std::string RandomLayout(Dice& dice, int64_t ranks, bool mixed_precision) {
-  const int64_t stages = dice.DivisorOf(ranks);
+// Flags that change no bit, for a pipeline of `stages` ranks, `data_ranks` times over.
+inline std::string RandomLayout(Dice& dice, int64_t stages, int64_t data_ranks,
+                                bool mixed_precision) {
   std::string flags = " --threads=" + dice.Word({"1", "1", "1", "2", "3"});
   if (stages > 1) {
     flags += " --pipeline_parallel_degree=" + std::to_string(stages);
@@ -56,12 +56,17 @@ inline std::string RandomLayout(Dice& dice, int64_t ranks, bool mixed_precision)
   if (!dice.OneIn(3)) {
     flags += " --sharding=stage" + std::to_string(dice.From(1, 3));
     if (dice.OneIn(3))
-      flags += " --sharding_parallel_degree=" + std::to_string(dice.DivisorOf(ranks / stages));
+      flags += " --sharding_parallel_degree=" + std::to_string(dice.DivisorOf(data_ranks));
   }
   if (dice.OneIn(2)) flags += " --recompute";
   if (dice.OneIn(3)) flags += " --optimize_offload";
   if (mixed_precision) flags += dice.Word({" --optimize_cast", " --optimize_cast=false"});
   return flags;
+}
+
+inline std::string RandomLayout(Dice& dice, int64_t ranks, bool mixed_precision) {
+  const int64_t stages = dice.DivisorOf(ranks);
+  return RandomLayout(dice, stages, ranks / stages, mixed_precision);
 }
 
 }  // namespace lockstep
