@@ -35,7 +35,12 @@ int64_t Generator::Capacity::MostBytes() const {
 }
 
 Generator::Generator(Model model, const Capacity& capacity)
-    : model_(std::move(model)), capacity_(capacity) {}
+    : model_(std::move(model)),
+      capacity_(capacity),
+      steps_(model_.pages ? WithPagedCache(model_.step, *model_.pages, capacity.MostBytes())
+                          : WithCopiedCache(model_.step, model_.copied_bytes_per_token)),
+      // What a copied cache has read before can change a GPU's bits.
+      most_kept_(capacity.converses ? 1 : (model_.pages ? capacity.batch : 0)) {}
 
 Generator::Ids Generator::ConfiguredIds(const char* key) const {
   return lockstep::ConfiguredIds(model_.config, model_.generation_config, key,
@@ -48,8 +53,8 @@ bool Generator::Ends(int32_t token) const {
 
 double Generator::BytesFor(int64_t beams, const Beam& beam, int64_t more_tokens) const {
   const int64_t length = std::min(beam.row_length() + more_tokens, model_.limits.positions);
-  return static_cast<double>(beams) * model_.steps->BytesFor(length) +
-         model_.steps->BytesFor(std::ssize(beam.cache.source));
+  return static_cast<double>(beams) * steps_->BytesFor(length) +
+         steps_->BytesFor(std::ssize(beam.cache.source));
 }
 
 void Generator::RequireRoom(int64_t beams, const Beam& beam, int64_t more_tokens) const {
@@ -107,8 +112,8 @@ void Generator::Admit() {
     running_.push_back({waiting_.front(), bytes});
   }
   for (int64_t count = 0; KeptRow& row : kept_) {
-    used += model_.steps->BytesFor(row.cache.length);
-    if (++count > capacity_.kept || used > limit) row.tokens.clear();
+    used += steps_->BytesFor(row.cache.length);
+    if (++count > most_kept_ || used > limit) row.tokens.clear();
   }
   kept_.remove_if([](const KeptRow& row) { return row.tokens.empty(); });
 }
@@ -120,7 +125,7 @@ void Generator::ReuseKeptRow(Beam& beam) {
   const std::span prompt(beam.tokens.begin(), beam.tokens.end() - 1);
   for (auto row = kept_.begin(); row != kept_.end(); ++row) {
     const int64_t shared = std::ranges::mismatch(row->tokens, prompt).in1 - row->tokens.begin();
-    if (const int64_t usable = model_.steps->Reusable(row->cache, shared, beam.row_length());
+    if (const int64_t usable = steps_->Reusable(row->cache, shared, beam.row_length());
         usable > length) {
       best = row;
       length = usable;
@@ -148,7 +153,7 @@ void Generator::Retire() {
 
 std::vector<Generator::Reader> Generator::NextPieces() {
   std::vector<Reader> readers;
-  int64_t budget = model_.steps->batches() ? kPromptTokensAtOnce : INT64_MAX;
+  int64_t budget = steps_->batches() ? kPromptTokensAtOnce : INT64_MAX;
   const int64_t positions = model_.limits.positions;
   for (const Running& one : running_) {
     for (Beam& beam : one.search->beams()) {
@@ -182,7 +187,7 @@ void Generator::Read(std::span<const Reader> readers) {
   try {
     const StepKind kind = pieces[0].cache->length == 0 ? StepKind::kFirst : StepKind::kLater;
     MeetOtherRanks(kind);
-    const auto [logits, owner] = OnHost(model_.steps->Step(pieces));
+    const auto [logits, owner] = OnHost(steps_->Step(pieces));
     if (model_.sharded && kind == StepKind::kFirst) spare_ = *pieces[0].cache;
     const int64_t width = std::ssize(logits) / std::max<int64_t>(1, std::ssize(ending));
     Require(ending.empty() || width > 0, "the model gives no logits");
@@ -205,7 +210,7 @@ void Generator::MeetOtherRanks(StepKind own) {
     RowCache cache =
         due == StepKind::kFirst ? RowCache{.source = model_.has_encoder ? token : Ids()} : spare_;
     const Piece piece{&cache, token, cache.length + 1};
-    model_.steps->Step({&piece, 1});
+    steps_->Step({&piece, 1});
     if (due == StepKind::kFirst) spare_ = cache;
   }
 }
@@ -226,7 +231,7 @@ void Generator::Step() {
   Admit();
   std::vector<Reader> together;
   for (const Reader& reader : NextPieces()) {
-    if (model_.steps->batches() && (!model_.has_encoder || reader.beam->cache.length > 0)) {
+    if (steps_->batches() && (!model_.has_encoder || reader.beam->cache.length > 0)) {
       together.push_back(reader);
     } else if (!reader.search->done()) {
       Read({&reader, 1});
@@ -245,7 +250,11 @@ void Generator::Step() {
 
 std::vector<std::shared_ptr<const Search>> Generator::Run(std::vector<Request> requests) {
   std::vector<std::shared_ptr<Search>> searches;
-  for (Request& request : requests) searches.push_back(Prepare(std::move(request)));
+  try {
+    for (Request& request : requests) searches.push_back(Prepare(std::move(request)));
+  } catch (const RefusedPrompt& refused) {
+    throw RefusedPrompt(refused.what(), std::ssize(searches));
+  }
   for (const auto& search : searches) Add(search);
   while (!idle()) {
     Step();

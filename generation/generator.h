@@ -24,7 +24,9 @@ class Generator {
   using Ids = std::vector<int32_t>;
 
   struct Model {
-    std::unique_ptr<SteppedModel> steps;
+    StepFunction step;
+    std::optional<PageShape> pages;  // Unset if `step` takes a copied cache.
+    int64_t copied_bytes_per_token = 0;
     bool has_encoder = false;
     Json config;
     Json generation_config;
@@ -42,7 +44,9 @@ class Generator {
     // and such a request then runs alone, in case it ends early.
     int64_t cache_bytes = 0;
 
-    int64_t kept = 0;  // Finished rows whose cache stays, for later prompts that begin alike.
+    // A paged cache keeps a batch of finished rows, for later prompts that begin alike. For one
+    // conversation, either kind of cache keeps the last.
+    bool converses = false;
 
     int64_t MostBytes() const;
   };
@@ -101,6 +105,8 @@ class Generator {
 
   Model model_;
   Capacity capacity_;
+  std::unique_ptr<SteppedModel> steps_;
+  int64_t most_kept_;
   std::deque<std::shared_ptr<Search>> waiting_;
   std::vector<Running> running_;
   std::list<KeptRow> kept_;  // The latest first.

@@ -18,8 +18,12 @@ Search::Search(Beam start, GenerateOptions options, Ids ends, std::optional<Toke
       most_(std::min<int64_t>(INT32_MAX, options_.max_new_tokens > 0
                                              ? options_.max_new_tokens
                                              : options_.max_length - prompt_length_)) {
-  Require(most_ >= 1, "a prompt has ", prompt_length_, " tokens, and max_length is ",
-          options_.max_length, "; give max_new_tokens in its place");
+  if (options_.max_new_tokens == 0 && most_ < std::max<int64_t>(1, options_.min_new_tokens)) {
+    throw RefusedPrompt(absl::StrCat("a prompt has ", prompt_length_, " tokens, and max_length is ",
+                                     options_.max_length,
+                                     most_ >= 1 ? ", which leaves fewer than min_new_tokens" : "",
+                                     "; give max_new_tokens in its place"));
+  }
   Require(std::min<int64_t>(INT32_MAX, options_.min_new_tokens) <= most_, "min_new_tokens is ",
           options_.min_new_tokens, ", and the text may have only ", most_);
   Require(options_.stop.empty() || tokenizer_, "stop strings need a tokenizer");

@@ -12,6 +12,15 @@
 
 namespace lockstep {
 
+// Thrown for a prompt that the settings leave no room after. `index` is its place among those that
+// were given together.
+struct RefusedPrompt : Error {
+  explicit RefusedPrompt(const std::string& message, int64_t place = 0)
+      : Error(message), index(place) {}
+
+  int64_t index;
+};
+
 // A text in the making.
 struct Beam {
   std::vector<int32_t> tokens;  // The prompt or the start token, and all that were chosen.

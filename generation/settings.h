@@ -13,6 +13,11 @@ void CheckOptions(const GenerateOptions& options);
 std::vector<int32_t> ConfiguredIds(const Json& config, const Json& generation_config,
                                    const char* key, int64_t vocabulary);
 
+// A model without a generation_config.json has its settings in config.json.
+inline const Json& SettingsFile(const Json& config, const Json& generation_config) {
+  return generation_config.is_null() ? config : generation_config;
+}
+
 // The kind of search, which decides what other settings count.
 struct SearchKind {
   static SearchKind Of(const Json& file);

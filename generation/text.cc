@@ -35,6 +35,7 @@ std::string TextStream::Take(const std::string& of_open) {
   if (of_open.size() <= given_) return "";
   std::string piece = of_open.substr(std::exchange(given_, of_open.size()));
   text_ += piece;
+  if (on_text_) on_text_(piece);
   return piece;
 }
 

@@ -1,6 +1,8 @@
 // The text of tokens that come one at a time.
 #pragma once
 
+#include <functional>
+
 #include "data/tokenizer/tokenizer.h"
 
 namespace lockstep {
@@ -8,8 +10,12 @@ namespace lockstep {
 // Gives the pieces of Tokenizer::DecodeAfter, at a cost that does not grow with the text.
 class TextStream {
  public:
-  TextStream(Tokenizer tokenizer, Tokenizer::Ids prompt)
-      : tokenizer_(std::move(tokenizer)), before_(std::move(prompt)) {}
+  // `on_text` may be null. It also gets each piece that is not empty.
+  TextStream(Tokenizer tokenizer, Tokenizer::Ids prompt,
+             std::function<void(std::string_view)> on_text = nullptr)
+      : tokenizer_(std::move(tokenizer)),
+        on_text_(std::move(on_text)),
+        before_(std::move(prompt)) {}
 
   // What no later token can change. It may be empty, as when a token ends inside a character.
   std::string Add(int32_t token);
@@ -24,6 +30,7 @@ class TextStream {
   std::string Take(const std::string& of_open);
 
   Tokenizer tokenizer_;
+  std::function<void(std::string_view)> on_text_;
   Tokenizer::Ids before_;  // The last tokens whose text is settled.
   Tokenizer::Ids open_;    // Those since.
   size_t given_ = 0;       // How much of their text has been given.

@@ -23,6 +23,7 @@ lockstep_library(
         "json.h",
         "manifest.h",
         "markdown.h",
+        "notes_once.h",
         "own_files.h",
         "plot.h",
         "progress.h",

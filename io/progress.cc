@@ -11,6 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "core/text.h"
+#include "io/notes_once.h"
 
 namespace lockstep {
 namespace {
@@ -20,6 +21,7 @@ constexpr std::string_view kClearLine = "\r\x1b[K";
 constexpr char kColumnsVariable[] = "LOCKSTEP_TERMINAL_COLUMNS";
 
 bool silent = false;
+thread_local std::set<std::string>* said = nullptr;
 
 bool OnTerminal() { return isatty(STDERR_FILENO) != 0 || std::getenv(kColumnsVariable) != nullptr; }
 
@@ -43,7 +45,10 @@ std::string Duration(double seconds) {
 
 }  // namespace
 
+NotesOnce::NotesOnce() : current_(said, &said_) {}
+
 void Note(std::string_view line) {
+  if (said != nullptr && !said->emplace(line).second) return;
   Print(absl::StrCat(OnTerminal() ? kClearLine : "", PrintableMessage(line), "\n"));
 }
 

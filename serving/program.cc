@@ -97,17 +97,12 @@ struct Program::Loaded {
   }
 
   Generator MakeGenerator() {
-    const bool paged = model.Has(kPagesKey);
-    // What a copied cache has read before can change a GPU's bits, so it keeps nothing.
-    const Generator::Capacity capacity{limits.max_batch, limits.cache_bytes,
-                                       paged ? limits.max_batch : 0};
-    const StepFunction step = std::bind_front(&Loaded::Step, this);
-    // What a copied cache has read before can change a GPU's bits, so it keeps nothing.
+    const std::optional<PageShape> pages =
+        model.Has(kPagesKey) ? std::optional(PageShape::FromJson(model[kPagesKey])) : std::nullopt;
     return {
-        {paged ? WithPagedCache(step, PageShape::FromJson(model[kPagesKey]), capacity.MostBytes())
-               : WithCopiedCache(step, BytesPerToken(steps.back().inputs())),
+        {std::bind_front(&Loaded::Step, this), pages, BytesPerToken(steps.back().inputs()),
          has_encoder(), config, generation_config, Limits::FromJson(model["limits"]), tokenizer},
-        capacity};
+        {limits.max_batch, limits.cache_bytes}};
   }
 
   bool has_encoder() const { return model["task"] == Json("seq2seq"); }
@@ -241,27 +236,20 @@ std::string Program::Generate(const std::string& prompt, const GenerateOptions& 
       "source_prefix", loaded_->model.String("source_prefix", ""));
   const Tokenizer::Ids ids = WithContext(
       "the prompt", [&] { return tokenizer.Assemble(tokenizer.Encode(prefix + prompt), {}).ids; });
-  TextStream text(tokenizer, loaded_->has_encoder() ? Tokenizer::Ids() : ids);
-  const auto give = [&](const std::string& piece) {
-    if (options.on_text && !piece.empty()) options.on_text(piece);
-  };
+  TextStream text(tokenizer, loaded_->has_encoder() ? Tokenizer::Ids() : ids, options.on_text);
   const bool ended =
       service.Generate({ids, options}, options.on_text || options.on_token, [&](int32_t token) {
         const std::string piece = text.Add(token);
-        give(piece);
         return !options.on_token || options.on_token(token, piece);
       });
-  if (const std::string rest = ended ? text.Finish() : ""; !rest.empty()) {
-    give(rest);
-    if (options.on_token) options.on_token(-1, rest);
-  }
+  if (const std::string rest = ended ? text.Finish() : ""; !rest.empty() && options.on_token)
+    options.on_token(-1, rest);
   return text.text();
 }
 
 GenerateOptions Program::ConfiguredOptions() const {
   loaded_->RequireGeneration();
-  const Json& file =
-      loaded_->generation_config.is_null() ? loaded_->config : loaded_->generation_config;
+  const Json& file = SettingsFile(loaded_->config, loaded_->generation_config);
   return lockstep::ConfiguredOptions(file, SearchKind::Of(file), GenerateOptions().max_new_tokens);
 }
 

@@ -50,6 +50,16 @@ TEST(Searches, GiveTransformersTextsByFlagsByTheFileAndInTheLibrary) {
   EXPECT_GT(texts.size(), 30);
 }
 
+TEST(Searches, PredictNamesTheRowOfAPromptPastMaxLength) {
+  std::string rows = "{\"text\": \"a\"}\n\n";  // The blank one has no answer.
+  for (int i = 0; i < 20; ++i) rows += "{\"text\": \"ab\"}\n";
+  const std::string predict = absl::StrCat(
+      "predict --use_generation_config --per_device_eval_batch_size=1",
+      WithSettings("llama", Json::Object{{"max_length", 7}}),
+      " --test_file=", Scratch("prompts.jsonl", rows + "{\"text\": \"hello hello hello\"}\n"));
+  EXPECT_FAILS(Lockstep(predict), "prompts.jsonl, row 22: a prompt has");
+}
+
 TEST(Searches, FlagsOverruleTheFileAndWhatIsLackingIsRefused) {
   const std::string sampled =
       "generate --prompt=hello --max_new_tokens=20" +
@@ -157,8 +167,9 @@ class Recorded {
         logits.emplace(row, row + source_.limits().vocabulary);
       return outputs;
     };
-    return {{paged ? WithPagedCache(step, loaded_.model->Pages().value_or(PageShape()), INT64_MAX)
-                   : WithCopiedCache(step, 0),
+    return {{step,
+             paged ? loaded_.model->Pages() : std::nullopt,
+             0,
              has_encoder_,
              Json::Object{{"decoder_start_token_id", 0}},
              {},
@@ -203,7 +214,7 @@ TEST(Batches, GiveEachRowTheLogitsOfACopiedCache) {
           {PromptOf(longest - 1, 1), {2}}};
       model.Make(/*paged=*/false, {}).Run(requests);
       const auto expected = std::exchange(model.logits, {});
-      model.Make(/*paged=*/true, {.batch = 3, .kept = 2}).Run(requests);
+      model.Make(/*paged=*/true, {.batch = 3}).Run(requests);
       EXPECT_TRUE(model.logits == expected) << configs[i] << precision;
     }
   }
@@ -222,7 +233,7 @@ TEST(Batches, RowsJoinAsOthersLeaveAndLongPromptsGoInParts) {
 TEST(Batches, ALaterTurnReadsOnlyWhatIsNew) {
   for (const bool paged : {true, false}) {
     Recorded model(kRecipes[4].config);
-    Generator generator = model.Make(paged, {.kept = 1});
+    Generator generator = model.Make(paged, {.converses = true});
     TokenIds prompt = PromptOf(70, 1);
     const TokenIds answer = generator.Run({{prompt, {2}}})[0]->generated();
     prompt.insert(prompt.end(), {answer[0], answer[1], 7});

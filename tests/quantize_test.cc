@@ -1,6 +1,7 @@
 // `compile --quantize`.
 #include "kernels/cpu/isa.h"
 #include "serving/program.h"
+#include "tests/support/chat.h"
 #include "tests/support/recipes.h"
 
 namespace lockstep {
@@ -93,6 +94,31 @@ TEST(Quantize, AnAdapterStaysInFloatsBesideItsBase) {
   const Json tuned = Json::Parse(Lockstep(judged, adapter));
   const double loss = tuned["fp32"]["eval_loss"].AsDouble();
   EXPECT_NEAR(tuned["int8"]["eval_loss"].AsDouble(), loss, (base - loss) / 10);
+}
+
+TEST(Quantize, AnAdapterOfRank64IsRoundedToo) {
+  const std::string compile = TrainedModel(kRecipes[4]);
+  const auto bytes_at = [&](int rank) {
+    const std::string adapter = ScratchPath(absl::StrCat("adapter", rank));
+    Lockstep("train --use_peft --max_steps=1 --lora_r=", rank,
+             " --model_name_or_path=", ScratchPath("model"), " --train_file=", RaggedRows(),
+             " --output_dir=", adapter);
+    return Json::Parse(Lockstep(
+        compile, " --quantize=int8 --model_name_or_path=", adapter))["int8"]["weight_bytes"]
+        .AsInt();
+  };
+  EXPECT_LT(bytes_at(64), bytes_at(63));
+}
+
+TEST(Quantize, JudgingSaysEachNoteOnce) {
+  const std::string compile = TrainedModel(kRecipes[1]);
+  const std::vector<std::string> lines = absl::StrSplit(
+      NotesOf([&] {
+        Lockstep(compile, " --quantize=int8 --max_seq_length=9 --validation_file=", RaggedRows());
+      }),
+      '\n');
+  EXPECT_THAT(lines, testing::Contains(HasSubstr("were truncated")));
+  EXPECT_EQ(std::set(lines.begin(), lines.end()).size(), lines.size());
 }
 
 TEST(Quantize, WhatCannotTakeEffectIsRefusedAndAnEarlierProgramStays) {

@@ -72,6 +72,17 @@ void Answers::Begin(const Json& answer, const Sink& sink) {
 void Answers::Write(const Json& answer, const Sink& sink) {
   if (answer_names_.empty()) Begin(answer, sink);
   WriteRows(answer, sink);
+  ++written_;
+}
+
+std::string Answers::NameRow(int64_t index, const std::string& name) {
+  for (std::string line; waiting_->Next(line);) {
+    const Json row = Json::Parse(line);
+    if (row["answered"].AsBool() && written_++ == index)
+      return absl::StrCat(names_files_ ? row["file"].AsString() : name, ", row ",
+                          row["row"].AsInt());
+  }
+  return name;
 }
 
 // Up to the next row that has an answer.

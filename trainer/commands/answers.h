@@ -28,6 +28,10 @@ class Answers {
   void Write(const Json& answer, const Sink& sink);
   void Finish(const Sink& sink) { WriteRows(Json(), sink); }
 
+  // For a message that ends the writing: the file and the row of an answer that is still to come.
+  // `index` counts all answers, and `name` is what to call a lone file.
+  std::string NameRow(int64_t index, const std::string& name);
+
  private:
   void Begin(const Json& answer, const Sink& sink);
   void WriteRows(const Json& answer, const Sink& sink);
@@ -38,6 +42,7 @@ class Answers {
   std::string rows_path_;
   AtomicFile rows_;
   std::optional<LineReader> waiting_;
+  int64_t written_ = 0;  // Answers.
 
   std::string file_;  // The file of the latest row, and that row's number in it.
   int64_t number_ = 0;

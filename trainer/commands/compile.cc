@@ -1,5 +1,6 @@
 #include "trainer/commands/compile.h"
 
+#include "io/notes_once.h"
 #include "io/progress.h"
 #include "nn/adapter.h"
 #include "ops/state/parameter.h"
@@ -230,6 +231,7 @@ class Compiler {
 void WriteProgram(const Options& options, std::ostream& out) {
   Require(!options.output.output_dir.empty(), "compiling needs --output_dir");
   Require(options.execution.mode == "static", "--mode=eager has no program to compile");
+  const NotesOnce once;  // Judging --quantize sets up the model twice more.
   Compiler compiler(options);
   if (options.command != kInference) return compiler.ForTraining();
   // First, so that a bad validation file leaves an earlier program as it is.

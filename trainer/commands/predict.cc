@@ -12,7 +12,7 @@
 #include "distributed/host.h"
 #include "io/progress.h"
 #include "trainer/commands/answers.h"
-#include "trainer/config/flag_table.h"
+#include "trainer/commands/handed_flags.h"
 #include "trainer/config/flags.h"
 #include "trainer/files/cache_folder.h"
 #include "trainer/files/scratch_folder.h"
@@ -103,23 +103,24 @@ void Predict(Options options, std::ostream& out) {
     if (file) return file->Write(text);
     out << text;
   };
-  Evaluator(setup, loaded).Predict(data, [&](const Json& answer) {
-    if (distributed::IsRankZero()) answers.Write(answer, write);
-  });
+  try {
+    Evaluator(setup, loaded).Predict(data, [&](const Json& answer) {
+      if (distributed::IsRankZero()) answers.Write(answer, write);
+    });
+  } catch (const RefusedPrompt& refused) {
+    Fail(answers.NameRow(refused.index, name.empty() ? options.data.test_file : name), ": ",
+         refused.what());
+  }
   if (distributed::IsRankZero()) answers.Finish(write);
   if (file) file->Commit();
 }
 
 void PredictAfter(const Options& training, std::ostream& out) {
-  Options options{.command = kPredict, .spec = training.spec};
-  for (const Flag& flag : AllFlags()) {
-    // The saved model says what it is, and the others are about training's programs.
-    const bool is_left = flag.Has(Flag::kInputModel | Flag::kInputTokenizer) ||
-                         flag.name == "task" || flag.name == "pipeline_split" ||
-                         flag.name == "dump_passes" || flag.name == "data_dir";
-    if (training.Given(flag.name) && TakesFlag(kPredict, flag.name) && !is_left)
-      SetFlag(options, flag.name, FlagText(training, flag.name));
-  }
+  // The saved model says what it is, and the others are about training.
+  Options options = HandFlagsTo(kPredict, training, [](const Flag& flag) {
+    return flag.Has(Flag::kInputModel | Flag::kInputTokenizer) || flag.name == "task" ||
+           flag.name == "pipeline_split" || flag.name == "data_dir";
+  });
   options.model.model_name_or_path = training.output.output_dir;
   options.data.test_file = training.data.test_file;
   options.output.output_file = training.output.output_file;

@@ -7,7 +7,7 @@
 #include "io/markdown.h"
 #include "io/progress.h"
 #include "serving/folder.h"
-#include "trainer/config/flag_table.h"
+#include "trainer/commands/handed_flags.h"
 #include "trainer/config/flags.h"
 #include "trainer/config/program_flags.h"
 #include "trainer/loop/evaluator.h"
@@ -23,13 +23,9 @@ bool JudgesQuantization(const Options& options) {
 
 Json MetricsOf(const Options& compiling, const std::string& program) {
   if (!JudgesQuantization(compiling)) return {};
-  Options options{.command = kEval, .spec = compiling.spec};
-  for (const Flag& flag : AllFlags()) {
-    const bool is_stored = !program.empty() && flag.Has(Flag::kInputModel | Flag::kInputTokenizer);
-    if (compiling.Given(flag.name) && TakesFlag(kEval, flag.name) && !is_stored &&
-        flag.name != "dump_passes")
-      SetFlag(options, flag.name, FlagText(compiling, flag.name));
-  }
+  Options options = HandFlagsTo(kEval, compiling, [&](const Flag& flag) {
+    return !program.empty() && flag.Has(Flag::kInputModel | Flag::kInputTokenizer);
+  });
   if (!program.empty()) SetFlag(options, "program", program);
   AdoptSpec(options);
   AdoptProgram(options);

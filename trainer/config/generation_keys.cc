@@ -36,7 +36,7 @@ GenerateOptions GenerateOptionsOf(const Options& options, const Json& config,
   GenerateOptions result{.max_new_tokens = usual_length,
                          .temperature = FlagsSample(options) ? 1.0 : 0.0};
   if (flags.use_generation_config) {
-    Json file = generation_config.is_null() ? config : generation_config;
+    Json file = SettingsFile(config, generation_config);
     const SearchKind kind = KindOfSearch(options, file);
     for (const auto& [key, value] : AskedSettings(file, kind)) {
       if (FlagReplaces(options, key)) file.Erase(key);
@@ -67,7 +67,7 @@ GenerateOptions GenerateOptionsOf(const Options& options, const Json& config,
 std::string UnappliedGenerationKeys(const Options& options, const Json& config,
                                     const Json& generation_config) {
   if (options.generation.use_generation_config) return "";
-  const Json& file = generation_config.is_null() ? config : generation_config;
+  const Json& file = SettingsFile(config, generation_config);
   std::vector<std::string> unapplied;
   for (const auto& [key, value] : AskedSettings(file, KindOfSearch(options, file))) {
     if (!FlagReplaces(options, key))

@@ -15,15 +15,11 @@ Generator GeneratorOf(const Options& options, const models::LoadedModel& loaded,
   const std::optional<PageShape> pages = PagesOf(options, *loaded.model);
   const std::shared_ptr<Runner> runner =
       MakeCheckedRunner(options, GenerateWork(*loaded.model, pages.has_value()));
-  const StepFunction step = [runner](const Feed& feed) { return runner->Run(feed); };
-  // What a copied cache has read before can change a GPU's bits, so only a conversation keeps it.
-  const int64_t batch = pages ? options.loop.per_device_eval_batch_size : 1;
-  const int64_t kept = options.command == kChat ? 1 : (pages ? batch : 0);
-  const Generator::Capacity capacity{.batch = batch, .kept = kept};
-  return {{pages ? WithPagedCache(step, *pages, capacity.MostBytes()) : WithCopiedCache(step, 0),
-           has_encoder, loaded.config, loaded.generation_config, limits, tokenizer,
+  return {{[runner](const Feed& feed) { return runner->Run(feed); }, pages, 0, has_encoder,
+           loaded.config, loaded.generation_config, limits, tokenizer,
            options.layout.sharding_stage > 0},
-          capacity};
+          {.batch = pages ? options.loop.per_device_eval_batch_size : 1,
+           .converses = options.command == kChat}};
 }
 
 }  // namespace
@@ -50,28 +46,27 @@ Writer::Writer(const Options& options, const models::LoadedModel& loaded, const 
 
 Request Writer::RequestFor(std::vector<int32_t> prompt, int64_t usual_length) {
   // Told once, and only by a command that comes to generate.
-  if (!std::exchange(has_noted_, true)) {
+  if (settings_.empty()) {
     const std::string note = UnappliedGenerationKeys(options_, config_, generation_config_);
     if (!note.empty()) Note(note);
   }
-  return {std::move(prompt),
-          GenerateOptionsOf(options_, config_, generation_config_, usual_length)};
+  if (!settings_.contains(usual_length))
+    settings_[usual_length] =
+        GenerateOptionsOf(options_, config_, generation_config_, usual_length);
+  return {std::move(prompt), settings_.at(usual_length)};
 }
 
 std::shared_ptr<const Search> Writer::Stream(Request request, std::vector<int32_t> before,
                                              const std::function<void(std::string_view)>& on_text) {
-  TextStream text(tokenizer_.value(), std::move(before));
-  const auto give = [&](const std::string& piece) {
-    if (!piece.empty()) on_text(piece);
-  };
+  TextStream text(tokenizer_.value(), std::move(before), on_text);
   const std::shared_ptr<Search> search = generator_.Prepare(std::move(request));
   generator_.Add(search);
   for (size_t given = 0; !generator_.idle();) {
     generator_.Step();
-    while (given < search->generated().size()) give(text.Add(search->generated()[given++]));
+    while (given < search->generated().size()) text.Add(search->generated()[given++]);
   }
   if (search->failure()) std::rethrow_exception(search->failure());
-  give(text.Finish());
+  text.Finish();
   return search;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <string_view>
 
 #include "generation/generator.h"
@@ -36,7 +37,7 @@ class Writer {
   const Json config_;
   const Json generation_config_;
   const std::optional<Tokenizer> tokenizer_;
-  bool has_noted_ = false;
+  std::map<int64_t, GenerateOptions> settings_;  // By their usual length.
   Generator generator_;
 };
 
