@@ -62,6 +62,20 @@ TEST(Plan, IdleTimeFollowsTheSchedule) {
   EXPECT_THAT(Lockstep(plan), testing::ContainsRegex("stage 3 +\\.+F+B+f+b+"));
 }
 
+TEST(Plan, CountsTheEvaluationBatchesInAPipeline) {
+  const auto bytes = [](int rows) {
+    return RankOf(absl::StrCat(
+        "--nproc=2 --pipeline_parallel_degree=2 --max_seq_length=2 ",
+        "--per_device_train_batch_size=1 --per_device_eval_batch_size=64 ",
+        "--tokenizer_name=bytes --max_eval_samples=", rows, " --validation_file=",
+        Scratch("rows.txt", std::string(4000, 'a'))))["memory_bytes"]["evaluation"]
+        .AsDouble();
+  };
+  // The first stage may hold what it sends of each, and eight are in flight at most.
+  EXPECT_NEAR((bytes(8 * 64) - bytes(4 * 64)) / (64 * 2 * 768 * 4), 4, 0.1);
+  EXPECT_EQ(bytes(20 * 64), bytes(8 * 64));
+}
+
 TEST(Plan, ListsOnlyLayoutsThatFitAndTheFastestFirst) {
   const std::string job = "--nproc=4 --per_device_train_batch_size=1 --global_batch_size=8 ";
   const Json::Array layouts =

@@ -288,10 +288,10 @@ TensorMap Executor::Run(const TensorMap& inputs) {
   }
 }
 
-TensorMap Executor::RunJob(const TensorMap& inputs) {
+TensorMap Executor::RunJob(const TensorMap& inputs, bool ends_step) {
   Tensors tensors = state_;
   Plan& plan = PlanFor(BindInputs(inputs, tensors));
-  TensorMap outputs = RunPlan(plan, std::move(tensors), true);
+  TensorMap outputs = RunPlan(plan, std::move(tensors), ends_step);
   arena_ = {};
   return outputs;
 }

@@ -21,9 +21,9 @@ class Executor {
   // what ran. Throws Error, and then forgets the step's gradients.
   TensorMap Run(const TensorMap& inputs);
 
-  // For a pipeline: runs all instructions, whatever the step, and holds no memory afterwards. The
-  // step's key is among `inputs`.
-  TensorMap RunJob(const TensorMap& inputs);
+  // For a pipeline, which says when the step ends. It holds no memory afterwards. The step's key is
+  // among `inputs`.
+  TensorMap RunJob(const TensorMap& inputs, bool ends_step);
 
   // The named lengths that `inputs` give.
   DimValues LengthsOf(const TensorMap& inputs) const;

@@ -78,9 +78,10 @@ int64_t PeakOfOne(const StaticProgram& program, const DimValues& lengths) {
 }
 
 // Follows Pipeline::Step: a job's results stay until their last reader has run, and its messages
-// arrive a job ahead.
+// arrive a job ahead. With several batches in flight, nothing makes a stage wait for the next. So
+// all that it sends may stay to the end, as the outputs do.
 int64_t PeakOfPipeline(const StaticProgram& program, const DimValues& lengths, int stages,
-                       PipelineSchedule kind) {
+                       PipelineSchedule kind, int64_t in_flight) {
   const JobPrograms jobs = CutIntoJobs(program, stages);
   const std::vector<ValueId> roots = program.Roots();
   const auto bytes = [&](ValueId id) {
@@ -111,11 +112,18 @@ int64_t PeakOfPipeline(const StaticProgram& program, const DimValues& lengths, i
     }
     for (const ValueId id : job.takes) last_readers[roots[id]] = &change;
   }
+  int64_t outputs = 0;  // That other ranks give.
+  if (in_flight > 1) {
+    for (const auto& [key, job] : jobs.by_stage) {
+      for (const Message& message : job.sends) last_readers.erase(roots[message.value]);
+    }
+    for (const Message& message : jobs.outputs.receives) outputs += bytes(message.value);
+  }
   for (const auto& [id, change] : last_readers) change->kept -= bytes(id);
 
   const distributed::Group ranks(distributed::Axis::kPipeline);
-  std::vector<Job> schedule = distributed::MakeSchedule(kind, ranks.size(), stages / ranks.size(),
-                                                        program.micro_batches)[ranks.rank()];
+  std::vector<Job> schedule = distributed::MakeSchedule(
+      kind, ranks.size(), stages / ranks.size(), program.micro_batches * in_flight)[ranks.rank()];
   std::erase_if(schedule, [&](const Job& job) { return !changes.contains({job.kind, job.stage}); });
   int64_t held = 0;
   int64_t peak = PeakOfOne(jobs.update.program, lengths);
@@ -127,18 +135,18 @@ int64_t PeakOfPipeline(const StaticProgram& program, const DimValues& lengths, i
     peak = std::max(peak, held + change.received + change.running + ahead);
     held += change.received + change.kept;
   }
-  return peak;
+  return std::max(peak, held + in_flight * outputs);
 }
 
 }  // namespace
 
 Footprint Measure(const StaticProgram& program, const DimValues& lengths, int stages,
-                  PipelineSchedule schedule) {
+                  PipelineSchedule schedule, int64_t in_flight) {
   Footprint footprint;
   MeasureState(program, footprint);
   MeasureEffort(program, lengths, stages, footprint);
-  footprint.activations =
-      stages > 1 ? PeakOfPipeline(program, lengths, stages, schedule) : PeakOfOne(program, lengths);
+  footprint.activations = stages > 1 ? PeakOfPipeline(program, lengths, stages, schedule, in_flight)
+                                     : PeakOfOne(program, lengths);
   return footprint;
 }
 

@@ -26,8 +26,9 @@ struct Footprint {
   Effort update;  // All that runs once a step.
 };
 
-// On the current mesh. `schedule` matters only with several `stages`.
+// On the current mesh. `schedule` matters only with several `stages`, and so does `in_flight`: how
+// many batches a program that only runs forward is given at once.
 Footprint Measure(const StaticProgram& program, const DimValues& lengths, int stages,
-                  PipelineSchedule schedule);
+                  PipelineSchedule schedule, int64_t in_flight = 1);
 
 }  // namespace lockstep::ir

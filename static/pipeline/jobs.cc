@@ -10,12 +10,33 @@ namespace {
 
 using distributed::Job;
 
-JobProgram& JobOf(const Instruction& instruction, int stages, JobPrograms& jobs) {
-  if (instruction.frequency == Frequency::kStep) return jobs.update;
-  if (instruction.stage == stages) return jobs.outputs;
+std::pair<Job::Kind, int> KeyOf(const Instruction& instruction) {
   const Job::Kind backward = instruction.deferred ? Job::kWeights : Job::kBackward;
-  return jobs
-      .by_stage[{instruction.role == Role::kForward ? Job::kForward : backward, instruction.stage}];
+  return {instruction.role == Role::kForward ? Job::kForward : backward, instruction.stage};
+}
+
+// The job of each instruction.
+std::vector<JobProgram*> AssignJobs(const StaticProgram& program, int stages, JobPrograms& jobs) {
+  std::set<std::pair<Job::Kind, int>> senders;
+  const Instruction* last_backward = program.instructions.data();
+  for (const Instruction& one : program.instructions) {
+    if (one.op == &SendOp()) senders.insert(KeyOf(one));
+    if (one.role == Role::kBackward && one.frequency == Frequency::kMicroBatch)
+      last_backward = &one;
+  }
+  std::vector<JobProgram*> assigned;
+  for (const Instruction& one : program.instructions) {
+    const bool once = one.frequency == Frequency::kStep;
+    if (once && (one.role != Role::kBackward || &one >= last_backward)) {
+      assigned.push_back(&jobs.update);
+    } else if (one.stage == stages) {
+      assigned.push_back(&jobs.outputs);
+    } else {
+      auto& programs = once && senders.contains(KeyOf(one)) ? jobs.after_sends : jobs.by_stage;
+      assigned.push_back(&programs[KeyOf(one)]);
+    }
+  }
+  return assigned;
 }
 
 // Gives a job values of its own for those that it uses.
@@ -58,8 +79,9 @@ JobPrograms CutIntoJobs(const StaticProgram& program, int stages) {
     if (found == computed_by.end() || found->second == to) return;
     if (std::ranges::count(found->second->gives, id) == 0) found->second->gives.push_back(id);
   };
-  for (const Instruction& instruction : program.instructions) {
-    JobProgram& job = JobOf(instruction, stages, jobs);
+  const std::vector<JobProgram*> assigned = AssignJobs(program, stages, jobs);
+  for (size_t at = 0; const Instruction& instruction : program.instructions) {
+    JobProgram& job = *assigned[at++];
     const Attrs& attrs = instruction.attrs;
     if (instruction.op == &SendOp()) {
       job.sends.push_back(
@@ -78,6 +100,7 @@ JobPrograms CutIntoJobs(const StaticProgram& program, int stages) {
   }
   for (const auto& [name, id] : program.outputs) hand_over(id, nullptr);
   for (auto& [key, job] : jobs.by_stage) Renumber(program, true, job);
+  for (auto& [key, job] : jobs.after_sends) Renumber(program, false, job);
   Renumber(program, true, jobs.outputs);
   Renumber(program, false, jobs.update);
   return jobs;

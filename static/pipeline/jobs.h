@@ -28,8 +28,13 @@ struct JobProgram {
 
 struct JobPrograms {
   std::map<std::pair<distributed::Job::Kind, int>, JobProgram> by_stage;
+
+  // A job starts the sums over the data-parallel ranks that its last micro-batch completes. One
+  // that sends would hold up other stages by that, so it starts them here, after its messages.
+  std::map<std::pair<distributed::Job::Kind, int>, JobProgram> after_sends;
+
   JobProgram outputs;  // It only receives the outputs of other ranks.
-  JobProgram update;   // All that runs once a step. It has no inputs.
+  JobProgram update;   // It ends those sums, and updates the weights. It has no inputs.
 };
 
 std::string HandoverName(ValueId id);

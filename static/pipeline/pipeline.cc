@@ -22,7 +22,10 @@ class Pipeline::Step {
  public:
   Step(Pipeline& pipeline, const std::vector<TensorMap>& inputs)
       : pipeline_(pipeline), expected_(pipeline.schedule_.size()) {
-    for (const TensorMap& given : inputs) Begin(given);
+    for (const TensorMap& given : inputs) {
+      if (inputs.size() > 1 && CurrentStep()) CurrentStep()->BeginMicroBatch(std::ssize(batches_));
+      Begin(given);
+    }
     std::map<Job, std::map<int64_t, ValueId>> by_sender;
     for (const auto& [job, executor] : pipeline_.executors_) {
       for (const Message& message : job->receives)
@@ -48,9 +51,9 @@ class Pipeline::Step {
       AwaitReceives(pipeline_.jobs_.outputs, i, "the outputs");
     }
     Stream::AwaitMessages("waiting for other stages to take its messages");
-    if (const JobProgram& update = pipeline_.jobs_.update; !update.program.instructions.empty()) {
+    if (pipeline_.trains()) {
       const timeline::EventScope span(timeline::Lane::kJobs, "OPT");
-      Execute(update, {}, batches_.back());
+      Execute(pipeline_.jobs_.update, {}, batches_.back());
     }
     std::vector<TensorMap> outputs;
     for (const MicroBatch& batch : batches_) outputs.push_back(OutputsOf(batch));
@@ -74,8 +77,6 @@ class Pipeline::Step {
 
   void Begin(const TensorMap& inputs) {
     MicroBatch& batch = batches_.emplace_back(MicroBatch{inputs});
-    if (pipeline_.program_.micro_batches > 1)
-      CurrentStep()->BeginMicroBatch(std::ssize(batches_) - 1);
     if (std::ranges::count(pipeline_.program_.values, kStepKey, &Value::name) != 0) {
       batch.inputs[std::string(kStepKey)] = StepForRandomOp().MicroBatchKey();
       std::set<int64_t> sites;
@@ -137,6 +138,9 @@ class Pipeline::Step {
       Post(Stream::Direction::kSend, batch.values.at(message.value), message.rank, job.micro_batch,
            message.id);
     }
+    const auto sums = pipeline_.jobs_.after_sends.find({job.kind, job.stage});
+    if (sums != pipeline_.jobs_.after_sends.end() && IsLast(batch))
+      Execute(sums->second, {}, batch);
     for (const ValueId id : program->takes) --batch.readers[id];
     for (const auto* ids : {&program->takes, &program->gives}) {
       for (const ValueId id : *ids) {
@@ -145,10 +149,17 @@ class Pipeline::Step {
     }
   }
 
+  // Every schedule gives a stage the micro-batches in order, and a micro-batch's jobs in the
+  // program's order. So a sum that the last one completes in the program is complete.
+  bool IsLast(const MicroBatch& batch) const { return &batch == &batches_.back(); }
+
   void Execute(const JobProgram& job, TensorMap inputs, MicroBatch& batch) {
     for (const ValueId id : job.takes) inputs[HandoverName(id)] = batch.values.at(id);
-    const TensorMap outputs = pipeline_.executors_.at(&job).RunJob(inputs);
-    for (const ValueId id : job.gives) batch.values[id] = outputs.at(HandoverName(id));
+    const TensorMap outputs = pipeline_.executors_.at(&job).RunJob(inputs, IsLast(batch));
+    for (const ValueId id : job.gives) {
+      if (const auto given = outputs.find(HandoverName(id)); given != outputs.end())
+        batch.values[id] = given->second;
+    }
   }
 
   TensorMap OutputsOf(const MicroBatch& batch) const {
@@ -167,20 +178,18 @@ class Pipeline::Step {
 };
 
 Pipeline::Pipeline(StaticProgram program, TensorMap state, PipelineSchedule schedule, int stages)
-    : program_(std::move(program)), jobs_(CutIntoJobs(program_, stages)) {
-  const int ranks = Group(Axis::kPipeline).size();
-  schedule_ = distributed::MakeSchedule(schedule, ranks, stages / ranks, program_.micro_batches);
-  distributed::Simulate(schedule_);
-  if (jobs_.update.program.instructions.empty()) {
-    for (std::vector<Job>& jobs : schedule_)
-      std::erase_if(jobs, [](const Job& job) { return job.kind != Job::kForward; });
-  }
+    : program_(std::move(program)),
+      jobs_(CutIntoJobs(program_, stages)),
+      kind_(schedule),
+      stages_(stages) {
+  Schedule(program_.micro_batches);
   for (const Value& value : program_.values) {
     if (value.kind == StateKind::kGradient)
       state[value.name] = NewState(value.name, value.kind, value.type);
   }
   std::vector<const JobProgram*> all = {&jobs_.outputs, &jobs_.update};
   for (const auto& [key, job] : jobs_.by_stage) all.push_back(&job);
+  for (const auto& [key, job] : jobs_.after_sends) all.push_back(&job);
   for (const JobProgram* job : all) {
     executors_.try_emplace(job, job->program, state);
     for (const ValueId id : job->takes) ++readers_[id];
@@ -192,6 +201,16 @@ Pipeline::Pipeline(StaticProgram program, TensorMap state, PipelineSchedule sche
   }
 }
 
+void Pipeline::Schedule(int64_t micro_batches) {
+  if (micro_batches == scheduled_) return;
+  const int ranks = Group(Axis::kPipeline).size();
+  schedule_ = distributed::MakeSchedule(kind_, ranks, stages_ / ranks, micro_batches);
+  distributed::Simulate(schedule_);
+  for (std::vector<Job>& jobs : schedule_)
+    std::erase_if(jobs, [&](const Job& job) { return job.kind != Job::kForward && !trains(); });
+  scheduled_ = micro_batches;
+}
+
 const JobProgram* Pipeline::ProgramOf(const Job& job) const {
   const auto found = jobs_.by_stage.find({job.kind, job.stage});
   return found == jobs_.by_stage.end() ? nullptr : &found->second;
@@ -199,13 +218,18 @@ const JobProgram* Pipeline::ProgramOf(const Job& job) const {
 
 std::vector<TensorMap> Pipeline::Run(const std::vector<TensorMap>& micro_batches) {
   Require(!failed_, "an earlier step of this pipeline failed, so its ranks are out of step");
-  Require(micro_batches.size() == program_.micro_batches, "a pipeline takes a whole step of ",
-          program_.micro_batches, " micro-batches at once; call RunStep");
+  const int64_t count = std::ssize(micro_batches);
   const int64_t declared = CurrentStep() ? CurrentStep()->micro_batches : 1;
-  Require(declared == program_.micro_batches ||
-              (program_.micro_batches == 1 && jobs_.update.program.instructions.empty()),
-          "the program was compiled for steps of ", program_.micro_batches,
-          " micro-batches, and the StepScope has ", declared);
+  if (trains() || program_.micro_batches > 1) {
+    Require(count == program_.micro_batches, "a pipeline takes a whole step of ",
+            program_.micro_batches, " micro-batches at once; call RunStep");
+    Require(declared == count, "the program was compiled for steps of ", count,
+            " micro-batches, and the StepScope has ", declared);
+  } else {
+    Require(count == 1 || count == declared || (count > 1 && !CurrentStep()), "the StepScope has ",
+            declared, " micro-batches, not ", count);
+  }
+  Schedule(count);
   Step step(*this, micro_batches);
   try {
     return step.Run();

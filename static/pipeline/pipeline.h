@@ -14,6 +14,7 @@ class Pipeline {
   Pipeline(StaticProgram program, TensorMap state, PipelineSchedule schedule, int stages);
 
   // Takes each micro-batch's inputs and returns its outputs. The last also has those of the update.
+  // A program that only runs forward takes any count, unless it was compiled for several.
   std::vector<TensorMap> Run(const std::vector<TensorMap>& micro_batches);
 
   const StaticProgram& program() const { return program_; }
@@ -24,8 +25,16 @@ class Pipeline {
   // Null if the stage has no instruction of that kind.
   const JobProgram* ProgramOf(const distributed::Job& job) const;
 
+  bool trains() const { return !jobs_.update.program.instructions.empty(); }
+
+  // Makes `schedule_` that for so many.
+  void Schedule(int64_t micro_batches);
+
   const StaticProgram program_;
   const JobPrograms jobs_;
+  const PipelineSchedule kind_;
+  const int stages_;
+  int64_t scheduled_ = 0;
   distributed::Schedule schedule_;
   std::map<const JobProgram*, Executor> executors_;
   std::map<ValueId, int> readers_;  // How many jobs take a value. An output is never let go.

@@ -1,4 +1,5 @@
 // The contract under pipelines and tensor parallelism.
+#include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
 #include "tests/ranks/layouts.h"
 
@@ -115,10 +116,11 @@ TEST_P(ModelParallel, CombinedLayoutsOfOneTensorDegreeGiveTheSameBytes) {
     EXPECT_TRUE(TrainOnAllRanks(GetParam(), base + layout) == expected) << layout;
 }
 
-// What each rank did, from the trace file.
+// What each rank did in a step of eight micro-batches, from the trace file.
 struct Trace {
-  explicit Trace(const std::string& flags) : jobs(Ranks()) {
-    TrainOnAllRanks(Recipes().back(),
+  explicit Trace(const std::string& flags, const Recipe& recipe = Recipes().back())
+      : jobs(Ranks()), events(Ranks()) {
+    TrainOnAllRanks(recipe,
                     absl::StrCat("--per_device_train_batch_size=1 --gradient_accumulation_steps=8 "
                                  "--max_steps=1 --trace_file=",
                                  ScratchPath("trace.json"), " --pipeline_parallel_degree=", Ranks(),
@@ -129,6 +131,7 @@ struct Trace {
       const std::string& name = event["name"].AsString();
       if (event["cat"] == Json("jobs"))
         jobs.at(event["pid"].AsInt()) += name == "OPT" ? name : name + " ";
+      events.at(event["pid"].AsInt()).push_back(event);
       sends += name.starts_with("sending");
       receives += name.starts_with("receiving");
       attentions += name == "attention";
@@ -136,10 +139,80 @@ struct Trace {
   }
 
   std::vector<std::string> jobs;
+  std::vector<Json::Array> events;  // In the order in which they began.
   int sends = 0;
   int receives = 0;
   int attentions = 0;
 };
+
+// A rank's jobs, and within them: ">" for a message, "+" for the start of a sum over the data
+// ranks, and "." for other kernels. Repeats of a mark count once.
+std::string OrderOf(const Json::Array& events) {
+  std::string order;
+  const auto mark = [&](char sign) {
+    if (!order.ends_with(sign)) order += sign;
+  };
+  for (const Json& event : events) {
+    const std::string& name = event["name"].AsString();
+    if (event["cat"] == Json("jobs")) {
+      order += " " + name + ":";
+    } else if (name.starts_with("sending")) {
+      mark('>');
+    } else if (event["cat"] == Json("ops")) {
+      mark(name == "all_reduce" || name == "reduce_scatter" ? '+' : '.');
+    }
+  }
+  return order;
+}
+
+TEST(Pipeline, SumsOverTheDataRanksBeginInTheLastBackwardJobs) {
+  if (Ranks() != 4) GTEST_SKIP() << "It is for two pipelines of two ranks";
+  // A block fills more than a bucket, and the first and the last stage share a weight.
+  const Recipe wide{
+      "gpt2",
+      R"({"model_type": "gpt2", "vocab_size": 301, "n_positions": 64, "n_embd": 64, "n_head": 4, "n_layer": 4, "n_inner": 8200})",
+      "--task=causal_lm --per_device_train_batch_size=1 --max_seq_length=8 --max_steps=1 "
+      "--optim=sgd"};
+  const std::string expected = TrainAlone(wide, "--gradient_accumulation_steps=6 --mode=eager");
+  // What the first rank and the second do from their last backward job on. A job that another stage
+  // waits for sends to that first.
+  const std::array<std::array<std::string, 3>, 4> cases = {
+      {{"1F1B", R"(B2:\.\+\.[.+]* OPT)", R"(B2:\.>\+ OPT)"},
+       {"FThenB --sharding=stage1", R"(B2:\.\+\.[.+]* OPT)", R"(B2:\.>\+ OPT)"},
+       {"ZBH1", R"(W2:\.\+\.[.+]* OPT)", R"(W2:\.\+\.[.+]* OPT)"},
+       {"VPP --sharding=stage1", R"(B2:\.>\+ B2:\.[.+]* OPT)", R"(B2:\.>\+ B2:\.>\+? OPT)"}}};
+  for (const auto& [schedule, first, second] : cases) {
+    const Trace trace(
+        "--pipeline_parallel_degree=2 --gradient_accumulation_steps=3 "
+        "--pipeline_schedule=" +
+            schedule,
+        wide);
+    if (Rank() != 0) continue;
+    EXPECT_TRUE(Outcome(ScratchPath("out")) == expected) << schedule;
+    for (int rank = 0; rank < 4; ++rank) {
+      EXPECT_THAT(OrderOf(trace.events[rank]),
+                  testing::ContainsRegex("^[^+]*" + (rank % 2 == 0 ? first : second)))
+          << schedule << " on rank " << rank;
+    }
+  }
+}
+
+TEST(Pipeline, EvaluationHasABoundedCountOfBatchesInFlight) {
+  const int most = 4 * Ranks();
+  const Trace trace(absl::StrCat("--per_device_eval_batch_size=1 --max_eval_samples=", most + 2,
+                                 " --validation_file=", RaggedRows()));
+  if (Rank() != 0) return;
+  std::string jobs = "OPT";
+  for (int i = 0; i < most + 2; ++i) absl::StrAppend(&jobs, "F", i % most, " ");
+  EXPECT_THAT(trace.jobs, testing::Each(testing::EndsWith(jobs)));
+  // The first stage takes up each batch without waiting for the outputs of any before it.
+  const auto is_update = [](const Json& event) { return event["name"] == Json("OPT"); };
+  int started = 0;
+  for (auto event = std::ranges::find_if(trace.events[0], is_update) + 1;
+       !absl::StrContains((*event)["name"].AsString(), "for the outputs"); ++event)
+    started += (*event)["cat"] == Json("jobs");
+  EXPECT_EQ(started, most);
+}
 
 TEST(Pipeline, EachRankRunsItsJobsInTheSchedulesOrder) {
   const Trace all_forward_first("--pipeline_schedule=FThenB");

@@ -1,6 +1,7 @@
 #include "trainer/loop/evaluator.h"
 
 #include <cmath>
+#include <deque>
 
 #include "core/math/exact_sum.h"
 #include "core/memory/buffer.h"
@@ -11,6 +12,46 @@
 #include "trainer/spec.h"
 
 namespace lockstep::trainer {
+namespace {
+
+// A rank's next batches. Asked to run the first, it runs them all, which keeps a pipeline full.
+class BatchQueue final : public Runner {
+ public:
+  struct Entry {
+    int64_t first;  // Its first example's place in the pass.
+    std::vector<Example> examples;
+    Batch batch;
+    std::optional<TensorMap> outputs;
+  };
+
+  explicit BatchQueue(Runner& runner) : runner_(runner) {}
+
+  TensorMap Run(const Feed& feed) override {
+    if (&feed != &entries.front().batch.feed) return runner_.Run(feed);
+    if (entries.front().outputs) return *entries.front().outputs;
+    std::vector<TensorMap> inputs;
+    for (const Entry& entry : entries) {
+      if (entry.batch.feed.types != feed.types) break;
+      inputs.push_back(entry.batch.feed.tensors);
+    }
+    if (inputs.size() == 1) return runner_.Run(feed);
+    const std::vector<TensorMap> outputs = RunStep(feed.types, inputs);
+    for (size_t i = 0; i < outputs.size(); ++i) entries[i].outputs = outputs[i];
+    return outputs[0];
+  }
+
+  std::vector<TensorMap> RunStep(const InputTypes& types,
+                                 const std::vector<TensorMap>& inputs) override {
+    return runner_.RunStep(types, inputs);
+  }
+
+  std::deque<Entry> entries;
+
+ private:
+  Runner& runner_;
+};
+
+}  // namespace
 
 Evaluator::Evaluator(const Setup& setup, const models::LoadedModel& loaded)
     : setup_(setup),
@@ -22,34 +63,50 @@ Evaluator::Pass Evaluator::OverAll(const Dataset& dataset, std::string label) co
           dataset.size()};
 }
 
-void Evaluator::ForEachBatch(
-    const Pass& pass,
-    const std::function<std::string(const std::vector<Example>&, const Batch&)>& run,
-    const std::function<void(const std::string&)>& collect) const {
+void Evaluator::ForEachBatch(const Pass& pass, const BatchFunction& run,
+                             const std::function<void(const std::string&)>& collect) const {
   Progress progress(pass.label, pass.count);
   const distributed::Group ranks(distributed::Axis::kData);
   const int64_t size = pass.batch_size;
-  const auto run_from = [&](int64_t first, int64_t count) {
+  const int64_t stride = size * ranks.size();
+  const int64_t window = stride * BatchesInFlight(setup_.options(), setup_.task());
+  BatchQueue queue(*runner_);
+  const auto add = [&](int64_t first, int64_t count) {
     std::vector<Example> examples;
     std::vector<uint64_t> keys;
     for (int64_t i = first; i < std::min(pass.count, first + count); ++i) {
       examples.push_back(pass.dataset[pass.index(i)]);
       keys.push_back(EvaluationKey(pass.index(i)));
     }
-    return run(examples, setup_.task().Collate(examples, keys));
+    Batch batch = setup_.task().Collate(examples, keys);
+    queue.entries.push_back({first, std::move(examples), std::move(batch)});
   };
-  for (int64_t round = 0; round < pass.count; round += size * ranks.size()) {
-    const int64_t first = round + size * ranks.rank();
+  const auto fill_from = [&](int64_t start) {
+    for (int64_t round = start; round < std::min(pass.count, start + window); round += stride) {
+      if (const int64_t first = round + size * ranks.rank(); first < pass.count) {
+        add(first, size);
+      } else if (setup_.options().layout.sharding_stage > 0) {
+        add(round, 1);  // Only because the others need this rank's shards.
+      }
+    }
+  };
+  for (int64_t round = 0; round < pass.count; round += stride) {
+    if (round % window == 0) fill_from(round);
     std::string own;
-    if (first < pass.count) {
-      own = run_from(first, size);
-    } else if (setup_.options().layout.sharding_stage > 0) {
-      run_from(round, 1);  // Only because the others need this rank's shards.
+    if (!queue.entries.empty()) {
+      const BatchQueue::Entry& entry = queue.entries.front();
+      try {
+        own = run(entry.examples, entry.batch, queue);
+      } catch (const RefusedPrompt& refused) {
+        throw RefusedPrompt(refused.what(), pass.index(entry.first + refused.index));
+      }
+      if (entry.first != round + size * ranks.rank()) own.clear();
+      queue.entries.pop_front();
     }
     for (const std::string& result : distributed::GatherText(own, pass.label, ranks.axis())) {
       if (!result.empty()) collect(result);
     }
-    progress.Update(std::min(pass.count, round + size * ranks.size()));
+    progress.Update(std::min(pass.count, round + stride));
   }
 }
 
@@ -73,8 +130,9 @@ void Evaluator::PredictEach(const Dataset& dataset, std::span<const int64_t> ind
 }
 
 void Evaluator::PredictIn(const Pass& pass, const std::function<void(const Json& answer)>& emit) {
-  const auto predict = [&](const std::vector<Example>& examples, const Batch& batch) {
-    return Json(setup_.task().Predict(examples, batch, *runner_, writer_)).ToString();
+  const auto predict = [&](const std::vector<Example>& examples, const Batch& batch,
+                           Runner& forward) {
+    return Json(setup_.task().Predict(examples, batch, forward, writer_)).ToString();
   };
   ForEachBatch(pass, predict, [&](const std::string& text) {
     const Json answers = Json::Parse(text);
@@ -95,8 +153,9 @@ Json Evaluator::Evaluate(const std::vector<Dataset>& sets, bool trial) {
 Json Evaluator::EvaluateOne(const Dataset& dataset, bool trial, std::string* report) {
   const std::unique_ptr<Scorer> scorer = setup_.task().MakeScorer(writer_);
   const std::vector<Metric>& own_metrics = setup_.options().spec->metrics;
-  const auto score = [&](const std::vector<Example>& examples, const Batch& batch) {
-    const TensorMap outputs = runner_->Run(batch.feed);
+  const auto score = [&](const std::vector<Example>& examples, const Batch& batch,
+                         Runner& forward) {
+    const TensorMap outputs = forward.Run(batch.feed);
     Tally own;
     for (const auto& [term, count] : batch.counts) {
       const std::string name = absl::StrCat(kLossPrefix, term);

@@ -41,10 +41,10 @@ class Evaluator {
   Json EvaluateOne(const Dataset& dataset, bool trial, std::string* report = nullptr);
 
   // The ranks take the batches in turn and `run` them. Each then collects all results, in order.
-  void ForEachBatch(
-      const Pass& pass,
-      const std::function<std::string(const std::vector<Example>&, const Batch&)>& run,
-      const std::function<void(const std::string&)>& collect) const;
+  using BatchFunction =
+      std::function<std::string(const std::vector<Example>&, const Batch&, Runner& forward)>;
+  void ForEachBatch(const Pass& pass, const BatchFunction& run,
+                    const std::function<void(const std::string&)>& collect) const;
 
   const Setup& setup_;
   Writer writer_;

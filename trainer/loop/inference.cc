@@ -65,6 +65,13 @@ Work EvalWork(const Task& task, const models::Network& model) {
                    [&](const TensorMap& inputs) { return task.Forward(model, inputs); });
 }
 
+// With p ranks, each then works for 4p of 5p - 1 turns. But all keep the outputs until the last,
+// and those of a user's own task may be as large as a vocabulary's logits.
+int64_t BatchesInFlight(const Options& options, const Task& task) {
+  const int64_t ranks = options.layout.pipeline_parallel_degree;
+  return ranks == 1 || task.head() == models::Head::kOwn ? ranks : 4 * ranks;
+}
+
 Work ForwardWork(const models::Network& model) {
   return Inferring("forward", model,
                    [&](const TensorMap& inputs) { return model.Forward(inputs); });

@@ -9,6 +9,9 @@ namespace lockstep::trainer {
 // "eval": the task's losses, and what its scorer reads.
 Work EvalWork(const Task& task, const models::Network& model);
 
+// How many batches of that a rank runs at once, so that all stages of a pipeline have work.
+int64_t BatchesInFlight(const Options& options, const Task& task);
+
 // "forward": the model's own outputs.
 Work ForwardWork(const models::Network& model);
 

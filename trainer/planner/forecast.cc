@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "absl/strings/str_format.h"
+#include "core/memory/buffer.h"
 #include "distributed/buckets.h"
 #include "ops/state/parameter.h"
 #include "trainer/loop/inference.h"
@@ -87,8 +88,11 @@ RankForecast ForecastRank(Setup& setup, const Workload& workload, int rank) {
                                                          *workload.longest_held_out()))
                               .feed;
     const ir::Traced eval = ProgramOf(o, EvalWork(setup.task(), model), held_out.types);
+    const int64_t in_flight = std::min(
+        BatchesInFlight(o, setup.task()),
+        CeilDiv(workload.held_out_size(), o.loop.per_device_eval_batch_size * o.DataRanks()));
     const int64_t bytes =
-        ir::Measure(eval.program, LengthsOf(held_out), eval.stages, ScheduleOf(o.layout))
+        ir::Measure(eval.program, LengthsOf(held_out), eval.stages, ScheduleOf(o.layout), in_flight)
             .activations;
     // Only a compiled function with no stages keeps its memory between calls.
     const bool shares = traced.stages > 1 || o.execution.mode == "eager";

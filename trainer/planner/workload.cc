@@ -52,7 +52,9 @@ Workload::Workload(const Setup& setup, const Dataset* training,
     : longest_(training ? LongestIn(*training) : setup.task().Longest()) {
   if (training) training_ = *training;
   first_ = training ? TrainingPlan(setup, *training).FirstBatch(*training) : Heaviest(setup);
-  if (!validation.empty()) longest_held_out_ = LongestIn(validation[0]);
+  if (validation.empty()) return;
+  longest_held_out_ = LongestIn(validation[0]);
+  held_out_size_ = validation[0].size();
 }
 
 Workload Workload::Of(Setup& setup) {

@@ -23,12 +23,14 @@ class Workload {
   const std::vector<Example>& Heaviest(const Setup& setup) const;
 
   const std::optional<Example>& longest_held_out() const { return longest_held_out_; }
+  int64_t held_out_size() const { return held_out_size_; }
 
  private:
   std::optional<Dataset> training_;
   Example longest_;
   std::vector<Example> first_;
   std::optional<Example> longest_held_out_;
+  int64_t held_out_size_ = 0;
   mutable std::map<int64_t, std::vector<Example>> heaviest_;  // By batch size.
 };
 
