@@ -1,6 +1,8 @@
 #include "distributed/ordered_sums.h"
 
 #include <algorithm>
+#include <bit>
+#include <span>
 
 #include "core/error.h"
 #include "core/memory/buffer.h"
@@ -10,15 +12,26 @@
 namespace lockstep::distributed {
 namespace {
 
-void AddUp(const std::vector<Span>& terms, Span sum) {
+// In a binary tree, whose left side is complete.
+void AddInTree(std::span<const Span> terms, const kernels::Array& total) {
   const kernels::Backend& backend = kernels::BackendFor(CurrentDevice());
+  if (terms.size() == 1) return backend.cast(ArrayOf(terms[0]), total);
+  const size_t left = std::bit_floor(terms.size() - 1);
+  AddInTree(terms.first(left), total);
+  if (terms.size() == left + 1)
+    return backend.binary(kernels::Binary::kAdd, total, ArrayOf(terms.back()), total);
+  const Buffer buffer(total.size() * SizeOf(total.dtype), CurrentDevice());
+  const kernels::Array right{buffer.data(), total.dtype, total.extents};
+  AddInTree(terms.subspan(left), right);
+  backend.binary(kernels::Binary::kAdd, total, right, total);
+}
+
+void AddUp(const std::vector<Span>& terms, Span sum) {
   const DType wide = IsFloat(sum.dtype) ? DType::kF32 : sum.dtype;
   const Buffer buffer(sum.count * SizeOf(wide), CurrentDevice());
   const kernels::Array total{buffer.data(), wide, {sum.count}};
-  backend.cast(ArrayOf(terms[0]), total);
-  for (size_t i = 1; i < terms.size(); ++i)
-    backend.binary(kernels::Binary::kAdd, total, ArrayOf(terms[i]), total);
-  backend.cast(total, ArrayOf(sum));
+  AddInTree(terms, total);
+  kernels::BackendFor(CurrentDevice()).cast(total, ArrayOf(sum));
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 // threads nor the CPU.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -96,6 +97,16 @@ Layout BroadcastLayout(const Extents& from, const Extents& to);
 // contiguous in all of them. One axis always remains.
 void MergeAxes(Extents& extents, std::span<Layout> layouts);
 
+// A cut of the summed axis. Each leaf is summed alone, those sums are added in a binary tree, and
+// a bias comes last. An axis that is longer than the last end has several such sections, and a leaf
+// is its part of each. A GPU keeps its own order.
+struct Leaves {
+  static constexpr int kMost = 8;
+
+  int count = 0;  // Zero, or a power of two.
+  std::array<int64_t, kMost> ends = {};
+};
+
 // `batch` products c[m, n] = a[m, k] b[k, n] + bias[n]. A transposed operand is stored [k, m] or
 // [n, k].
 struct MatMulSizes {
@@ -113,6 +124,8 @@ struct MatMulSizes {
 
   // The kernel call just before was a product with this same `a`, so its packing may serve again.
   bool repeats_a = false;
+
+  Leaves leaves;  // Only if `a` is not transposed.
 };
 
 // The samples of a batch without padding. They lie end to end, along axis 1 of a batch of one.
@@ -218,7 +231,7 @@ struct RotaryAngles {
 // Gradient sums count in units of 2^-kGridBits.
 inline constexpr int kGridBits = 40;
 
-// The norm's fp64 sums each cover this many elements. Shards cut only at multiples of it.
+// A GPU's fp64 sums for the norm each cover this many elements. Shards cut only at multiples of it.
 inline constexpr int64_t kNormBlock = 1024;
 
 // One weight's summed gradient. `sum` is i64 in grid units, or f32. It is undefined while the
@@ -303,6 +316,8 @@ struct Backend {
   // `stats` is f32 [rows, 2]. The gradient is added to `addend`, if that is given.
   void (*norm)(In x, const NormInputs& norm, Out y, Out stats);
   void (*norm_input_grad)(In dy, In x, In weight, In stats, bool centered, In addend, Out dx);
+
+  // On a CPU `dweight` may have several rows, and row i of `x` then counts in row i mod that many.
   void (*norm_weight_grad)(In dy, In x, In stats, Out dweight);
   void (*norm_grad)(const NormGradInputs& inputs, const NormGradients& grads);  // See below.
 

@@ -26,11 +26,20 @@ Doubles ReferenceMatMul(const MatMulSizes& s, const Doubles& a, const Doubles& b
 
 TEST_P(Products, MatMul) {
   const MatMulSizes all_sizes[] = {
-      {1, 1, 1, 1},     {1, 5, 3, 0},     {3, 7, 17, 5},    {1, 13, 67, 259},  {2, 50, 201, 33},
-      {1, 1063, 9, 19}, {1, 4, 1543, 21}, {1, 2, 195, 515}, {1, 14, 70, 1100}, {1, 541, 2, 3900}};
+      {1, 1, 1, 1},
+      {1, 5, 3, 0},
+      {3, 7, 17, 5},
+      {1, 13, 67, 259},
+      {2, 50, 201, 33},
+      {1, 1063, 9, 19},
+      {1, 4, 1543, 21},
+      {1, 2, 195, 515},
+      {1, 14, 70, 1100},
+      {1, 541, 2, 3900},
+      {.m = 9, .n = 21, .k = 1110, .leaves = {4, {92, 185, 277, 370}}}};
   for (MatMulSizes s : all_sizes) {
     for (int variant = 0; variant < 12; ++variant) {
-      s.transpose_a = variant % 2 == 1;
+      s.transpose_a = variant % 2 == 1 && s.leaves.count == 0;
       s.transpose_b = variant % 4 >= 2;
       const DType dtype = kFloatTypes[variant / 4];
       const Owned a = Random({s.batch, s.m, s.k}, 1, 1, dtype);
@@ -47,8 +56,12 @@ TEST_P(Products, MatMul) {
 
 TEST_P(Products, MatMulOnPanelsGivesThePlainProductsBytes) {
   constexpr int64_t kPanel = MatMulSizes::kPanel;
-  for (const MatMulSizes plain :
-       {MatMulSizes{1, 1, 70, 33}, {1, 13, 201, 1100}, {1, 130, 64, 515}, {1, 2, 1543, 21}}) {
+  for (const MatMulSizes& plain :
+       {MatMulSizes{1, 1, 70, 33},
+        {1, 13, 201, 1100},
+        {1, 130, 64, 515},
+        {1, 2, 1543, 21},
+        {.m = 7, .n = 70, .k = 1300, .leaves = {4, {325, 650, 975, 1300}}}}) {
     const Owned a = Random({plain.m, plain.k}, 1);
     const Owned b = Random({plain.k, plain.n}, 2);
     const Owned bias = Random({plain.n}, 3);

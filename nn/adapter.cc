@@ -7,6 +7,7 @@
 #include "absl/strings/str_join.h"
 #include "core/error.h"
 #include "core/text.h"
+#include "nn/leaves.h"
 #include "nn/module_node.h"
 #include "ops/recompute.h"
 #include "ops/state/parameter.h"
@@ -59,6 +60,12 @@ void GiveAdapter(ModuleNode& node, const LoraOptions& options) {
       .b = node.AddParameter("lora_B.weight", {out, options.rank}, Constant(0)),
       .scale = options.alpha / (options.rank_stabilized ? std::sqrt(rank) : rank),
       .dropout = options.dropout};
+  if (std::optional<AxisLeaves> leaves = ParameterOf(layer.weight).placement.leaves) {
+    const bool cuts_outputs = leaves->axis == layer.OutputAxis();
+    leaves->axis = cuts_outputs ? 0 : 1;
+    MutableParameterOf(cuts_outputs ? layer.adapter->b : layer.adapter->a).placement.leaves =
+        leaves;
+  }
 }
 
 }  // namespace
@@ -157,9 +164,8 @@ TensorPlan WithAdapterCuts(const Module& model, const TensorPlan& plan) {
   for (const ModuleNode* node : LinearLayersOf(model)) {
     const LinearLayer& layer = *node->linear;
     if (!layer.adapter) continue;
-    const auto cut = std::ranges::find_if(
-        plan, [&](const Cut& one) { return IsNamedBy(layer.weight.name(), {one.suffix}); });
-    if (cut == plan.end()) continue;
+    const Cut* cut = CutOf(layer.weight, plan);
+    if (cut == nullptr) continue;
     const bool cuts_outputs = cut->axis == layer.OutputAxis();
     cuts.push_back({(cuts_outputs ? layer.adapter->b : layer.adapter->a).name(),
                     cuts_outputs ? 0 : 1, cut->heads, cut->sections});

@@ -1,10 +1,8 @@
 #include "nn/tensor_parallel.h"
 
-#include <algorithm>
-#include <numeric>
-
 #include "absl/strings/str_join.h"
 #include "core/error.h"
+#include "nn/leaves.h"
 #include "ops/state/parameter.h"
 #include "parallel/replicas.h"
 #include "parallel/tensor/divide.h"
@@ -16,8 +14,7 @@ using distributed::Axis;
 using distributed::Group;
 
 void CheckHeads(const TensorPlan& plan, int degree) {
-  int64_t heads = 0;
-  for (const Cut& cut : plan) heads = std::gcd(heads, cut.heads);
+  const int64_t heads = CommonHeads(plan);
   if (heads % degree == 0) return;
   std::vector<int64_t> degrees;
   for (int64_t candidate = 1; candidate <= heads; ++candidate) {
@@ -30,6 +27,7 @@ void CheckHeads(const TensorPlan& plan, int degree) {
 }  // namespace
 
 void DivideWeights(const Tensors& weights, const TensorPlan& plan) {
+  MarkLeaves(weights, plan);
   if (Group(Axis::kTensor).size() == 1) return;
   CheckHeads(plan, Group(Axis::kTensor).size());
   std::vector<std::optional<Division>> divisions;
@@ -40,11 +38,10 @@ void DivideWeights(const Tensors& weights, const TensorPlan& plan) {
                   parameter.zero_stage == kNotParallel,
               "it must be a module's parameter that no Parallelize, DivideWeights or DataParallel "
               "has taken");
-      const auto cut = std::ranges::find_if(
-          plan, [&](const Cut& c) { return ("." + weight.name()).ends_with("." + c.suffix); });
-      divisions.push_back(cut == plan.end() ? std::nullopt
-                                            : std::optional(DivisionFor(
-                                                  weight, cut->axis, cut->heads, cut->sections)));
+      const Cut* cut = CutOf(weight, plan);
+      divisions.push_back(cut == nullptr ? std::nullopt
+                                         : std::optional(DivisionFor(weight, cut->axis, cut->heads,
+                                                                     cut->sections)));
     });
   }
   for (size_t i = 0; i < weights.size(); ++i) {

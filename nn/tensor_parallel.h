@@ -27,7 +27,8 @@ using TensorPlan = std::vector<Cut>;
 using ShardingPlan = TensorPlan;  // Its earlier name.
 
 // Leaves each rank its part of the weights that `plan` cuts, and gives it the first rank's values
-// of the others. It is the second step of Parallelize, which keeps the steps in order.
+// of the others. It is the second step of Parallelize, which keeps the steps in order. One process
+// that is given the same plan adds its sums as the ranks do, and so gets their bits.
 void DivideWeights(const Tensors& weights, const TensorPlan& plan);
 
 }  // namespace lockstep::nn

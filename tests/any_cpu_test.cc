@@ -53,10 +53,10 @@ class AnyCpu : public testing::Test {
 // pass on another, the contract is broken.
 TEST_F(AnyCpu, EachInstructionSetGivesTheRecordedWeights) {
   constexpr std::pair<const char*, const char*> kRecorded[] = {
-      {"", "517071f489950843"},
-      {" --bf16", "6b2f012856a75a65"},
-      {" --bf16 --fp16_opt_level=O2", "c5953a13a8f29f6b"},
-      {" --fp16 --scale_loss=256", "e3ce8c0498b790cb"}};
+      {"", "0a8c08c1218cb51d"},
+      {" --bf16", "72ac6a82c2dd3a3f"},
+      {" --bf16 --fp16_opt_level=O2", "7aba2bab41371d29"},
+      {" --fp16 --scale_loss=256", "8a7ec3cfd449f7ba"}};
   for (const std::string& isa : isas_) {
     for (const auto& [precision, hash] : kRecorded) {
       std::string all;
@@ -68,7 +68,7 @@ TEST_F(AnyCpu, EachInstructionSetGivesTheRecordedWeights) {
 
 TEST_F(AnyCpu, SoDoTheFamiliesThatGrewFromLlama) {
   constexpr std::pair<const char*, const char*> kRecorded[] = {
-      {"", "7d17572b1ac6b486"}, {" --bf16 --fp16_opt_level=O2", "926278aac425aa71"}};
+      {"", "bc9365aebb1ec3e8"}, {" --bf16 --fp16_opt_level=O2", "dd8249b20f3e387f"}};
   for (const std::string& isa : isas_) {
     for (const auto& [precision, hash] : kRecorded) {
       std::string all;

@@ -46,22 +46,13 @@ TEST(Launch, ACheckpointOfDividedWeightsLoadsInAnyLayout) {
         "latest --nproc=4 --tensor_parallel_degree=2 --sharding=stage3");
   Shell("trainer/lockstep ", Command("same"), common, first,
         " --nproc=4 --tensor_parallel_degree=2 --pipeline_parallel_degree=2");
-  EXPECT_TRUE(ReadFile(ScratchPath("same/model.safetensors")) ==
-              ReadFile(ScratchPath("out/model.safetensors")));
-  // Another tensor degree rounds differently, and moments that were joined wrongly would differ by
-  // far more.
   Lockstep(Command("one"), common, first);
   Shell("trainer/lockstep ", Command("four"), common, first,
         " --nproc=4 --tensor_parallel_degree=4");
-  const models::WeightFiles one(ScratchPath("one/model.safetensors"));
-  for (const char* other : {"out", "four"}) {
-    const models::WeightFiles file(ScratchPath(other) + "/model.safetensors");
-    for (const char* name : {"transformer.h.1.attn.c_attn.weight",
-                             "transformer.h.0.mlp.c_proj.weight", "transformer.wte.weight"}) {
-      EXPECT_THAT(StoredValues(file, name),
-                  testing::Pointwise(testing::FloatNear(2e-5), StoredValues(one, name)))
-          << other << name;
-    }
+  for (const char* other : {"same", "one", "four"}) {
+    EXPECT_TRUE(ReadFile(ScratchPath(other) + "/model.safetensors") ==
+                ReadFile(ScratchPath("out/model.safetensors")))
+        << other;
   }
 }
 

@@ -138,8 +138,8 @@ TEST(Training, AProgramGivesAnOrdinaryRunsBytesInEachLayout) {
       {1, " --bf16", "--nproc=2 --sharding=stage1 --optimize_cast"},
       {4, "", "--nproc=4 --sharding=stage3 --sharding_parallel_degree=2"},
       {2, "", "--nproc=4 --pipeline_parallel_degree=2 --pipeline_schedule=ZBH1 --sharding=stage2"},
-      {5, " --nproc=2 --tensor_parallel_degree=2",
-       "--nproc=4 --pipeline_parallel_degree=2 --virtual_pp_degree=2"}};
+      {5, "",
+       "--nproc=4 --tensor_parallel_degree=2 --pipeline_parallel_degree=2 --virtual_pp_degree=2"}};
   for (const auto& [recipe, both, layout] : cases) {
     const std::string common = absl::StrCat(
         "--per_device_train_batch_size=2 --global_batch_size=8 --warmup_steps=1 --validation_file=",

@@ -303,7 +303,7 @@ TEST_F(Resuming, NamesAnotherRoundingOrLengthAndGoesOn) {
   const std::string resume = After("--gradient_sum=fast --lr_scheduler_type=constant");
   Shell("trainer/lockstep ", resume, "--nproc=2 --tensor_parallel_degree=2 --num_train_epochs=0.5");
   EXPECT_THAT(ReadFile(ScratchPath("shell.log")),
-              AllOf(HasSubstr("--tensor_parallel_degree was 1 and is now 2"),
+              AllOf(testing::Not(HasSubstr("--tensor_parallel_degree was")),
                     HasSubstr(R"(fast sums, was "--nproc=1" and is now "--nproc=2")"),
                     HasSubstr("--num_train_epochs) was 4 and is now 2")));
   // The release did not record the degree.

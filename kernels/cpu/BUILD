@@ -10,6 +10,7 @@ lockstep_library(
         "install.h",
         "loops.h",
         "products/flush_subnormals.h",
+        "products/pieces.h",
     ],
     hdrs = [
         "inference/amx_blocks.h",

@@ -1,5 +1,6 @@
 // Order-free gradient sums and their norm.
 
+#include <bit>
 #include <cmath>
 #include <mutex>
 
@@ -44,24 +45,51 @@ void ReadGradient(const SummedGradient& gradient, const Array& y) {
   });
 }
 
-// Element i joins slot i % 16, whatever the vector width.
-HWY_FLATTEN double SumOfSquares(const float* in, int64_t n) {
-  constexpr int kSlots = 16;
-  constexpr int kVectors = kSlots / kHalfLanes;
+// Adds the squares of up to kNormBlock values with no rounding, so that it does not matter how
+// ranks have cut a weight.
+//
+// Each pass takes the values within 2^kBinades of the largest that is left, which nearly always is
+// all of them. Its first sums start far above their terms, so what each addition rounds away is
+// exact. The second sums collect that, and have the digits for it.
+HWY_FLATTEN void AddExactSquares(const float* in, int64_t n, ExactSum& total) {
+  constexpr int kBinades = 19;
+  constexpr int kMantissa = 23;
+  constexpr int32_t kInfinity = 0xff << kMantissa;
+  static_assert(kNormBlock <= 1 << 10);
+  const hn::RebindToSigned<D> bits;
   const hn::Rebind<double, HalfD> d;
-  hn::Vec<decltype(d)> slots[kVectors];
-  Unrolled<kVectors>([&](int i) HWY_ATTR { slots[i] = hn::Zero(d); });
-  const auto add = [&](const float* group) HWY_ATTR {
-    Unrolled<kVectors>([&](int i) HWY_ATTR {
-      const auto x = hn::PromoteTo(d, hn::LoadU(HalfD(), group + i * kHalfLanes));
-      slots[i] += x * x;
+  const auto size_of = [&](auto block)
+                           HWY_ATTR { return hn::BitCast(bits, hn::Abs(block.Load(in))); };
+  auto largest = hn::Zero(bits);
+  ForBlocks(n, [&](auto block) HWY_ATTR { largest = hn::Max(largest, size_of(block)); });
+  for (int32_t top = 0; (top = hn::ReduceMax(bits, largest)) != 0;) {
+    if (top >= kInfinity) return total.Add(std::bit_cast<float>(top));
+    const int exponent = top >> kMantissa;  // All that is left is below 2^(exponent - 126).
+    const auto most = hn::Set(bits, top);
+    const auto least = hn::Set(bits, std::max(0, exponent + 1 - kBinades) << kMantissa);
+    const auto start =
+        hn::Set(d, std::bit_cast<double>(int64_t{1023 + 11 + 2 * (exponent - 126)} << 52));
+    hn::Vec<decltype(d)> sums[] = {start, start};
+    hn::Vec<decltype(d)> lost[] = {hn::Zero(d), hn::Zero(d)};
+    const auto add = [&](int i, auto half) HWY_ATTR {
+      const auto x = hn::PromoteTo(d, half);
+      const auto square = x * x;
+      const auto sum = sums[i] + square;
+      lost[i] += square - (sum - sums[i]);
+      sums[i] = sum;
+    };
+    largest = hn::Zero(bits);
+    ForBlocks(n, [&](auto block) HWY_ATTR {
+      const auto size = size_of(block);
+      const auto waits = size < least;
+      largest = hn::Max(largest, hn::IfThenElseZero(waits, size));
+      const V taken = hn::BitCast(kD, hn::IfThenZeroElse(hn::Or(waits, size > most), size));
+      add(0, hn::LowerHalf(HalfD(), taken));
+      add(1, hn::UpperHalf(HalfD(), taken));
     });
-  };
-  for (; n >= kSlots; n -= kSlots, in += kSlots) add(in);
-  float tail[kSlots] = {};
-  std::copy_n(in, n, tail);
-  add(tail);
-  return FoldSlots<Plus>(slots);
+    total.Add(hn::ReduceSum(d, (sums[0] - start) + (sums[1] - start)));
+    total.Add(hn::ReduceSum(d, lost[0] + lost[1]));
+  }
 }
 
 void AddSquares(const SummedGradient& gradient, const bool* skip, const Array& total) {
@@ -74,7 +102,7 @@ void AddSquares(const SummedGradient& gradient, const bool* skip, const Array& t
     float scratch[kNormBlock];
     for (int64_t at = begin * kNormBlock; at < end * kNormBlock; at += kNormBlock) {
       const int64_t n = std::min(kNormBlock, size - at);
-      sum.Add(SumOfSquares(ReadSum(gradient, at, n, scratch), n));
+      AddExactSquares(ReadSum(gradient, at, n, scratch), n, sum);
     }
     const std::scoped_lock lock(mutex);
     total.as<ExactSum>()->Merge(sum);

@@ -128,7 +128,10 @@ void NormInputGrad(const Array& dy, const Array& x, const Array& weight, const A
 
 void NormWeightGrad(const Array& dy, const Array& x, const Array& stats, const Array& dweight) {
   const int64_t columns = x.columns();
-  const auto add = [&](int64_t, int64_t row, int64_t column, int64_t n, float* sum) HWY_ATTR {
+  const int64_t groups = dweight.rows();
+  if (groups == 0) return;
+  const auto add = [&](int64_t group, int64_t i, int64_t column, int64_t n, float* sum) HWY_ATTR {
+    const int64_t row = i * groups + group;
     float scratch[2][kRun];
     const float* in = Read(x, row * columns + column, n, scratch[0]);
     const float* upstream = Read(dy, row * columns + column, n, scratch[1]);
@@ -139,7 +142,7 @@ void NormWeightGrad(const Array& dy, const Array& x, const Array& stats, const A
       block.Store(hn::MulAdd(unit, block.Load(upstream), block.Load(sum)), sum);
     });
   };
-  FoldColumns(1, x.rows(), columns, 0, dweight, add,
+  FoldColumns(groups, x.rows() / groups, columns, 0, dweight, add,
               [](const float* partial, int64_t n, float* sum)
                   HWY_ATTR { AddRow(partial, n, sum); });
 }

@@ -132,6 +132,71 @@ TEST_P(Bf16Products, MatMulFollowsTheDefinedOrder) {
   }
 }
 
+// The sum over some leaves, each computed as a tensor rank that has only that one would.
+Owned InTree(const MatMulSizes& s, const Owned& a, const Owned& b, int first, int count) {
+  const Owned sum({s.m, s.n});
+  if (count > 1) {
+    Tested().binary(Binary::kAdd, InTree(s, a, b, first, count / 2),
+                    InTree(s, a, b, first + count / 2, count / 2), sum);
+    return sum;
+  }
+  const int64_t section = s.leaves.ends[s.leaves.count - 1];
+  const int64_t start = first == 0 ? 0 : s.leaves.ends[first - 1];
+  const int64_t length = s.leaves.ends[first] - start;
+  const int64_t sections = s.k / section;
+  const auto part = [&](const Owned& whole, int64_t outer, int64_t inner) {
+    const Extents extents = {outer * sections, length * inner};
+    Owned own(extents, whole.dtype);
+    Tested().copy(extents, whole, {start * inner, {section * inner, 1}}, own, DenseLayout(extents));
+    return own;
+  };
+  Tested().matmul({.m = s.m,
+                   .n = s.n,
+                   .k = sections * length,
+                   .transpose_b = s.transpose_b,
+                   .leaves = {1, {length}}},
+                  part(a, s.m, 1), s.transpose_b ? part(b, s.n, 1) : part(b, 1, s.n), {}, sum);
+  return sum;
+}
+
+TEST_P(Bf16Products, LeavesJoinInATreeAndTheBiasComesLast) {
+  const MatMulSizes all_sizes[] = {
+      {.m = 7, .n = 5, .k = 19, .leaves = {8, {2, 4, 7, 9, 11, 14, 16, 19}}},
+      {.m = 37, .n = 70, .k = 384, .leaves = {4, {32, 64, 96, 128}}},
+      {.m = 35, .n = 9, .k = 1210, .leaves = {8, {151, 302, 453, 605, 756, 907, 1058, 1210}}},
+      {.m = 13, .n = 3, .k = 4404, .leaves = {4, {1101, 2202, 3303, 4404}}}};
+  for (MatMulSizes s : all_sizes) {
+    for (int variant = 0; variant < 6; ++variant) {
+      s.transpose_b = variant % 2 == 1;
+      const DType dtype = kFloatTypes[variant / 2];
+      const Owned a = Random({s.m, s.k}, 1, 1, dtype);
+      const Owned b = Random({s.k, s.n}, 2, 1, dtype);
+      const Owned bias = Random({s.n}, 3);
+      const Owned expected = InTree(s, a, b, 0, s.leaves.count);
+      Tested().binary(Binary::kAdd, expected, bias, expected);
+      const Owned c({s.m, s.n}, dtype);
+      Tested().matmul(s, a, b, bias, c);
+      EXPECT_TRUE(*c.bytes == *expected.To(dtype).bytes) << s.k << ", variant " << variant;
+    }
+  }
+}
+
+TEST_P(OtherKernels, TheNormsSquaresAreAddedWithNoRounding) {
+  for (const int binades : {1, 18, 20, 60, 270}) {
+    Doubles values(2500);
+    ExactSum expected;
+    for (size_t i = 0; i < values.size(); ++i) {
+      const int exponent = 120 - static_cast<int>(FoldKey(2, i) % binades);
+      values[i] = static_cast<float>(std::ldexp(NormalAt(1, i), exponent));
+      expected.Add(-values[i] * values[i]);
+    }
+    const Owned status = Of({SummedGradient::kStatusSize}, {1, 0, 0}, DType::kI64);
+    Tested().add_squares({Of({std::ssize(values)}, values), status}, nullptr,
+                         {&expected, DType::kI64});
+    EXPECT_EQ(expected.Value(), 0) << binades;
+  }
+}
+
 TEST_P(Bf16Products, TheBiasAndTheGradientSumComeLast) {
   const MatMulSizes s{1, 37, 21, 803, true};
   const Owned a = Awkward({s.k, s.m}, 1, 0);
@@ -255,7 +320,7 @@ TEST_P(OtherKernels, ReductionsGiveTheRecordedBits) {
     Tested().add_squares({units, status}, nullptr, {&squares, DType::kI64});
     hash_ = FoldKey(hash_, std::bit_cast<uint64_t>(squares.Value()));
   }
-  EXPECT_EQ(hash_, 14883724353520761609U);
+  EXPECT_EQ(hash_, 10030220844775029556U);
 }
 
 }  // namespace

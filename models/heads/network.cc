@@ -7,6 +7,7 @@
 #include "models/heads/pooling.h"
 #include "models/transformer/sequence.h"
 #include "models/transformer/transformer.h"
+#include "nn/leaves.h"
 
 namespace lockstep::models {
 namespace {
@@ -135,6 +136,14 @@ class LanguageModel final : public WithTransformer {
   std::optional<PageShape> pages_;
 };
 
+std::unique_ptr<Network> WithHead(const LayerMaker& maker, const Config& config, Head head) {
+  if (head == Head::kClassifier) return std::make_unique<RowClassifier>(maker, config);
+  if (head == Head::kTokenClassifier) return std::make_unique<TokenClassifier>(maker, config);
+  if (head == Head::kEmbedding)
+    return std::make_unique<TextEmbedder>(maker, config.json()[kEmbeddingKey]);
+  return std::make_unique<LanguageModel>(maker, config, head == Head::kPretraining);
+}
+
 }  // namespace
 
 TensorMap Network::Score(const TensorMap& /*inputs*/) const {
@@ -149,12 +158,9 @@ nn::TensorPlan Network::Cuts() const { Fail("this model has no sharding plan"); 
 
 std::unique_ptr<Network> MakeNetwork(const nn::Place& place, const TransformerSpec& spec,
                                      const Config& config, Head head) {
-  const LayerMaker maker(place, spec);
-  if (head == Head::kClassifier) return std::make_unique<RowClassifier>(maker, config);
-  if (head == Head::kTokenClassifier) return std::make_unique<TokenClassifier>(maker, config);
-  if (head == Head::kEmbedding)
-    return std::make_unique<TextEmbedder>(maker, config.json()[kEmbeddingKey]);
-  return std::make_unique<LanguageModel>(maker, config, head == Head::kPretraining);
+  std::unique_ptr<Network> network = WithHead(LayerMaker(place, spec), config, head);
+  nn::MarkLeaves(network->Parameters(), network->Cuts());
+  return network;
 }
 
 }  // namespace lockstep::models

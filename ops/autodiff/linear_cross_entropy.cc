@@ -1,5 +1,6 @@
 // Each chunk has a cross-entropy of its own, in which another chunk's label is foreign. A few
 // numbers for each token and chunk then give the whole loss, and tensor ranks exchange only those.
+// No chunk crosses a leaf (ops/placement/leaves.h), so all degrees have the same chunks.
 #include "ops/autodiff/linear_cross_entropy.h"
 
 #include <algorithm>
@@ -8,15 +9,17 @@
 #include "ops/core/infer.h"
 #include "ops/core/runtime.h"
 #include "ops/math/linear_part.h"
+#include "ops/placement/leaves.h"
 #include "ops/placement/redistribute.h"
 #include "ops/scopes.h"
+#include "ops/state/parameter.h"
 
 namespace lockstep {
 namespace {
 
 using distributed::Range;
 
-// This rank's classes in chunks. All tensor ranks have equally many.
+// This rank's classes in chunks. All leaves have equally many, and so all tensor ranks.
 struct Chunks {
   Chunks(const Tensor& weight, int64_t size) : shard(FindShard(weight)) {
     const int64_t own = weight.dim(0).value();
@@ -27,9 +30,19 @@ struct Chunks {
       first_class = shard->OwnUnits().start * shard->unit.value();
       least = shard->units / shard->ranks.size() * shard->unit.value();
     }
+    vocabulary = WholeShape(weight)[0].value();
+    Extents ends = OwnLeafEnds(weight, 0);
+    const std::optional<AxisLeaves>& leaves = ParameterOf(weight).placement.leaves;
+    const bool in_tree = leaves && !ends.empty() && leaves->sections == 1;
+    ranks_sum_gradient = in_tree && shard != nullptr;
+    if (in_tree) least = leaves->Start(1);
+    if (!in_tree) ends = {own};
     const int64_t count = std::max<int64_t>(1, CeilDiv(least, size));
-    for (int64_t i = 0; i < count; ++i)
-      parts.push_back({i * size, i + 1 < count ? size : own - i * size});
+    int64_t start = 0;
+    for (const int64_t end : ends) {
+      for (int64_t i = 0; i < count; ++i, start = parts.back().end())
+        parts.push_back({start, i + 1 < count ? size : end - start});
+    }
     // A GPU's products want rows of whole packs, so the last few classes of an odd vocabulary go
     // apart.
     constexpr int64_t kPack = 8;
@@ -38,7 +51,7 @@ struct Chunks {
       parts.back().count = even - parts.back().start;
       parts.push_back({even, own - even});
     }
-    vocabulary = WholeShape(weight)[0].value();
+    in_leaf = parts.size() / ends.size();
   }
 
   // i64 [chunks]: each one's first class.
@@ -69,6 +82,8 @@ struct Chunks {
   int64_t first_class = 0;
   int64_t vocabulary;
   std::vector<Range> parts;
+  size_t in_leaf;           // The chunks of one leaf.
+  bool ranks_sum_gradient;  // That of the input, which otherwise goes through CopyToTensorRanks.
 };
 
 // Gives a chunk's logits, alike in both passes.
@@ -76,7 +91,11 @@ struct ChunkLogits {
   // `operands` are x as [tokens, 1, width], the weight and the bias.
   Tensor operator()(const Tensors& operands, Range part) const {
     const ScopedValue casts(Context().autocast, nullptr);
-    Tensor logits = LinearPart(operands[0], operands[1], operands[2], part);
+    // A program for inference has the weight in panels, and a part must begin with one.
+    const int64_t before = aligns ? part.start % kernels::MatMulSizes::kPanel : 0;
+    Tensor logits = LinearPart(operands[0], operands[1], operands[2],
+                               {part.start - before, before + part.count});
+    if (before > 0) logits = Slice(logits, -1, before, before + part.count);
     if (cap) {
       const ScopedValue listed(Context().autocast, autocast);
       logits = Tanh(logits / *cap) * *cap;
@@ -86,6 +105,7 @@ struct ChunkLogits {
 
   std::optional<double> cap;
   std::shared_ptr<const CastPolicy> autocast;
+  bool aligns;
 };
 
 // What is known of each token, for one chunk or for several along axis 1.
@@ -137,6 +157,7 @@ ChunkScores JoinChunks(const Chunks& chunks, const std::vector<ChunkScores>& sco
 
 // Under a frozen layer only `x` has a gradient, and each token's is a multiple of its own loss's.
 // So the forward pass can compute it while it has the logits, and then needs them only once.
+// Each leaf has one of these.
 class EarlyGradient {
  public:
   // A chunk knows only its own softmax. Its term is weighted by its share of the whole one.
@@ -151,16 +172,12 @@ class EarlyGradient {
     top_ = top;
   }
 
-  // f32 [tokens, 1, width]: this rank's part of the gradient of each token's loss.
-  Tensor Finish(const Tensor& log_sum, const Tensor& labels, const Tensor& has_label,
-                const Chunks& chunks, const Tensor& weight) const {
-    const Tensor whole = Sum(log_sum, {2}, /*keep_dims=*/true);
+  // f32 [tokens, 1, width]: the leaf's part of the gradient of each token's loss. `has_label` has
+  // its chunks, and `rows` the weight's row for each label that is in one of them.
+  Tensor Finish(const Tensor& whole_log, const Tensor& has_label, const Tensor& rows) const {
     // The weighting also shrank the label's row, which belongs in the gradient once.
-    const Tensor lost = Where(Unsqueeze(has_label, -1), 1 - Exp(Concat(logs_, 1) - whole), 0);
-    const Tensor ids = Minimum(Maximum(labels - static_cast<double>(chunks.first_class), 0),
-                               static_cast<double>(chunks.parts.back().end() - 1));
-    return sum_ * (Exp(top_ - whole) / kScale) -
-           Cast(Embedding(weight, ids), DType::kF32) * Sum(lost, {1}, /*keep_dims=*/true);
+    const Tensor lost = Where(Unsqueeze(has_label, -1), 1 - Exp(Concat(logs_, 1) - whole_log), 0);
+    return sum_ * (Exp(top_ - whole_log) / kScale) - rows * Sum(lost, {1}, /*keep_dims=*/true);
   }
 
  private:
@@ -170,6 +187,21 @@ class EarlyGradient {
   Tensor top_;    // The largest of those.
   Tensor sum_;    // Of the chunks' terms, each times e^(its log - top_).
 };
+
+Tensor JoinEarlyGradients(std::vector<EarlyGradient> leaves, const Tensor& log_sum,
+                          const Tensor& labels, const Tensor& has_label, const Chunks& chunks,
+                          const Tensor& weight) {
+  const Tensor whole_log = Sum(log_sum, {2}, /*keep_dims=*/true);
+  const Tensor ids = Minimum(Maximum(labels - static_cast<double>(chunks.first_class), 0),
+                             static_cast<double>(chunks.parts.back().end() - 1));
+  const Tensor rows = Cast(Embedding(weight, ids), DType::kF32);
+  const Tensors has =
+      Split(has_label, 1, Shape(leaves.size(), static_cast<int64_t>(chunks.in_leaf)));
+  TreeSum sum;
+  for (; !leaves.empty(); leaves.pop_back())
+    sum.Add(leaves.back().Finish(whole_log, has[leaves.size() - 1], rows));
+  return chunks.ranks_sum_gradient ? SumOverTensorRanks(sum.Total()) : sum.Total();
+}
 
 Tensors ScaleEarlyGradient(const Node& node, const Tensors& gradients, AddDirectly /*add*/) {
   return {node.saved[0].Get() * Unsqueeze(gradients[0], -1)};
@@ -186,7 +218,8 @@ struct ChunkedRule {
     const Tensors operands = {b.input(kX), b.input(kWeight), b.input(kBias)};
     const Tensor& x = operands[kX];
     const Tensor dloss = b.dy();
-    Tensor dx;
+    TreeSum dx;
+    Tensor of_leaf;
     Tensors dweight;
     Tensors dbias;
     for (size_t i = parts.size(); i-- > 0;) {
@@ -201,7 +234,8 @@ struct ChunkedRule {
       dy = Cast(dy, x.dtype());
       if (b.needs(kX)) {
         const Tensor term = LinearPartGrad(dy, operands[kWeight], parts[i]);
-        dx = dx.defined() ? dx + term : term;
+        of_leaf = of_leaf.defined() ? of_leaf + term : term;
+        if (i % in_leaf == 0) dx.Add(std::exchange(of_leaf, {}));
       }
       Addend addend{Addend::kProduct, {dy, x}};
       if (parts.size() > 1) addend.part = {parts[i].start, /*is_last=*/i == 0};
@@ -212,10 +246,14 @@ struct ChunkedRule {
     const auto joined = [](const Tensors& rows) {
       return rows.empty() ? Tensor() : (rows.size() == 1 ? rows[0] : Concat(rows, 0));
     };
-    return {dx, joined(dweight), joined(dbias)};
+    Tensors results = {{}, joined(dweight), joined(dbias)};
+    if (b.needs(kX)) results[kX] = ranks_sum_gradient ? SumOverTensorRanks(dx.Total()) : dx.Total();
+    return results;
   }
 
   std::vector<Range> parts;
+  size_t in_leaf;
+  bool ranks_sum_gradient;
   ChunkLogits logits_of;
 };
 
@@ -225,17 +263,18 @@ TokenScores LinearCrossEntropy(const Tensor& x, const OutputLayer& layer, const 
                                const ChunkOptions& options) {
   RequireReplicated("the output layer's input", x);
   const Chunks chunks(layer.weight, options.classes);
-  const ChunkLogits logits_of{layer.cap, Context().autocast};
+  const ChunkLogits logits_of{
+      layer.cap, Context().autocast,
+      CurrentRuntime().tracing() && !NeedsNode({x, layer.weight, layer.bias})};
   const LocalScope local;
   const ScopedValue no_casts(Context().autocast, nullptr);
-  Tensors operands = {Unsqueeze(chunks.shard != nullptr ? CopyToTensorRanks(x) : x, 1),
-                      layer.weight, layer.bias};
+  const bool copies = chunks.shard != nullptr && !chunks.ranks_sum_gradient;
+  Tensors operands = {Unsqueeze(copies ? CopyToTensorRanks(x) : x, 1), layer.weight, layer.bias};
   if (logits_of.autocast) operands = logits_of.autocast->CastInputs(FindOp("linear"), operands);
 
-  std::optional<EarlyGradient> early;
-  if (NeedsNode(operands) && !NeedsNode({layer.weight, layer.bias}) && !layer.cap &&
-      chunks.parts.size() > 1)
-    early.emplace();
+  const bool early = NeedsNode(operands) && !NeedsNode({layer.weight, layer.bias}) && !layer.cap &&
+                     chunks.vocabulary > options.classes;
+  std::vector<EarlyGradient> leaves(chunks.parts.size() / chunks.in_leaf);
   Tensors saved = operands;
   saved.resize(ChunkedRule::kFirstChunk);
   ChunkScores whole;
@@ -251,20 +290,28 @@ TokenScores LinearCrossEntropy(const Tensor& x, const OutputLayer& layer, const 
     for (const Range& part : chunks.parts) {
       const Tensor logits = logits_of(operands, part);
       const Tensor& wanted = own_labels[scores.size()];
+      EarlyGradient& leaf = leaves[scores.size() / chunks.in_leaf];
       scores.push_back(ScoreChunk(logits, wanted, options.predicts));
-      if (early) early->Add(logits, wanted, scores.back().log_sum, operands, part);
+      if (early) leaf.Add(logits, wanted, scores.back().log_sum, operands, part);
       const int64_t end = chunks.parts.back().end();
-      const bool keeps = !early && (part.end() == end || end - part.start <= options.kept_classes);
+      const bool keeps =
+          !early && (part.end() == end ||
+                     end - part.start <= std::max(options.kept_classes, options.classes));
       saved.insert(saved.end(), {wanted, keeps ? logits : Tensor()});
     }
     whole = JoinChunks(chunks, scores, has_label);
     saved[ChunkedRule::kLogSum] = whole.log_sum;
-    if (early) saved = {early->Finish(whole.log_sum, given, has_label, chunks, operands[1])};
+    if (early) {
+      saved = {JoinEarlyGradients(std::move(leaves), whole.log_sum, given, has_label, chunks,
+                                  operands[1])};
+    }
   }
   if (NeedsNode(operands)) {
     const std::shared_ptr<Node> node = Connect("linear_cross_entropy", operands, {whole.loss});
     for (const Tensor& tensor : saved) node->saved.emplace_back(tensor);
-    node->rule = early ? Node::Rule(ScaleEarlyGradient) : ChunkedRule{chunks.parts, logits_of};
+    node->rule =
+        early ? Node::Rule(ScaleEarlyGradient)
+              : ChunkedRule{chunks.parts, chunks.in_leaf, chunks.ranks_sum_gradient, logits_of};
   }
   return {Reshape(whole.loss, labels.shape()),
           options.predicts ? Reshape(whole.best, labels.shape()) : Tensor()};

@@ -2,6 +2,8 @@
 #include "ops/autodiff/rule.h"
 #include "ops/core/infer.h"
 #include "ops/math/attention.h"
+#include "ops/placement/leaves.h"
+#include "ops/placement/redistribute.h"
 
 namespace lockstep {
 namespace {
@@ -44,31 +46,35 @@ Tensor Product(const Tensor& a, bool transpose_a, const Tensor& b, bool transpos
 
 Tensor AsMatrix(const Tensor& x) { return Reshape(x, {NumElements(Rows(x.type())), x.dim(-1)}); }
 
+// The gradient of a linear layer's input is the same op, with the weight turned.
+Tensor InputGradient(const Backprop& b, const Tensor& dy) {
+  Attrs turned = WithoutLeaves(b.attrs);
+  turned.Set("out_in", !b.attrs.Flag("out_in"));
+  if (const Attrs::Value* leaves = b.attrs.Find(kOutputLeaves)) turned.Set(kLeaves, *leaves);
+  const OpDef& op = FindOp(b.node.name);
+  if (b.attrs.Find(kRanksSumGradient) == nullptr) return Apply(op, {dy, b.input(1)}, turned);
+  turned.Set("dtype", DTypeEntry(DType::kF32).second);
+  return Cast(SumOverTensorRanks(Apply(op, {dy, b.input(1)}, turned)), dy.dtype());
+}
+
+Tensor BiasGradient(const Backprop& b, const Tensor& dy) {
+  // The kernel sums a lone column in another order than several, which is what one process has.
+  if (b.attrs.Find(kRanksSumGradient) != nullptr && dy.dim(-1) == 1)
+    return Slice(SumTo(Concat({dy, dy}, -1), {2}), 0, 0, 1);
+  return SumTo(dy, b.input_type(2).shape);
+}
+
 // The input's gradient and the weight's are separate ops, so a schedule can run them apart.
 Tensors LinearGradients(const Backprop& b) {
   const bool out_in = b.attrs.Flag("out_in");
+  const Tensor dy = Cast(b.dy(), b.input_type(0).dtype);  // A rank's term of a sum is in f32.
   Tensors gradients(3);
-  if (b.needs(0)) {
-    gradients[0] =
-        Linear(b.dy(), b.input(1), {}, out_in ? WeightLayout::kInOut : WeightLayout::kOutIn);
-  }
+  if (b.needs(0)) gradients[0] = InputGradient(b, dy);
   if (b.needs(1)) {
-    const Addend product{Addend::kProduct,
-                         {out_in ? b.dy() : b.input(0), out_in ? b.input(0) : b.dy()}};
+    const Addend product{Addend::kProduct, {out_in ? dy : b.input(0), out_in ? b.input(0) : dy}};
     if (!b.add_directly(1, product)) gradients[1] = WholeOf(product);
   }
-  if (b.needs(2)) gradients[2] = SumTo(b.dy(), b.input_type(2).shape);
-  return gradients;
-}
-
-Tensors EncodedLinearGradients(const Backprop& b) {
-  Tensors gradients(3);
-  if (b.needs(0)) {
-    Attrs turned = b.attrs;
-    turned.Set("out_in", !b.attrs.Flag("out_in"));
-    gradients[0] = Apply(FindOp("encoded_linear"), {b.dy(), b.input(1)}, turned);
-  }
-  if (b.needs(2)) gradients[2] = SumTo(b.dy(), b.input_type(2).shape);
+  if (b.needs(2)) gradients[2] = BiasGradient(b, dy);
   return gradients;
 }
 
@@ -91,14 +97,25 @@ Tensors AttentionGradients(const Backprop& b) {
   Tensors inputs = {b.input(0), b.input(1), b.input(2),  b.input(3), b.input(4),
                     b.input(5), b.dy(),     b.output(0), b.output(1)};
   if (unpadded) inputs.insert(inputs.end(), {b.input(6), b.input(7)});
+  // Each leaf of the query heads gets a copy of a lone key head, and so a gradient of its own.
+  constexpr int kHeadsAxis = 2;
+  const int64_t leaves = b.attrs.Find(kKeyLeaves) ? b.attrs.Int(kKeyLeaves) : 0;
+  for (size_t i = 1; i <= 2 && leaves > 1; ++i)
+    inputs[i] = Concat(Tensors(leaves, inputs[i]), kHeadsAxis);
   Tensors gradients = ApplyAll(unpadded ? kUnpaddedAttentionGrad : kAttentionGrad, inputs, b.attrs);
+  for (size_t i = 1; i <= 2 && leaves > 0; ++i) {
+    TreeSum sum;
+    for (const Tensor& leaf : Split(Cast(gradients[i], DType::kF32), kHeadsAxis, Shape(leaves, 1)))
+      sum.Add(leaf);
+    gradients[i] = b.attrs.Find(kRanksSumGradient) ? SumOverTensorRanks(sum.Total()) : sum.Total();
+  }
   if (b.needs(3)) gradients[3] = SumTo(gradients[3], b.input_type(3).shape);
   return gradients;
 }
 
 const bool kProductRules = DefineGradients({
     {"linear", {Inputs(1), Inputs(0), 0}, LinearGradients},
-    {"encoded_linear", {Inputs(1), 0}, EncodedLinearGradients},
+    {"encoded_linear", {Inputs(1), 0}, LinearGradients},
     {"matmul", {Inputs(1), Inputs(0)}, MatMulGradients},
     {"attention", {Inputs(0, 1, 2, 3, 4, 5) | Outputs(0, 1)}, AttentionGradients},
     {"unpadded_attention", {Inputs(0, 1, 2, 3, 4, 5, 6, 7) | Outputs(0, 1)}, AttentionGradients},

@@ -1,6 +1,10 @@
 // Gradients of norms, softmax, dropout, rotary positions and cross-entropy.
+#include "core/device.h"
 #include "ops/autodiff/rule.h"
 #include "ops/core/infer.h"
+#include "ops/math/linear_part.h"
+#include "ops/placement/leaves.h"
+#include "ops/placement/redistribute.h"
 
 namespace lockstep {
 namespace {
@@ -75,6 +79,26 @@ const OpDef& kNormWeightGrad = DefineOp({
         [](const Call& c) { c.backend.norm_weight_grad(c.in[0], c.in[1], c.in[2], c.out[0]); },
 });
 
+// The same for each head of [batch, length, heads, width].
+const OpDef& kHeadNormWeightGrad = DefineOp({
+    .name = "head_norm_weight_grad",
+    .inputs = 3,
+    .infer = [](const Operands& in, const Attrs&) -> Types {
+      CheckNormGrad(in);
+      Require(in[1].rank() == 4, "it takes four axes");
+      return {{DType::kF32, {in[1].shape[2], Width(in[1])}}};
+    },
+    .kernel =
+        [](const Call& c) {
+          // A GPU runs it only in a program that was compiled for a CPU. The heads' sums are added
+          // next, so there the first head's stands for all.
+          const bool by_head = CurrentDevice() == Device::kCpu || c.out[0].size() == 0;
+          if (!by_head) c.backend.fill(0, c.out[0]);
+          c.backend.norm_weight_grad(c.in[0], c.in[1], c.in[2],
+                                     by_head ? c.out[0] : PartOf(c.out[0], {0, 1}));
+        },
+});
+
 const OpDef& kCrossEntropyGrad = DefineOp({
     .name = "cross_entropy_grad",
     .inputs = 4,
@@ -92,10 +116,25 @@ const OpDef& kCrossEntropyGrad = DefineOp({
         },
 });
 
+// Adds up the rows of [this rank's heads, width], with those of the other ranks.
+Tensor SumOfHeads(const Backprop& b, const Tensor& own) {
+  const std::optional<Shard> heads = ShardedHeadsIn(b.attrs);
+  return SumTo(heads ? SumOverTensorRanks(PadShard(own, *heads)) : own, {own.dim(1)});
+}
+
 Tensors NormGradients(const Backprop& b) {
+  const TensorType& x = b.input_type(0);
+  const bool by_head = SumsByHead(x);
   Tensors gradients(3);
-  if (b.needs(1)) gradients[1] = Apply(kNormWeightGrad, {b.dy(), b.input(0), b.output(1)});
-  if (b.needs(2)) gradients[2] = SumTo(b.dy(), b.input_type(2).shape);
+  if (b.needs(1)) {
+    gradients[1] =
+        Apply(by_head ? kHeadNormWeightGrad : kNormWeightGrad, {b.dy(), b.input(0), b.output(1)});
+  }
+  if (b.needs(2))
+    gradients[2] = SumTo(b.dy(), Shape(x.shape.end() - (by_head ? 2 : 1), x.shape.end()));
+  for (Tensor& gradient : gradients) {
+    if (by_head && gradient.defined()) gradient = SumOfHeads(b, gradient);
+  }
   // Last, so that it can take the memory of `dy`.
   if (b.needs(0)) {
     gradients[0] = Apply(kNormInputGrad, {b.dy(), b.input(0), b.output(1), b.input(1)},

@@ -1,5 +1,6 @@
 // Gradient rules. A rule calls only ops, so it computes in one mode and emits in the other.
-// Under tensor parallelism it sees only this rank's parts, and needs no collective.
+// Under tensor parallelism it sees only this rank's parts. It needs no collective, unless it sums
+// over leaves (ops/placement/leaves.h).
 #pragma once
 
 #include <string_view>

@@ -2,10 +2,12 @@
 
 #include <cmath>
 
+#include "core/memory/accelerator.h"
 #include "ops/core/infer.h"
 #include "ops/core/runtime.h"
 #include "ops/math/unpadded.h"
 #include "ops/ops.h"
+#include "ops/placement/leaves.h"
 #include "ops/placement/sharded_call.h"
 
 namespace lockstep {
@@ -29,6 +31,16 @@ double Triangle(double n) { return n > 0 ? n * (n + 1) / 2 : 0; }
 Tensors PlaceAttention(ShardedCall& call) {
   const Shard& heads = AlignAttentionHeads(call);
   call.attrs().Set("first", heads.OwnUnits().start * heads.unit.value());
+  if (call.attrs().Find(kKeyLeaves) != nullptr) {
+    const int64_t leaves = call.attrs().Int(kKeyLeaves);
+    const bool in_tree = RanksHoldSubtrees(leaves);
+    call.attrs().Set(kKeyLeaves, in_tree ? leaves / heads.ranks.size() : 0);
+    if (in_tree) {
+      call.attrs().Set(kRanksSumGradient, 1);
+      call.KeepWhole(1);
+      call.KeepWhole(2);
+    }
+  }
   return call.Run({heads, heads.At(1)});
 }
 
@@ -69,10 +81,25 @@ const Shape& CheckUnpadded(const Operands& in, const Attrs& attrs) {
   return longest;
 }
 
+// See kKeyLeaves.
+int64_t LeavesOfLoneKey(const Tensor& query, const Tensor& key, const Tensor& value) {
+  const auto is_lone = [](const Tensor& x) {
+    return x.defined() && x.rank() == 4 && x.dim(2) == 1 && FindShard(x) == nullptr;
+  };
+  if (!is_lone(key) || !is_lone(value) || !Context().grad_enabled ||
+      !(key.requires_grad() || value.requires_grad()) || TargetsGpu() || !query.defined() ||
+      query.rank() != 4)
+    return 0;
+  const Dim heads = WholeShape(query)[2];
+  return heads.is_constant() && heads.value() > 0 ? LeavesOfHeads(heads.value()) : 0;
+}
+
 Tensor Attend(const OpDef& op, Tensors inputs, const AttentionOptions& options, Attrs attrs) {
   attrs.Set("causal", options.causal);
   if (options.scale) attrs.Set("scale", *options.scale);
   if (options.window != 0) attrs.Set("window", options.window);
+  if (const int64_t leaves = LeavesOfLoneKey(inputs[0], inputs[1], inputs[2]); leaves > 1)
+    attrs.Set(kKeyLeaves, leaves);
   inputs.insert(inputs.begin() + 3,
                 {options.relative_bias, options.key_mask, DrawDropout(options.dropout, attrs)});
   return Apply(op, inputs, attrs);

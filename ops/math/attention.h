@@ -18,6 +18,10 @@ inline constexpr uint32_t kOptionalAttentionInputs = Inputs(3, 4, 5);
 inline constexpr char kJointAttention[] = "joint";
 inline bool IsJoint(const Attrs& attrs) { return attrs.Find(kJointAttention) != nullptr; }
 
+// If all query heads read one key head, its gradient is a sum over them. This attribute counts the
+// rank's leaves (ops/placement/leaves.h) in that sum. Zero means that it follows no tree.
+inline constexpr char kKeyLeaves[] = "key_leaves";
+
 // For a placement rule. Each rank attends with an equal run of the query's heads, which this
 // returns, and with the key heads that those read.
 [[gnu::no_dangling]] const Shard& AlignAttentionHeads(ShardedCall& call);

@@ -5,6 +5,7 @@
 #include "ops/core/infer.h"
 #include "ops/core/runtime.h"
 #include "ops/ops.h"
+#include "ops/placement/leaves.h"
 #include "ops/state/encoded_weight.h"
 
 namespace lockstep {
@@ -66,11 +67,8 @@ const OpDef& kEncodedLinear = DefineOp({
     },
     .kernel =
         [](const Call& c) {
-          c.backend.encoded_matmul({.m = c.in[0].rows(),
-                                    .n = c.out[0].columns(),
-                                    .k = c.in[0].columns(),
-                                    .transpose_b = c.attrs.Flag("out_in")},
-                                   c.in[0], {c.in[1], CodingOf(c.attrs)}, c.in[2], c.out[0]);
+          c.backend.encoded_matmul(LinearSizes(c), c.in[0], {c.in[1], CodingOf(c.attrs)}, c.in[2],
+                                   c.out[0]);
         },
     .flops = [](const Call& c) { return FindOp("linear").flops(c); },
 });
@@ -107,6 +105,7 @@ Tensor LinearOnEncoded(const Tensors& inputs, const Attrs& attrs) {
   const Tensor& weight = inputs[1];
   if (!NeedsDecoding(weight)) return {};
   Attrs all = CodingAttrs(weight);
+  for (const auto& [name, value] : attrs.entries()) all.Set(name, value);
   all.Set("out_in", attrs.Flag("out_in") != FormOf(weight)->transposed);
   return Apply(kEncodedLinear, {inputs[0], Stored(weight), inputs[2]}, all);
 }

@@ -1,9 +1,12 @@
 // Matrix products.
 #include "core/memory/buffer.h"
 #include "ops/core/infer.h"
+#include "ops/core/runtime.h"
 #include "ops/math/encoded.h"
 #include "ops/math/linear_part.h"
 #include "ops/ops.h"
+#include "ops/placement/leaves.h"
+#include "ops/placement/redistribute.h"
 #include "ops/placement/sharded_call.h"
 
 namespace lockstep {
@@ -28,6 +31,7 @@ const OpDef& kPackedLinear = DefineOp({
       if (in.has(2)) RequireFloats("the bias", in[2], {out});
       const distributed::Range part = OutputsOf(attrs, out);
       Require(part.start % kPanel == 0, "its outputs must begin with a panel");
+      LeavesIn(attrs, Width(in[0]));
       return {{DType::kF32, Rows(in[0], {part.count})}};
     },
     .kernel =
@@ -37,7 +41,8 @@ const OpDef& kPackedLinear = DefineOp({
           c.backend.matmul({.m = c.in[0].rows(),
                             .n = c.out[0].columns(),
                             .k = c.in[0].columns(),
-                            .b_in_panels = true},
+                            .b_in_panels = true,
+                            .leaves = LeavesIn(c.attrs, c.in[0].columns())},
                            c.in[0],
                            PartOf(c.in[1], {part.start / kPanel, CeilDiv(part.count, kPanel)}),
                            PartOf(c.in[2], part), c.out[0]);
@@ -45,23 +50,42 @@ const OpDef& kPackedLinear = DefineOp({
     .flops = LinearFlops,
 });
 
+// Each rank has some of the terms of every output, so the bias comes after the sum.
+Tensor RowParallelLinear(ShardedCall& call) {
+  const Tensor bias = call.Remove(2);
+  if (call.attrs().Find(kLeaves) == nullptr) {
+    const Tensor sum = call.Run({Partial()})[0];
+    const LocalScope follow_placements(false);
+    return bias.defined() ? Cast(sum + bias, sum.dtype()) : sum;
+  }
+  // As in one process, the sum is rounded once, at its end.
+  Tensors in = {call.input(0), call.input(1), bias};
+  if (Context().autocast) in = Context().autocast->CastInputs(call.op(), in);
+  const ScopedValue no_casts(Context().autocast, nullptr);
+  call.attrs().Set("dtype", DTypeEntry(DType::kF32).second);
+  const Tensor sum = SumOverTensorRanks(Apply(call.op(), {in[0], in[1]}, call.attrs()));
+  return Cast(bias.defined() ? sum + Cast(in[2], DType::kF32) : sum, in[0].dtype());
+}
+
 Tensors PlaceLinear(ShardedCall& call) {
   const int last = call.input(0).rank() - 1;
   const int out = call.attrs().Flag("out_in") ? 0 : 1;
+  if (FindShard(call.input(1)) == nullptr) call.attrs() = WithoutLeaves(call.attrs());
   if (call.lead() == 0 && !call.ShardsLastAxis()) return PlaceRows(call);
   // Column-parallel: each rank computes some of the outputs.
   if (call.lead() == 2 || (call.lead() == 1 && call.shard().axis == out)) {
     call.Align(1, out);
     call.Align(2, 0);
+    if (call.attrs().Find(kOutputLeaves) != nullptr) {
+      call.KeepWhole(0);
+      call.attrs().Set(kRanksSumGradient, 1);
+    }
     return call.Run({call.shard().At(last)});
   }
-  // Row-parallel: each rank has some of the terms of every output, so the bias comes after the sum.
   call.Align(0, last);
   call.Align(1, 1 - out);
-  const Tensor bias = call.Remove(2);
-  const Tensor sum = call.Run({Partial()})[0];
-  const LocalScope follow_placements(false);
-  return {bias.defined() ? Cast(sum + bias, sum.dtype()) : sum};
+  if (FindShard(call.input(2)) != nullptr) call.Refuse("the op needs the whole of its bias");
+  return {RowParallelLinear(call)};
 }
 
 const OpDef& kLinear = DefineOp({
@@ -78,17 +102,16 @@ const OpDef& kLinear = DefineOp({
       Require(Width(in[0]) == in[1].shape[1 - out], "the input has ", Width(in[0]),
               " features and the weight takes ", in[1].shape[1 - out]);
       if (in.has(2)) RequireFloats("the bias", in[2], {in[1].shape[out]});
-      return {{in[0].dtype, Rows(in[0], {in[1].shape[out]})}};
+      LeavesIn(attrs, Width(in[0]));
+      const DType dtype = attrs.Find("dtype") ? DTypeAttr(attrs) : in[0].dtype;
+      Require(IsFloat(dtype), "the result must be a float");
+      return {{dtype, Rows(in[0], {in[1].shape[out]})}};
     },
     .placement = PlaceLinear,
     .on_encoded = LinearOnEncoded,
     .kernel =
         [](const Call& c) {
-          c.backend.matmul({.m = c.in[0].rows(),
-                            .n = c.out[0].columns(),
-                            .k = c.in[0].columns(),
-                            .transpose_b = c.attrs.Flag("out_in")},
-                           c.in[0], c.in[1], c.in[2], c.out[0]);
+          c.backend.matmul(LinearSizes(c), c.in[0], c.in[1], c.in[2], c.out[0]);
         },
     .flops = LinearFlops,
 });
@@ -109,12 +132,9 @@ const OpDef& kLinear = DefineOp({
     .kernel =
         [](const Call& c) {
           for (size_t i = 0; i < c.out.size(); ++i) {
-            c.backend.matmul({.m = c.in[0].rows(),
-                              .n = c.out[i].columns(),
-                              .k = c.in[0].columns(),
-                              .transpose_b = c.attrs.Flag("out_in"),
-                              .repeats_a = i > 0 && c.out[i - 1].size() > 0},
-                             c.in[0], c.in[2 * i + 1], c.in[2 * i + 2], c.out[i]);
+            kernels::MatMulSizes sizes = LinearSizes(c, i);
+            sizes.repeats_a = i > 0 && c.out[i - 1].size() > 0;
+            c.backend.matmul(sizes, c.in[0], c.in[2 * i + 1], c.in[2 * i + 2], c.out[i]);
           }
         },
     .flops =
@@ -185,7 +205,13 @@ const OpDef& kMatMul = DefineOp({
 }  // namespace
 
 Tensor Linear(const Tensor& x, const Tensor& weight, const Tensor& bias, WeightLayout layout) {
-  return Apply(kLinear, {x, weight, bias}, {{"out_in", layout == WeightLayout::kOutIn}});
+  const int out = layout == WeightLayout::kOutIn ? 0 : 1;
+  Attrs attrs = {{"out_in", out == 0}};
+  for (const auto& [name, axis] : {std::pair(kLeaves, 1 - out), std::pair(kOutputLeaves, out)}) {
+    if (const Extents ends = OwnLeafEnds(weight, axis); !ends.empty())
+      attrs.Set(name, ToShape(ends));
+  }
+  return Apply(kLinear, {x, weight, bias}, attrs);
 }
 
 Tensor MatMul(const Tensor& a, const Tensor& b) {

@@ -3,6 +3,7 @@
 #include "ops/core/runtime.h"
 #include "ops/core/storage.h"
 #include "ops/ops.h"
+#include "ops/placement/leaves.h"
 #include "ops/placement/redistribute.h"
 #include "ops/placement/sharded_call.h"
 
@@ -14,6 +15,15 @@ kernels::NormInputs NormInputsOf(const Call& c, size_t first) {
   const bool given = c.in[first].data != nullptr;
   return {c.in[first], c.in[first + 1], given ? static_cast<float>(c.attrs.Float("epsilon")) : 0,
           given && c.attrs.Flag("centered")};
+}
+
+Tensors PlaceNorm(ShardedCall& call) {
+  if (call.lead() == 0 && call.shard().axis == 2 && SumsByHead(call.input(0).type())) {
+    NoteShardedHeads(call.shard(), call.attrs());
+    call.KeepWhole(1);
+    call.KeepWhole(2);
+  }
+  return PlaceRows(call);
 }
 
 // The second output is what the gradient needs of each row.
@@ -29,7 +39,7 @@ const OpDef& kNorm = DefineOp({
       if (in.has(2)) RequireFloats("the bias", in[2], in[1].shape);
       return {in[0], {DType::kF32, Rows(in[0], {2})}};
     },
-    .placement = PlaceRows,
+    .placement = PlaceNorm,
     .kernel =
         [](const Call& c) { c.backend.norm(c.in[0], NormInputsOf(c, 1), c.out[0], c.out[1]); },
 });

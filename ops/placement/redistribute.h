@@ -15,7 +15,7 @@ Tensor Replicate(const Tensor& x);
 // its gradient is summed over the ranks.
 Tensor CopyToTensorRanks(const Tensor& x);
 
-// Partial to replicated, in the order of the ranks. Its gradient passes through.
+// Partial to replicated, in a binary tree over the ranks. Its gradient passes through.
 Tensor SumOverTensorRanks(const Tensor& x);
 
 // This rank's indices of a whole value. Other indices get a gradient of zero.

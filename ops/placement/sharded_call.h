@@ -40,6 +40,9 @@ class ShardedCall {
   void Align(size_t i, const Shard& wanted);
   void Align(size_t i, int axis) { Align(i, shard().At(axis)); }
 
+  // Says that the op's gradient rule itself sums that of the replicated input i over the ranks.
+  void KeepWhole(size_t i) { aligned_[i] = FindShard(inputs_[i]) == nullptr; }
+
   // Runs the op on this rank's parts. The inputs that were not aligned must be replicated, and
   // their gradients are summed over the ranks. The last placement also serves the outputs after it.
   Tensors Run(const std::vector<ValuePlacement>& outputs);

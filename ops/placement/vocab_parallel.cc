@@ -3,6 +3,7 @@
 #include "ops/core/infer.h"
 #include "ops/core/runtime.h"
 #include "ops/ops.h"
+#include "ops/placement/leaves.h"
 #include "ops/placement/redistribute.h"
 
 namespace lockstep {
@@ -73,6 +74,11 @@ Tensors PlaceEmbedding(ShardedCall& call) {
 
 Tensors PlaceCrossEntropy(ShardedCall& call) {
   if (call.lead() == 1 || !call.ShardsLastAxis()) return PlaceAlongOneAxis(call);
+  // Only the whole row gives the bits of one process. Built-in models use LinearCrossEntropy.
+  if (RanksHoldSubtrees()) {
+    call.Align(0, call.shard());
+    return ApplyAll(call.op(), {Replicate(call.input(0)), call.LocalInputs()[1]});
+  }
   const ScopedValue no_casts(Context().autocast, nullptr);
   const OwnIds own_ids(call);
   const Tensor& logits = call.input(0);

@@ -43,6 +43,7 @@ void Encode(const Tensor& weight, const EncodedForm& form,
   if (!waits) DataOf(stored);  // So that the f32 values go now.
   Parameter& parameter = MutableParameterOf(stored);
   parameter.input_axis = before.input_axis;
+  parameter.placement.leaves = before.placement.leaves;
   parameter.encoded = std::make_shared<EncodedForm>(form);
   if (waits) parameter.origin = before.origin;
   weight.impl().storage = stored.impl().storage;

@@ -34,6 +34,18 @@ struct Division {
   int64_t unit;
 };
 
+// The leaves (ops/placement/leaves.h) of the axis of a weight that tensor ranks may cut. Each of
+// its `sections` has `units` of `unit` indices.
+struct AxisLeaves {
+  int64_t Start(int64_t leaf) const { return units * leaf / count * unit; }
+
+  int axis;
+  int64_t count;
+  int64_t units;
+  int64_t unit;
+  int64_t sections;
+};
+
 // What all weights of a pipeline share. Stage s runs on pipeline rank s % ranks.
 struct StageMap {
   int stages;
@@ -52,6 +64,7 @@ struct WeightPlacement {
   std::optional<Division> division;
   std::vector<int> stages;  // For each time that the forward pass comes to the weight.
   std::shared_ptr<const StageMap> stage_map;
+  std::optional<AxisLeaves> leaves;  // At every tensor degree.
 };
 
 // The pipeline ranks that run these stages, sorted.

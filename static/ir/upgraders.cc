@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ops/math/attention.h"
+#include "ops/placement/leaves.h"
 
 namespace lockstep::ir {
 namespace {
@@ -44,6 +45,8 @@ constexpr Upgrader kUpgraders[] = {
     {2, "block_embedding", "block_embedding"},
     {2, "packed_linear", "packed_linear", nullptr, "first"},
     {2, "accumulate_product", "accumulate_product", nullptr, "first_row"},
+    {2, "head_norm_weight_grad", "head_norm_weight_grad"},
+    {2, "", "", nullptr, kLeaves},
     {2, "", "", nullptr, kConvertsTo},
     {2, "", "", nullptr, kJointAttention},
 };

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "ops/placement/leaves.h"
 #include "static/passes/passes.h"
 
 namespace lockstep::ir {
@@ -18,7 +19,9 @@ void JoinProducts(StaticProgram& program) {
            });
   };
   const auto form_of = [&](const Instruction& one) {
-    return std::pair(one.op == &in_blocks, one.attrs.Int(one.op == &in_blocks ? "bits" : "out_in"));
+    return std::tuple(one.op == &in_blocks, one.attrs.Int(one.op == &in_blocks ? "bits" : "out_in"),
+                      one.attrs.Find(kLeaves) ? one.attrs.Dims(kLeaves) : Shape(),
+                      program.values[one.outputs[0]].type.dtype);
   };
   Instruction* first = nullptr;  // The last product, if later ones may join it.
   for (Instruction& next : program.instructions) {

@@ -1,4 +1,5 @@
 #include "ops/ops.h"
+#include "ops/placement/leaves.h"
 #include "static/passes/passes.h"
 #include "static/passes/rewriter.h"
 
@@ -26,7 +27,10 @@ void PackWeights(StaticProgram& program) {
                            : Permute(Reshape(weight, {in, panels, kPanel}), {1, 0, 2});
         instruction.op = &FindOp(instruction.op->packed_form);
         instruction.inputs[1] = Rewriter::IdOf(weight);
-        if (!is_part) instruction.attrs = {};
+        if (!is_part) {
+          const Attrs::Value* leaves = instruction.attrs.Find(kLeaves);
+          instruction.attrs = leaves ? Attrs{{kLeaves, *leaves}} : Attrs();
+        }
         instruction.attrs.Set("features", out);
       }
     }

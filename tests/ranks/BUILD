@@ -36,7 +36,7 @@ sh_test(
     name = "on_8_ranks",
     size = "large",
     srcs = [":on_2_ranks"],
-    args = ["--gtest_filter=*Combined*:RandomLayouts*"],
+    args = ["--gtest_filter=*Combined*:*TensorDegree*:RandomLayouts*"],
     env = {"RANKS": "8"},
     tags = ["exclusive"],
 )

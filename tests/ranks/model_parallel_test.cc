@@ -1,4 +1,4 @@
-// The contract under pipelines and tensor parallelism.
+// The contract under pipelines, alone and with other layouts.
 #include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
 #include "tests/ranks/layouts.h"
@@ -65,42 +65,13 @@ TEST_P(ModelParallel, EachScheduleGivesOneEagerProcesssBytes) {
   }
 }
 
-TEST_P(ModelParallel, TensorRanksMatchOneProcessAndTheModesEachOther) {
-  const std::string flags = absl::StrCat(Base(), " --tensor_parallel_degree=", Ranks());
-  if (Ranks() == 3) {
-    EXPECT_FAILS(TrainOnAllRanks(GetParam(), flags),
-                 "does not divide the model's attention heads; use one of 1, 2, 4");
-    return;
-  }
-  TrainAlone(GetParam(), Base());
-  EXPECT_TRUE(TrainOnAllRanks(GetParam(), flags + " --mode=eager --recompute") ==
-              TrainOnAllRanks(GetParam(), flags));
-  if (Rank() != 0) return;
-  for (const char* key :
-       {"loss", "grad_norm", "eval_loss", "eval_accuracy", "eval_token_accuracy"}) {
-    const std::vector<double> expected = Logged(ScratchPath("alone"), key);
-    const std::vector<double> actual = Logged(ScratchPath("out"), key);
-    for (size_t i = 0; i < expected.size(); ++i)
-      EXPECT_NEAR(actual.at(i), expected[i], 1e-5 * expected[i]) << key;
-  }
-  // Adam moves an element by up to 1e-3 a step, whatever the size of its gradient.
-  const models::WeightFiles joined(ScratchPath("out/model.safetensors"));
-  const models::WeightFiles whole(ScratchPath("alone/model.safetensors"));
-  for (const std::string& name : whole.Names()) {
-    EXPECT_THAT(StoredValues(joined, name),
-                testing::Pointwise(testing::FloatNear(3e-4), StoredValues(whole, name)))
-        << name;
-  }
-}
-
 // On 8 ranks, the first layouts are tensor 2 by pipeline 4, and the last are 2 by 2 by 2.
-TEST_P(ModelParallel, CombinedLayoutsOfOneTensorDegreeGiveTheSameBytes) {
+TEST_P(ModelParallel, CombinedLayoutsGiveOneProcesssBytes) {
   const std::string base =
-      Base() + InTurn(std::array{" --bf16", " --fp16 --fp16_opt_level=O2"}, Ranks() / 4) +
-      absl::StrCat(" --tensor_parallel_degree=", Ranks() % 2 == 0 ? 2 : 1);
+      Base() + InTurn(std::array{" --bf16", " --fp16 --fp16_opt_level=O2"}, Ranks() / 4);
+  const std::string tensor = absl::StrCat(" --tensor_parallel_degree=", Ranks() % 2 == 0 ? 2 : 1);
   const int rest = Ranks() % 2 == 0 ? Ranks() / 2 : Ranks();
-  const std::string expected = TrainOnAllRanks(
-      GetParam(), base + (rest == 3 ? " --pipeline_parallel_degree=3" : " --mode=eager"));
+  const std::string expected = TrainAlone(GetParam(), base + " --mode=eager");
   std::vector<std::string> layouts;
   for (const char* schedule : {"1F1B", "FThenB"}) {
     layouts.push_back(rest == 1 ? ""
@@ -113,7 +84,8 @@ TEST_P(ModelParallel, CombinedLayoutsOfOneTensorDegreeGiveTheSameBytes) {
         " --recompute --optimize_cast --optimize_offload --pipeline_parallel_degree=", rest / 2));
   }
   for (const std::string& layout : layouts)
-    EXPECT_TRUE(TrainOnAllRanks(GetParam(), base + layout) == expected) << layout;
+    EXPECT_TRUE(TrainOnAllRanks(GetParam(), absl::StrCat(base, tensor, layout)) == expected)
+        << layout;
 }
 
 // What each rank did in a step of eight micro-batches, from the trace file.

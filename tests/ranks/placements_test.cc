@@ -108,10 +108,10 @@ TEST_F(TensorRanks, RandomGraphsGiveOneRanksValuesAndGradientsOrAreRefused) {
   for (const auto& [name, count] : counts.refused)
     EXPECT_GT(counts.accepted[name], 0) << name << " never took a sharded operand";
   // The graphs are in fp32, and never cast a weight to 16 bits. An encoded weight is placed as a
-  // plain one is, before its op is chosen.
+  // plain one is, before its op is chosen. Two ranks gather the logits of a cross-entropy.
   for (const OpDef* op : AllOps()) {
     if (FindGradientRule(op->name) == nullptr || op == &CastWeightOp() ||
-        op->name == "encoded_linear")
+        op->name == "encoded_linear" || op->name == "sharded_cross_entropy")
       continue;
     EXPECT_TRUE(HasOp(programs, op->name)) << op->name;
   }
@@ -291,7 +291,11 @@ TEST(OpsOfSeveralRanks, EachRunsInAStepThatMatchesOneProcess) {
     }
   }
   if (distributed::MpiWorld()->rank() != 0) return;  // A middle stage shares no weight.
-  for (const std::string_view name : kOpsOfSeveralRanks) EXPECT_TRUE(HasOp(programs, name)) << name;
+  // Degrees that keep the bits sum in other ops.
+  for (const std::string_view name : kOpsOfSeveralRanks) {
+    const bool only_rounding = name == "sharded_cross_entropy" || name == "copy_to_tensor_ranks";
+    EXPECT_TRUE(HasOp(programs, name) || (only_rounding && WorldSize() != 3)) << name;
+  }
 }
 
 }  // namespace

@@ -51,10 +51,8 @@ TEST(PretrainedOnRanks, EachLayoutSavesOneProcesssWeights) {
     TunePretrained(ScratchPath(name), name == std::string("data") ? 3 : 0);
     if (Rank() != 0) continue;
     const models::WeightFiles saved(ScratchPath(name) + "/model.safetensors");
-    const float tolerance = options.tensor_degree == 1 ? 0 : 1e-5F;
     for (const std::string& weight : expected.Names()) {
-      EXPECT_THAT(StoredValues(saved, weight),
-                  testing::Pointwise(testing::FloatNear(tolerance), StoredValues(expected, weight)))
+      EXPECT_EQ(StoredValues(saved, weight), StoredValues(expected, weight))
           << name << ' ' << weight;
     }
   }

@@ -43,8 +43,8 @@ const std::vector<std::string> kHeads = {"n_head", "num_heads", "num_attention_h
 const Degree kDegrees[] = {
     {.flag = "tensor_parallel_degree",
      .divides = kHeads,
-     .refusals = {"does not divide the model's"},
-     .rounds = [](int64_t degree) { return degree > 1; }},
+     .refusals = {"does not divide the model's", "fewer features than there are tensor ranks"},
+     .rounds = [](int64_t degree) { return 8 % degree != 0; }},
 };
 
 Json::Object NoKeys(Dice& /*dice*/) { return {}; }

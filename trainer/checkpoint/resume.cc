@@ -7,6 +7,7 @@
 #include "core/memory/accelerator.h"
 #include "io/progress.h"
 #include "kernels/cpu/isa.h"
+#include "ops/placement/leaves.h"
 #include "trainer/config/flag_table.h"
 #include "trainer/config/flags.h"
 #include "trainer/config/precision.h"
@@ -21,7 +22,7 @@ constexpr char kTensorDegree[] = "--tensor_parallel_degree";
 
 // The version rises when a release rounds differently, as tests/any_cpu_test.cc shows.
 constexpr char kArithmetic[] = "the version of Lockstep's arithmetic";
-constexpr int64_t kArithmeticVersion = 2;
+constexpr int64_t kArithmeticVersion = 3;
 
 // Groups of settings, which the first release did not save. A change in the first is refused, and
 // one in the second is only named.
@@ -110,6 +111,14 @@ std::vector<std::string> Changes(const Json& saved, const Json& now) {
     }
   }
   return changes;
+}
+
+std::vector<std::string> NamedChanges(Json saved, const Json& now) {
+  if (saved[kArithmetic] == now[kArithmetic] &&
+      TensorDegreeKeepsBits(saved.Int(kTensorDegree, 0)) &&
+      TensorDegreeKeepsBits(now[kTensorDegree].AsInt()))
+    saved.Set(kTensorDegree, now[kTensorDegree]);
+  return Changes(saved, now);
 }
 
 // Each tensor rank's slices of a divided moment start at a place of their own.
@@ -220,7 +229,7 @@ void AdoptSettings(const Checkpoint& checkpoint, Options& options) {
 void CheckSettings(const Checkpoint& checkpoint, const Json& settings) {
   Json saved = checkpoint.state()["settings"];
   if (!saved.Has(kNamed)) CompleteGroups(checkpoint, settings, saved);
-  std::vector<std::string> named = Changes(saved[kNamed], settings[kNamed]);
+  std::vector<std::string> named = NamedChanges(saved[kNamed], settings[kNamed]);
   saved.Set("--device", saved.String("--device", "cpu"));
   const auto name_change = [&](const char* flag) {
     named.push_back(absl::StrCat(flag, " was ", saved[flag].AsString(), " and is now ",

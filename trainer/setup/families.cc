@@ -1,6 +1,7 @@
 #include "trainer/setup/families.h"
 
 #include "models/transformer/sequence.h"
+#include "nn/leaves.h"
 #include "ops/ops.h"
 #include "serving/folder.h"
 #include "trainer/config/flags.h"
@@ -22,6 +23,7 @@ class UsersNetwork final : public models::Network {
         model_(spec.model(place, ModelConfig(config_))) {
     Require(model_ != nullptr && !Parameters().empty(),
             "the spec's model has no parameters at the place that it was given");
+    if (spec.sharding != nullptr) nn::MarkLeaves(Parameters(), UsersNetwork::Cuts());
   }
 
   TensorMap Forward(const TensorMap& inputs) const override {

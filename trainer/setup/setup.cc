@@ -15,6 +15,7 @@
 #include "io/sha256.h"
 #include "kernels/cpu/isa.h"
 #include "nn/parallelize.h"
+#include "ops/placement/leaves.h"
 #include "parallel/replicas.h"
 #include "serving/folder.h"
 #include "trainer/config/agreement.h"
@@ -305,6 +306,12 @@ void Setup::LayOut(const models::LoadedModel& loaded, const std::vector<Example>
   std::vector<std::string> starts = Parallelize(loaded, sample);
   std::ranges::replace(starts, "", "(no weights)");
   if (!starts.empty()) Note("The pipeline's stages begin at: " + absl::StrJoin(starts, ", "));
+  if (const int64_t degree = options_.layout.tensor_parallel_degree;
+      !TensorDegreeKeepsBits(degree)) {
+    Note(absl::StrCat("At --tensor_parallel_degree=", degree,
+                      " the result is one process's only within rounding. "
+                      "On a CPU, degrees 2, 4 and 8 give its bits"));
+  }
 }
 
 models::LoadedModel Setup::BuildModel() {

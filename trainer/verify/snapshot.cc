@@ -127,4 +127,17 @@ std::string DescribeDifference(const Snapshot& layout, const Snapshot& reference
                       DifferingRows(layout, reference));
 }
 
+std::string DescribeDifferenceOfDegrees(const Snapshot& layout, const Snapshot& reference) {
+  return absl::StrCat(
+      "step ", layout.step, "  DIFFERS\n",
+      Row("cause",
+          "the tensor degree alone, since an eager run at that degree agrees with the job"),
+      DifferingRows(layout, reference),
+      "A model of your own differs by rounding if it sums along a sharded axis outside a linear "
+      "layer, "
+      "or multiplies a sharded value by a whole weight. Larger differences come from code that "
+      "depends on "
+      "the rank, or on the length of its part.\n");
+}
+
 }  // namespace lockstep::trainer

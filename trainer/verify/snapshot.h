@@ -32,4 +32,7 @@ std::string DescribeAgreement(const Snapshot& snapshot);
 std::string DescribeDifference(const Snapshot& layout, const Snapshot& reference,
                                const std::optional<FaultyCall>& fault);
 
+// The same for a job that agrees with an eager run at its tensor degree, but not with one process.
+std::string DescribeDifferenceOfDegrees(const Snapshot& layout, const Snapshot& reference);
+
 }  // namespace lockstep::trainer

@@ -5,6 +5,7 @@
 #include "distributed/host.h"
 #include "distributed/launch/launch.h"
 #include "io/progress.h"
+#include "ops/placement/leaves.h"
 #include "trainer/files/output_folder.h"
 #include "trainer/loop/train.h"
 #include "trainer/verify/snapshot.h"
@@ -60,7 +61,7 @@ Departure RunReference(const Options& options, const std::optional<Checkpoint>& 
 Departure RunReferenceThatFits(const Options& job, Communicator* ranks,
                                const std::optional<Checkpoint>& resume, const Snapshots& layout,
                                std::string& name) {
-  Options options = ReferenceOptions(job);
+  Options options = ReferenceOptions(job, ranks ? ranks->size() : 1);
   const distributed::Mesh mesh(ranks, options.Mesh());
   // The other ranks are asleep.
   if (job.layout.nproc > 1 && job.execution.threads == 0)
@@ -112,6 +113,32 @@ std::string_view Meaning(const Options& options, bool may_be_in_sums) {
          "machine.\n";
 }
 
+// How the job compares with one reference.
+struct Comparison {
+  std::string name;  // Of the reference.
+  int64_t degree;    // Its tensor degree.
+  Departure departure;
+};
+
+// All ranks call it, and all get the departure's index.
+Comparison CompareWithReference(const Options& options, Communicator* world, int64_t degree,
+                                const std::optional<Checkpoint>& resume, const Snapshots& layout) {
+  Comparison result{
+      degree == 1 ? "one eager process" : absl::StrCat("an eager run on ", degree, " tensor ranks"),
+      degree};
+  const bool takes_part = world == nullptr || world->rank() < degree;
+  const std::unique_ptr<Communicator> ranks = degree > 1 ? world->Split(takes_part) : nullptr;
+  if (takes_part) {
+    result.departure = WithContext("the reference, " + result.name, [&] {
+      return RunReferenceThatFits(options, ranks.get(), resume, layout, result.name);
+    });
+  }
+  if (world) AwaitReference(*world);
+  const distributed::Mesh mesh(world, {.timeout_seconds = options.layout.ddp_timeout});
+  result.departure.index = FromRankZero(result.departure.index, "hearing the verdict");
+  return result;
+}
+
 }  // namespace
 
 void Verify(Options options, Communicator* world, std::ostream& out) {
@@ -128,25 +155,22 @@ void Verify(Options options, Communicator* world, std::ostream& out) {
     distributed::Barrier("ending the layout's run");
   }
   const int64_t degree = options.layout.tensor_parallel_degree;
-  std::string reference =
-      degree == 1 ? "one eager process" : absl::StrCat("an eager run on ", degree, " tensor ranks");
-  const bool takes_part = world == nullptr || world->rank() < degree;
-  const std::unique_ptr<Communicator> ranks = degree > 1 ? world->Split(takes_part) : nullptr;
-  Departure departure;
-  if (takes_part) {
-    departure = WithContext("the reference, " + reference, [&] {
-      return RunReferenceThatFits(options, ranks.get(), resume, layout, reference);
-    });
-  }
-  if (world) AwaitReference(*world);
+  // Only a run at the job's tensor degree has the job's ops, and so can show which is at fault.
+  Comparison comparison = CompareWithReference(options, world, degree, resume, layout);
+  if (comparison.departure.index < 0 && degree > 1 && TensorDegreeKeepsBits(degree))
+    comparison = CompareWithReference(options, world, 1, resume, layout);
+  const auto& [reference, reference_degree, departure] = comparison;
 
   const distributed::Mesh mesh(world, {.timeout_seconds = options.layout.ddp_timeout});
-  const int64_t first = FromRankZero(departure.index, "hearing the verdict");
+  const int64_t first = departure.index;
   for (int64_t i = 0; i < (first < 0 ? std::ssize(layout) : first); ++i)
     out << DescribeAgreement(layout[i]);
   if (first < 0) {
     out << "Nothing differs from " << reference << ": not the loss, the gradient norm, the "
         << layout.back().weights.size() << " weights or the optimizer's state.\n";
+  } else if (reference_degree != degree) {
+    if (distributed::IsRankZero())
+      out << DescribeDifferenceOfDegrees(layout[first], departure.reference);
   } else {
     const std::vector<KernelCalls> calls = GatherCalls(layout[first].calls, options.layout.nproc);
     const std::optional<FaultyCall> fault =
@@ -156,9 +180,9 @@ void Verify(Options options, Communicator* world, std::ostream& out) {
           << Meaning(options, !fault && first > 0 && CopiesAgree(layout[first]));
     }
   }
-  if (degree > 1) {
-    out << "Each tensor degree rounds in its own way, so the reference has this job's, and nothing "
-           "was compared with one process.\n";
+  if (reference_degree > 1) {
+    out << "The reference has this job's tensor degree, and nothing was compared with one process"
+        << (TensorDegreeKeepsBits(degree) ? ".\n" : ", since this degree rounds in its own way.\n");
   }
   out.flush();
   distributed::Barrier("waiting for the report");

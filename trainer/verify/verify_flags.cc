@@ -32,12 +32,12 @@ void KeepOnlyTraining(Options& options) {
   if (options.memory.offload_dir.empty()) options.memory.offload_dir = CacheFolder(options.data);
 }
 
-Options ReferenceOptions(Options options) {
+Options ReferenceOptions(Options options, int64_t tensor_degree) {
   options.loop.global_batch_size =
       options.loop.per_device_train_batch_size * options.MicroBatches() * options.DataRanks();
   options.execution.mode = "eager";
-  options.layout = {.nproc = options.layout.tensor_parallel_degree,
-                    .tensor_parallel_degree = options.layout.tensor_parallel_degree,
+  options.layout = {.nproc = tensor_degree,
+                    .tensor_parallel_degree = tensor_degree,
                     .ddp_timeout = options.layout.ddp_timeout};
   options.memory.recompute = false;
   options.memory.optimize_offload = false;

@@ -9,8 +9,8 @@ namespace lockstep::trainer {
 // which have no effect. The options are settled.
 void KeepOnlyTraining(Options& options);
 
-// The same job in eager mode, with nothing that saves memory or time. It has one rank, or as many
-// as the tensor degree, since another degree rounds differently.
-Options ReferenceOptions(Options options);
+// The same job in eager mode, with nothing that saves memory or time. Its only ranks are
+// tensor ranks.
+Options ReferenceOptions(Options options, int64_t tensor_degree);
 
 }  // namespace lockstep::trainer

@@ -1,11 +1,12 @@
 // Matrix multiplication.
 //
 // A task owns a rectangle of the result, one block of columns wide. For each slice of the summed
-// axis it packs its block of B, which stays in the second cache while the rows of A pass by. A is
-// read where it lies if it is f32 and not transposed, and otherwise packed first, once for all
-// threads. The unit fetches what comes next as it runs. An encoded B is decoded on its way into the
-// block, a few lines at a time.
+// axis (pieces.h) it packs its block of B, which stays in the second cache while the rows of A pass
+// by. A is read where it lies if it is f32 and not transposed, and otherwise packed first, once for
+// all threads. The unit fetches what comes next as it runs. An encoded B is decoded on its way into
+// the block, a few lines at a time.
 #include "kernels/cpu/install.h"
+#include "kernels/cpu/products/pieces.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/products/gemm.cc"
@@ -31,13 +32,6 @@ struct Problem {
   bool in_bf16() const { return unit.packing != Packing::kFloats; }
   int64_t WordsIn(int64_t elements) const { return WordsFor(unit.packing, elements); }
 
-  // The elements in a slice. In bf16 the cut changes no bit, so the slices are made equal.
-  int64_t Depth() const {
-    const int64_t most = unit.blocking.depth;
-    if (s.k <= most) return std::max<int64_t>(1, s.k);
-    return in_bf16() ? RoundUp(CeilDiv(s.k, CeilDiv(s.k, most)), kBf16Run) : most;
-  }
-
   MatMulSizes s;
   const Array& a;
   const Array& b;
@@ -47,6 +41,7 @@ struct Problem {
   const Finish* finish;              // If it is null, the f32 unit writes `c` itself.
   const Encoded* encoded = nullptr;  // If set, `b` has only the dtype to round its values to.
   const Unit& unit = CurrentUnits().For(a.dtype == b.dtype ? a.dtype : DType::kF32);
+  const Pieces pieces{s, unit};
 };
 
 // Rows of A as the unit reads them. Each tile's rows begin `tile` words after the last one's.
@@ -64,10 +59,11 @@ struct Rectangle {
   int64_t columns;
 };
 
-Patch BlockOfB(const Problem& x, const Rectangle& r, int64_t k, int64_t depth) {
+Patch BlockOfB(const Problem& x, const Rectangle& r, const Piece& piece) {
   const MatMulSizes& s = x.s;
   const int64_t start = x.index * s.n * s.k;
-  depth = std::min(depth, s.k - k);
+  const int64_t k = piece.k;
+  const int64_t depth = piece.length;
   if (s.b_in_panels) {
     return {&x.b, (r.column / kPanel * s.k + k) * kPanel, s.k * kPanel, CeilDiv(r.columns, kPanel),
             depth * kPanel};
@@ -98,7 +94,7 @@ Patch LinesOfB(const Problem& x, const Patch& b, int64_t first, int64_t count, c
 
 int64_t StripSize(const Problem& x, int64_t columns) {
   if (!x.encoded) return 0;
-  return x.s.transpose_b ? x.unit.tile_columns * RoundUp(x.Depth(), kBf16Run)
+  return x.s.transpose_b ? x.unit.tile_columns * RoundUp(x.pieces.longest, kBf16Run)
                          : kBf16Run * RoundUp(columns, kBf16Run);
 }
 
@@ -120,49 +116,114 @@ Right PackB(const Problem& x, const Patch& b, const Array& strip, float* packed,
   return {packed, width, panel};
 }
 
+// The stack of sums for a rectangle. The lowest is `c` itself, unless the problem has a `finish`.
+// Those that outlast a slice have all rows of the rectangle, and the others one tile's.
+class SumStack {
+ public:
+  struct Tile {
+    float* data;
+    int64_t row;
+  };
+
+  SumStack(const Problem& x, const Rectangle& r) : x_(x), row_(RoundUp(r.columns, kSquare)) {
+    for (int level = x.finish ? 0 : 1; level < x.pieces.levels; ++level) {
+      const int64_t height = x.unit.tile_rows;
+      starts_[level] = size_;
+      size_ += (level < x.pieces.lasting ? RoundUp(r.rows, height) : height) * row_;
+    }
+  }
+
+  int64_t size() const { return size_; }
+
+  // The tile at the rectangle's row i, which is at `offset` in `c`.
+  Tile At(float* memory, int level, int64_t i, int64_t offset) const {
+    if (level == 0 && !x_.finish) return {x_.c.as<float>() + offset, x_.s.n};
+    return {memory + starts_[level] + (level < x_.pieces.lasting ? i * row_ : 0), row_};
+  }
+
+ private:
+  const Problem& x_;
+  const int64_t row_;
+  int64_t size_ = 0;
+  std::array<int64_t, Leaves::kMost> starts_ = {};
+};
+
+// A piece with its part of B, and what is fetched while it is multiplied.
+struct PackedPiece {
+  const Piece* piece;
+  Right b;
+  int64_t words;
+  Ahead ahead;
+};
+
 // `next` is the rectangle that this thread is likely to get next.
 void MultiplyRectangle(const Problem& x, const Rows& a, const Rectangle& r, const Rectangle& next) {
   const MatMulSizes& s = x.s;
   const Unit& unit = x.unit;
-  const int64_t depth = x.Depth();
+  const auto& pieces = x.pieces.all;
   const int64_t panels = CeilDiv(r.columns, unit.tile_columns);
-  const int64_t panel = x.WordsIn(depth) * unit.tile_columns + 16;
+  const int64_t panel = x.pieces.slice_words * unit.tile_columns + 16;
   const int64_t tiles = CeilDiv(r.rows, unit.tile_rows);
-  const bool one_slice = s.k <= depth;
-  const int64_t own_row = RoundUp(r.columns, kSquare);
-  const int64_t own_tiles = !x.finish ? 0 : (one_slice ? 1 : tiles);
-  const auto [packed, bias_scratch, own, decoded] = Workspace(
-      panels * panel, r.columns, own_tiles * unit.tile_rows * own_row, StripSize(x, r.columns));
+  const SumStack sums(x, r);
+  const auto [packed, bias_scratch, own, decoded] =
+      Workspace(panels * panel, r.columns, sums.size(), StripSize(x, r.columns));
   const Array strip{decoded, x.b.dtype};
   const Array codes{x.encoded ? x.encoded->data.data : nullptr, DType::kBool};
   const float* const bias = x.bias ? Read(x.bias, r.column, r.columns, bias_scratch) : nullptr;
-  Product p{.a = a.words,
-            .columns = r.columns,
-            .c_row = x.finish ? own_row : s.n,
-            .bias = x.in_bf16() ? nullptr : bias};
-  Ahead ahead;
-  for (int64_t k = 0; k == 0 || k < s.k; k += depth) {
-    const bool last = k + depth >= s.k;
-    p.b = PackB(x, BlockOfB(x, r, k, depth), strip, packed, panel);
-    p.depth = x.WordsIn(std::min(depth, s.k - k));
-    p.adds = k != 0;
-    const int64_t calls = CeilDiv(p.depth, kFetchWords);
-    const Patch coming = BlockOfB(x, last ? next : r, last ? 0 : k + depth, depth);
-    ahead.b = {MemoryOf(x, coming, codes), calls * panels * tiles};
-    p.a.data = a.words.data + r.row / unit.tile_rows * a.tile + x.WordsIn(k) * a.words.step;
-    for (int64_t i = 0; i < r.rows; i += unit.tile_rows, p.a.data += a.tile) {
+  const bool bias_is_last = x.in_bf16() || s.leaves.count > 0;
+  Product p{.a = a.words, .columns = r.columns, .bias = bias_is_last ? nullptr : bias};
+  absl::InlinedVector<PackedPiece, Leaves::kMost> slice;
+  for (size_t first = 0, end = 0; first < pieces.size(); first = end) {
+    end = x.pieces.SliceEnd(first);
+    const bool last = end == pieces.size();
+    const size_t coming = last ? 0 : end;
+    const size_t coming_end = x.pieces.SliceEnd(coming);
+    slice.clear();
+    for (size_t i = first; i < end; ++i) {
+      const Piece& piece = pieces[i];
+      PackedPiece& one = slice.emplace_back();
+      one.piece = &piece;
+      one.b = PackB(x, BlockOfB(x, r, piece), strip, packed + piece.at * unit.tile_columns, panel);
+      one.words = x.WordsIn(piece.length);
+      if (const size_t twin = coming + i - first; twin < coming_end) {
+        one.ahead.b = {MemoryOf(x, BlockOfB(x, last ? next : r, pieces[twin]), codes),
+                       CeilDiv(one.words, kFetchWords) * panels * tiles};
+      }
+    }
+    // The f32 unit writes `c` after the first tile, and `finish` only after the last.
+    const Piece& ending = pieces[end - 1];
+    const bool writes_c =
+        last || (!x.finish && (pieces[first].level == 0 || ending.level == ending.joins));
+    PackedPiece& fetches_c = x.finish || pieces[first].level != 0 ? slice.back() : slice.front();
+    const int64_t calls = CeilDiv(fetches_c.words, kFetchWords) * (x.finish ? panels : 1);
+    const float* rows_of_a = a.words.data + r.row / unit.tile_rows * a.tile;
+    for (int64_t i = 0; i < r.rows; i += unit.tile_rows, rows_of_a += a.tile) {
       const int64_t row = a.first + r.row + i;
       const int64_t offset = (x.index * s.m + row) * s.n + r.column;
       p.rows = std::min(unit.tile_rows, r.rows - i);
-      p.c = x.finish ? own + (one_slice ? 0 : i * own_row) : x.c.as<float>() + offset;
-      ahead.a = i + p.rows < r.rows ? p.a.data + a.tile : nullptr;
-      // The f32 unit writes `c` after the first tile, and `finish` only after the last.
-      ahead.c = {{&x.c, offset, s.n, last || !x.finish ? p.rows : 0, r.columns},
-                 x.finish ? calls * panels : calls};
-      unit.multiply(p, ahead);
-      for (int64_t done = 0; x.finish && last && done < p.rows; ++done) {
-        if (bias && x.in_bf16()) AddRow(bias, r.columns, p.c + done * own_row);
-        (*x.finish)(row + done, r.column, r.columns, p.c + done * own_row);
+      if (writes_c) fetches_c.ahead.c = {{&x.c, offset, s.n, p.rows, r.columns}, calls};
+      for (PackedPiece& one : slice) {
+        int level = one.piece->level;
+        SumStack::Tile top = sums.At(own, level, i, offset);
+        p.a.data = rows_of_a + one.piece->word * a.words.step;
+        p.b = one.b;
+        p.depth = one.words;
+        p.c = top.data;
+        p.c_row = top.row;
+        p.adds = one.piece->adds;
+        one.ahead.a = i + p.rows < r.rows ? p.a.data + a.tile : nullptr;
+        unit.multiply(p, one.ahead);
+        for (int join = 0; join < one.piece->joins; ++join) {
+          const SumStack::Tile below = sums.At(own, --level, i, offset);
+          for (int64_t j = 0; j < p.rows; ++j)
+            AddRow(top.data + j * top.row, r.columns, below.data + j * below.row);
+          top = below;
+        }
+      }
+      const SumStack::Tile total = sums.At(own, 0, i, offset);
+      for (int64_t j = 0; last && j < p.rows; ++j) {
+        if (bias && bias_is_last) AddRow(bias, r.columns, total.data + j * total.row);
+        if (x.finish) (*x.finish)(row + j, r.column, r.columns, total.data + j * total.row);
       }
     }
   }
@@ -178,7 +239,7 @@ void MultiplyRows(const Problem& x, const Rows& a) {
   const int64_t wanted = std::clamp<int64_t>(a.count * s.n * s.k / kLeastWork, 1,
                                              threads == 1 ? 1 : blocking.tasks * threads);
   const int64_t widest =
-      std::clamp<int64_t>(blocking.words / x.WordsIn(x.Depth()) / 64 * 64, 64, 384);
+      std::clamp<int64_t>(blocking.words / x.pieces.slice_words / 64 * 64, 64, 384);
   int64_t down = CeilDiv(a.count, kMostRows);
   int64_t across = CeilDiv(s.n, widest);
   if (down * across < wanted)
@@ -210,19 +271,20 @@ Rows PackA(const Problem& x, int64_t first, int64_t count) {
   const MatMulSizes& s = x.s;
   const Unit& unit = x.unit;
   const int64_t start = x.index * s.m * s.k;
-  const int64_t row = RoundUp(x.WordsIn(s.k), 32) + 16;  // An odd number of cache lines.
+  const int64_t row = RoundUp(x.pieces.row_words, 32) + 16;  // An odd number of cache lines.
   const int64_t tile = unit.tile_rows * row;
   float* const packed = SharedMemory(CeilDiv(count, unit.tile_rows) * tile);
   const auto words = [&](int64_t begin, int64_t end) -> Words {
-    const int64_t i = first + begin;
-    if (s.transpose_a)
-      return {unit.packing, {&x.a, start + i, s.m, s.k, end - begin}, Lines::kAcross};
-    return {unit.packing, {&x.a, start + i * s.k, s.k, end - begin, s.k}, Lines::kAlong};
+    return {unit.packing, {&x.a, start + first + begin, s.m, s.k, end - begin}, Lines::kAcross};
   };
   if (!s.transpose_a) {
     const bool is_there = s.repeats_a && count == s.m;
     ParallelFor(is_there ? 0 : count, s.k, [&](int64_t begin, int64_t end) HWY_ATTR {
-      PackLines(words(begin, end), packed + begin * row, row);
+      for (const Piece& span : x.pieces.spans) {
+        const Patch lines{&x.a, start + (first + begin) * s.k + span.k, s.k, end - begin,
+                          span.length};
+        PackLines({unit.packing, lines, Lines::kAlong}, packed + begin * row + span.word, row);
+      }
     });
   } else if (unit.takes_any_step) {
     const Words all = words(0, count);
@@ -246,7 +308,7 @@ void Multiply(const Problem& x) {
   if (s.m * s.n == 0) return;
   if (x.a.dtype == DType::kF32 && !s.transpose_a)
     return MultiplyRows(x, {{x.a.as<float>() + x.index * s.m * s.k, s.k, 1}, height * s.k, 0, s.m});
-  const int64_t parts = CeilDiv(s.m, std::max(kLeastRows, kPackedWords / (x.WordsIn(s.k) + 1)));
+  const int64_t parts = CeilDiv(s.m, std::max(kLeastRows, kPackedWords / (x.pieces.row_words + 1)));
   const int64_t each = RoundUp(CeilDiv(s.m, parts), height);
   for (int64_t first = 0; first < s.m; first += each)
     MultiplyRows(x, PackA(x, first, std::min(each, s.m - first)));
