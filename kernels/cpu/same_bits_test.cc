@@ -162,6 +162,8 @@ Owned InTree(const MatMulSizes& s, const Owned& a, const Owned& b, int first, in
 TEST_P(Bf16Products, LeavesJoinInATreeAndTheBiasComesLast) {
   const MatMulSizes all_sizes[] = {
       {.m = 7, .n = 5, .k = 19, .leaves = {8, {2, 4, 7, 9, 11, 14, 16, 19}}},
+      {.m = 9, .n = 70, .k = 256, .leaves = {8, {32, 64, 96, 128, 160, 192, 224, 256}}},
+      {.m = 9, .n = 19, .k = 1280, .leaves = {8, {160, 320, 480, 640, 800, 960, 1120, 1280}}},
       {.m = 37, .n = 70, .k = 384, .leaves = {4, {32, 64, 96, 128}}},
       {.m = 35, .n = 9, .k = 1210, .leaves = {8, {151, 302, 453, 605, 756, 907, 1058, 1210}}},
       {.m = 13, .n = 3, .k = 4404, .leaves = {4, {1101, 2202, 3303, 4404}}}};

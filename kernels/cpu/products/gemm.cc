@@ -211,6 +211,7 @@ void MultiplyRectangle(const Problem& x, const Rows& a, const Rectangle& r, cons
         p.c = top.data;
         p.c_row = top.row;
         p.adds = one.piece->adds;
+        p.leaf = one.piece->leaf;
         one.ahead.a = i + p.rows < r.rows ? p.a.data + a.tile : nullptr;
         unit.multiply(p, one.ahead);
         for (int join = 0; join < one.piece->joins; ++join) {

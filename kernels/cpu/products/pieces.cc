@@ -13,11 +13,29 @@ int64_t PieceLength(int64_t run, const Unit& unit, bool in_leaf) {
   return RoundUp(CeilDiv(run, CeilDiv(run, most)), kBf16Run);
 }
 
+// How many neighbouring leaves the unit can join by itself, in registers. That is much faster where
+// they are short.
+int LeavesInPiece(const MatMulSizes& sizes, const Unit& unit) {
+  const Leaves& leaves = sizes.leaves;
+  const int64_t length = leaves.ends[0];
+  if (!unit.joins_leaves || length % kBf16Run != 0 || length * leaves.count != sizes.k) return 1;
+  for (int i = 0; i < leaves.count; ++i) {
+    if (leaves.ends[i] != (i + 1) * length) return 1;
+  }
+  int count = 1;
+  while (count < leaves.count && 2 * length * count <= unit.blocking.depth) count *= 2;
+  return count;
+}
+
 }  // namespace
 
 Pieces::Pieces(const MatMulSizes& sizes, const Unit& unit) {
   const bool has_leaves = sizes.leaves.count > 0;
-  const Leaves leaves = has_leaves ? sizes.leaves : Leaves{1, {sizes.k}};
+  Leaves leaves = has_leaves ? sizes.leaves : Leaves{1, {sizes.k}};
+  // From here on, the leaves of one piece count as one.
+  const int joined = LeavesInPiece(sizes, unit);
+  leaves.count /= joined;
+  for (int i = 0; i < leaves.count; ++i) leaves.ends[i] *= joined;
   const auto words = [&](int64_t elements) { return WordsFor(unit.packing, elements); };
   const auto start = [&](int leaf) { return leaf == 0 ? 0 : leaves.ends[leaf - 1]; };
   const int64_t section = start(leaves.count);
@@ -58,6 +76,7 @@ Pieces::Pieces(const MatMulSizes& sizes, const Unit& unit) {
       }
     }
     Piece& last = all.back();
+    if (joined > 1) last.leaf = words(last.length / joined);
     last.joins = std::countr_one(static_cast<unsigned>(leaf));
     // The f32 unit adds a finished chain to what is there, which is the first join.
     if (unit.packing == Packing::kFloats && !last.adds && last.joins > 0) {

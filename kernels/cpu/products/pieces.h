@@ -19,6 +19,7 @@ struct Piece {
   int64_t at = 0;    // Where it begins in its slice, in words.
   int level = 0;     // The place of its sum in the stack.
   bool adds = false;
+  int64_t leaf = INT64_MAX;  // If it is several leaves that the unit joins, the words of each.
   int joins = 0;  // After it, the top of the stack is added to the sum below so many times.
 };
 

@@ -60,6 +60,10 @@ struct Product {
   bool adds = false;
   bool resumes = false;  // For the f32 unit: each chain goes on from `c`, which has whole vectors.
   const float* bias = nullptr;  // For the f32 unit: a row to add, unless `adds` holds.
+
+  // For a unit that `joins_leaves`: the depth is 2, 4 or 8 leaves of so many words, each a multiple
+  // of 32 elements, whose sums it adds in a tree.
+  int64_t leaf = INT64_MAX;
 };
 
 // Calls body(tile) on the parts of a block. A panel holds whole tiles.
@@ -111,6 +115,7 @@ struct Unit {
   bool takes_any_step;  // Otherwise the left operand's is 1.
   Blocking blocking;
   void (*multiply)(const Product& product, Ahead& ahead);
+  bool joins_leaves = false;  // See Product::leaf.
 };
 
 struct Units {

@@ -1,5 +1,6 @@
 // Matrix products in tiles of vector registers: f32 and bf16 by FMAs, and bf16 by AVX512-BF16.
 #include <array>
+#include <bit>
 #include <utility>
 
 #include "kernels/cpu/products/flush_subnormals.h"
@@ -103,42 +104,6 @@ class OperandCursor {
   const int64_t a_row_, a_step_, b_row_;
 };
 
-struct FloatTiles {
-  static constexpr int kRowStep = 1;
-
-  template <int kRows, int kVectors>
-  static HWY_NOINLINE HWY_FLATTEN void Multiply(const Product& p, Ahead& ahead) {
-    OperandCursor<Fma, kRows, kVectors> walk(p);
-    V sums[kRows][kVectors];
-    ForTile<kRows, kVectors>([&](int i, int j) HWY_ATTR { sums[i][j] = hn::Zero(kD); });
-    if (p.resumes) {
-      ForTile<kRows, kVectors>([&](int i, int j) HWY_ATTR {
-        sums[i][j] = hn::LoadU(kD, p.c + i * p.c_row + j * kLanes);
-      });
-    }
-    for (int64_t done = 0; done < p.depth; done += kFetchWords) {
-      walk.Fetch(done, ahead);
-      HWY_UNROLL(4)
-      for (int64_t left = std::min(kFetchWords, p.depth - done); left > 0; --left) walk.Add(sums);
-    }
-    float* const c = p.c;
-    const int64_t c_row = p.c_row;
-    const float* const addend = p.adds ? c : p.bias;
-    const int64_t addend_row = p.adds ? c_row : 0;
-    const auto finish = [&](auto block, int i, V sum) HWY_ATTR {
-      block.Store(addend ? sum + block.Load(addend + i * addend_row) : sum, c + i * c_row);
-    };
-    const size_t last = p.columns - (kVectors - 1) * kLanes;
-    ForTile<kRows, kVectors>([&](int i, int j) HWY_ATTR {
-      if (j + 1 < kVectors || last == kLanes) {
-        finish(Block<true>{j * kLanes, kLanes}, i, sums[i][j]);
-      } else {
-        finish(Block<false>{j * kLanes, last}, i, sums[i][j]);
-      }
-    });
-  }
-};
-
 // A tile's worth of vectors that wait in the first cache. The compiler cannot see that loads find
 // what was stored, or it would keep them in registers and spill the sums.
 template <int kRows, int kVectors>
@@ -158,6 +123,77 @@ class Waiting {
  private:
   float* const to_;
   const float* from_;
+};
+
+// The sums of a tile's finished leaves, which wait for those that they join.
+template <int kRows, int kVectors>
+class LeafStack {
+ public:
+  using Sums = V[kRows][kVectors];
+
+  // Makes `sums`, which are those of a leaf, those of the largest subtree that ends with it.
+  HWY_INLINE void Join(Sums& sums) {
+    for (int joins = std::countr_one(leaves_++); joins > 0; --joins) {
+      const Waiting<kRows, kVectors> left(memory_[--height_]);
+      ForTile<kRows, kVectors>([&](int i, int j)
+                                   HWY_ATTR { sums[i][j] = left.Get(i, j) + sums[i][j]; });
+    }
+  }
+
+  HWY_INLINE void Push(const Sums& sums) {
+    const Waiting<kRows, kVectors> top(memory_[height_++]);
+    ForTile<kRows, kVectors>([&](int i, int j) HWY_ATTR { top.Set(i, j, sums[i][j]); });
+  }
+
+ private:
+  HWY_ALIGN
+      typename Waiting<kRows, kVectors>::Memory memory_[std::countr_zero(unsigned{Leaves::kMost})];
+  unsigned leaves_ = 0;
+  int height_ = 0;
+};
+
+struct FloatTiles {
+  static constexpr int kRowStep = 1;
+
+  template <int kRows, int kVectors>
+  static HWY_NOINLINE HWY_FLATTEN void Multiply(const Product& p, Ahead& ahead) {
+    OperandCursor<Fma, kRows, kVectors> walk(p);
+    V sums[kRows][kVectors];
+    ForTile<kRows, kVectors>([&](int i, int j) HWY_ATTR { sums[i][j] = hn::Zero(kD); });
+    if (p.resumes) {
+      ForTile<kRows, kVectors>([&](int i, int j) HWY_ATTR {
+        sums[i][j] = hn::LoadU(kD, p.c + i * p.c_row + j * kLanes);
+      });
+    }
+    LeafStack<kRows, kVectors> stack;
+    for (int64_t done = 0, leaf_end = p.leaf; done < p.depth; done += kFetchWords) {
+      if (done == leaf_end) {
+        leaf_end += p.leaf;
+        stack.Join(sums);
+        stack.Push(sums);
+        ForTile<kRows, kVectors>([&](int i, int j) HWY_ATTR { sums[i][j] = hn::Zero(kD); });
+      }
+      walk.Fetch(done, ahead);
+      HWY_UNROLL(4)
+      for (int64_t left = std::min(kFetchWords, p.depth - done); left > 0; --left) walk.Add(sums);
+    }
+    stack.Join(sums);
+    float* const c = p.c;
+    const int64_t c_row = p.c_row;
+    const float* const addend = p.adds ? c : p.bias;
+    const int64_t addend_row = p.adds ? c_row : 0;
+    const auto finish = [&](auto block, int i, V sum) HWY_ATTR {
+      block.Store(addend ? sum + block.Load(addend + i * addend_row) : sum, c + i * c_row);
+    };
+    const size_t last = p.columns - (kVectors - 1) * kLanes;
+    ForTile<kRows, kVectors>([&](int i, int j) HWY_ATTR {
+      if (j + 1 < kVectors || last == kLanes) {
+        finish(Block<true>{j * kLanes, kLanes}, i, sums[i][j]);
+      } else {
+        finish(Block<false>{j * kLanes, last}, i, sums[i][j]);
+      }
+    });
+  }
 };
 
 // The registers hold one chain at a time, while the even chain and the total wait.
@@ -186,14 +222,27 @@ struct Bf16Tiles {
       even.Set(i, j, Splat(-0.0F));
       sums[i][j] = Splat(-0.0F);
     });
-    for (int64_t done = 0, depth = p.depth; done < depth; done += 2 * kChain) {
+    const auto end_leaf = [&](LeafStack<kRows, kVectors>& stack) HWY_ATTR {
+      ForTile<kRows, kVectors>([&](int i, int j) HWY_ATTR { sums[i][j] = joined(i, j); });
+      stack.Join(sums);
+    };
+    LeafStack<kRows, kVectors> stack;
+    for (int64_t done = 0, depth = p.depth, leaf_end = p.leaf; done < depth; done += 2 * kChain) {
       if (done % kFetchWords == 0) walk.Fetch(done, ahead);
-      walk.Begin(sums, [&](int i, int j) HWY_ATTR { total.Set(i, j, joined(i, j)); });
+      if (done == leaf_end) {
+        leaf_end += p.leaf;
+        end_leaf(stack);
+        stack.Push(sums);
+        walk.Begin(sums, [&](int i, int j) HWY_ATTR { total.Set(i, j, hn::Zero(kD)); });
+      } else {
+        walk.Begin(sums, [&](int i, int j) HWY_ATTR { total.Set(i, j, joined(i, j)); });
+      }
       finish_chain();
       walk.Begin(sums, [&](int i, int j) HWY_ATTR { even.Set(i, j, sums[i][j]); });
       finish_chain();
     }
-    ForTile<kRows, kVectors>([&](int i, int j) HWY_ATTR { hn::StoreU(joined(i, j), kD, c(i, j)); });
+    end_leaf(stack);
+    ForTile<kRows, kVectors>([&](int i, int j) HWY_ATTR { hn::StoreU(sums[i][j], kD, c(i, j)); });
   }
 };
 
@@ -225,7 +274,8 @@ Unit VectorUnit(Packing packing, int64_t depth, decltype(Unit::multiply) multipl
           .tile_columns = kTileColumns,
           .takes_any_step = true,
           .blocking = {.depth = depth, .words = 64 << 10, .least_rows = 256, .tasks = 8},
-          .multiply = multiply};
+          .multiply = multiply,
+          .joins_leaves = true};
 }
 
 Units UnitsOfTarget([[maybe_unused]] bool dot_products) {
