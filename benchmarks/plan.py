@@ -8,6 +8,7 @@ import subprocess
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 from runs import BINARIES, measure, print_header, print_row, train_command
 from workloads import ERNIE_MINI, GPT2_124M, T5_SMALL
@@ -28,6 +29,16 @@ LAYOUTS = [
     ("t5-small", "--nproc=2 --sharding=stage2"),
     ("t5-small", "--nproc=4 --pipeline_parallel_degree=2 --tensor_parallel_degree=2"),
 ]
+LONG_LLAMA: dict[str, Any] = {
+    "model_type": "llama",
+    "vocab_size": 8192,
+    "hidden_size": 256,
+    "intermediate_size": 704,
+    "num_hidden_layers": 8,
+    "num_attention_heads": 8,
+    "num_key_value_heads": 4,
+    "max_position_embeddings": 4096,
+}
 LLAMA_70B = {
     "model_type": "llama",
     "vocab_size": 128256,
@@ -41,20 +52,42 @@ LLAMA_70B = {
 }
 
 
+def planned_and_measured(command: list[str], folder: Path) -> tuple[float, float]:
+    """The peak of the largest rank, in MiB."""
+    program, _, *flags = command
+    plan = subprocess.check_output([program, "plan", "--json", *flags], stderr=subprocess.DEVNULL)
+    return json.loads(plan)["peak_bytes"] / 2**20, measure(command, folder).peak_mib
+
+
 def accuracy(folder: Path) -> None:
     print_header("model", "flags", "planned", "measured", "error")
     for name, flags in LAYOUTS:
         config, batch, length, task = MODELS[name]
         targets = 16 if task == "seq2seq" else 0
-        program, train, *rest = train_command(folder, config, batch, length, 8 * batch, targets)
-        rest += [f"--task={task}", f"--global_batch_size={4 * batch}", *flags.split()]
-        plan = subprocess.check_output(
-            [program, "plan", "--json", *rest], stderr=subprocess.DEVNULL
-        )
-        planned = json.loads(plan)["peak_bytes"] / 2**20
-        peak = measure([program, train, *rest], folder).peak_mib
+        command = train_command(folder, config, batch, length, 8 * batch, targets)
+        command += [f"--task={task}", f"--global_batch_size={4 * batch}", *flags.split()]
+        planned, peak = planned_and_measured(command, folder)
         sizes = (f"{planned:.0f} MiB", f"{peak:.0f} MiB", f"{planned / peak - 1:+.1%}")
         print_row(name, f"`{flags}`" if flags else "none", *sizes)
+
+
+def activations(folder: Path) -> None:
+    """What long rows add to a rank's peak, over rows of 8 tokens."""
+    print_header("flags", "planned", "measured", "error", "of one rank's")
+    for common in ("", "--recompute", "--mode=eager", "--bf16 --use_peft"):
+        alone = 0.0
+        for layout in ("", "--nproc=4 --context_parallel_degree=4"):
+            flags = f"{layout} {common}".split()
+            short, long = (
+                planned_and_measured(
+                    [*train_command(folder, LONG_LLAMA, 1, length, 2), *flags], folder
+                )
+                for length in (8, LONG_LLAMA["max_position_embeddings"])
+            )
+            planned, peak = long[0] - short[0], long[1] - short[1]
+            alone = alone or peak
+            sizes = (f"{planned:.0f} MiB", f"{peak:.0f} MiB", f"{planned / peak - 1:+.1%}")
+            print_row(f"`{' '.join(flags)}`" if flags else "none", *sizes, f"{peak / alone:.2f}")
 
 
 def scale(folder: Path) -> None:
@@ -78,7 +111,7 @@ def scale(folder: Path) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (accuracy, scale)}
+    parts = {part.__name__: part for part in (accuracy, activations, scale)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", choices=parts)
     with tempfile.TemporaryDirectory() as scratch:

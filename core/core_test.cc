@@ -34,10 +34,18 @@ TEST(Dim, IsAPolynomial) {
 }
 
 TEST(Dim, ParsesWhatItPrints) {
-  for (const char* text : {"0", "-3", "seq", "seq-1", "-seq+4", "2*batch*seq-batch+7"}) {
+  for (const char* text :
+       {"0", "-3", "seq", "seq-1", "-seq+4", "2*batch*seq-batch+7", "3*seq/4/2"}) {
     EXPECT_EQ(Dim::Parse(text).ToString(), text);
   }
-  for (const char* text : {"", "a+", "2x", "a**b"}) EXPECT_THROW(Dim::Parse(text), Error) << text;
+  for (const char* text : {"", "a+", "2x", "a**b", "a/0", "a/b", "4/2"})
+    EXPECT_THROW(Dim::Parse(text), Error) << text;
+}
+
+TEST(Dim, RoundsAShareOfALengthUp) {
+  EXPECT_EQ(Dim::Parse("3*seq/4").Evaluate({{"seq", 9}}), 9);
+  EXPECT_EQ(Dim::Parse("seq/2/2").Evaluate({{"seq", 8}}), 2);
+  EXPECT_EQ(Dim::Parse("seq/4").name(), std::nullopt);
 }
 
 TEST(Buffer, LiveBuffersNeverOverlap) {

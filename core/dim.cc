@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
@@ -25,6 +26,16 @@ int64_t CheckedMultiply(int64_t a, int64_t b) {
   return product;
 }
 
+// "tokens/4" is a quarter of the named length, rounded up, and may be divided again.
+int64_t ValueOfName(std::string_view name, const DimValues& values) {
+  const size_t slash = name.rfind('/');
+  if (int64_t parts = 0; slash != name.npos && absl::SimpleAtoi(name.substr(slash + 1), &parts))
+    return CheckedAdd(ValueOfName(name.substr(0, slash), values), parts - 1) / parts;
+  const auto found = values.find(name);
+  Require(found != values.end(), "no input gives the length '", name, "'");
+  return found->second;
+}
+
 }  // namespace
 
 Dim Dim::Named(std::string_view name) {
@@ -35,6 +46,17 @@ Dim Dim::Named(std::string_view name) {
 }
 
 Dim Dim::Parse(std::string_view text) {
+  const auto named = [](std::string_view factor) {
+    const std::vector<std::string_view> words = absl::StrSplit(factor, '/');
+    std::string name = Named(words[0]).ToString();
+    for (const std::string_view word : std::views::drop(words, 1)) {
+      int parts = 0;
+      Require(words.size() <= 4 && absl::SimpleAtoi(word, &parts) && parts > 0, "'", factor,
+              "' is no share of a length");
+      absl::StrAppend(&name, "/", parts);
+    }
+    return FromTerms({{{name}, 1}});
+  };
   Dim sum;
   do {
     Dim product = text.starts_with('-') ? -1 : 1;
@@ -42,7 +64,7 @@ Dim Dim::Parse(std::string_view text) {
     const std::string_view term = text.substr(0, text.find_first_of("+-"));
     for (const std::string_view factor : absl::StrSplit(term, '*')) {
       int64_t number = 0;
-      product = product * (absl::SimpleAtoi(factor, &number) ? Dim(number) : Named(factor));
+      product = product * (absl::SimpleAtoi(factor, &number) ? Dim(number) : named(factor));
     }
     sum = sum + product;
     text.remove_prefix(term.size());
@@ -68,7 +90,8 @@ int64_t Dim::FailNotConstant() const {
 std::optional<std::string> Dim::name() const {
   if (is_constant() || terms_->size() != 1) return std::nullopt;
   const auto& [names, coefficient] = *terms_->begin();
-  if (names.size() != 1 || coefficient != 1) return std::nullopt;
+  if (names.size() != 1 || coefficient != 1 || absl::StrContains(names[0], '/'))
+    return std::nullopt;
   return names[0];
 }
 
@@ -77,11 +100,8 @@ int64_t Dim::Evaluate(const DimValues& values) const {
   int64_t sum = 0;
   for (const auto& [names, coefficient] : *terms_) {
     int64_t product = coefficient;
-    for (const std::string& name : names) {
-      const auto found = values.find(name);
-      Require(found != values.end(), "no input gives the length '", name, "'");
-      product = CheckedMultiply(product, found->second);
-    }
+    for (const std::string& name : names)
+      product = CheckedMultiply(product, ValueOfName(name, values));
     sum = CheckedAdd(sum, product);
   }
   return sum;

@@ -15,6 +15,7 @@ lockstep_library(
         "ordered_sums.cc",
         "schedule.cc",
         "stream.cc",
+        "swap.cc",
     ],
     hdrs = [
         "axes.h",
@@ -30,6 +31,7 @@ lockstep_library(
         "schedule.h",
         "shards.h",
         "stream.h",
+        "swap.h",
     ],
     deps = [
         "//core",

@@ -23,6 +23,7 @@ struct AxisRow {
 inline constexpr AxisRow kAxisRows[kAxes] = {
     {Axis::kWorld, "world", Axis::kWorld},
     {Axis::kTensor, "tensor", Axis::kWorld, &MeshOptions::tensor_degree},
+    {Axis::kContext, "context", Axis::kWorld, &MeshOptions::context_degree},
     {Axis::kPipeline, "pipeline", Axis::kWorld, &MeshOptions::pipeline_degree},
     {Axis::kData, "data", Axis::kWorld},
     {Axis::kSharding, "sharding", Axis::kData, &MeshOptions::sharding_degree, true},

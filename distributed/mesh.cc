@@ -99,7 +99,10 @@ void Mesh::Arrange(int ranks, const MeshOptions& options) {
     const int left = whole.size / taken;
     const bool takes_all = !row.degree || (row.zero_takes_all && options.*row.degree == 0);
     const int size = takes_all ? left : options.*row.degree;
-    absl::StrAppend(&degrees, degrees.empty() ? "the " : " times the ", row.name, " degree ", size);
+    if (size != 1) {
+      absl::StrAppend(&degrees, degrees.empty() ? "the " : " times the ", row.name, " degree ",
+                      size);
+    }
     Require(size >= 1 && left % size == 0, degrees, " does not divide the ", whole.size,
             " ranks of the ", AxisName(row.within), " axis");
     lines_[static_cast<int>(row.axis)] = {size, whole.stride * taken};
@@ -128,7 +131,7 @@ void Mesh::ConnectDevices() {
   const Buffer tokens((Group(Axis::kWorld).size() + 1) * int64_t{sizeof(int64_t)}, CurrentDevice());
   const Span greeting{tokens.data(), DType::kI64, 1};
   // Two ranks connect at their first message, which must not come while a receive is pending.
-  for (const Axis axis : {Axis::kTensor, Axis::kPipeline}) {
+  for (const Axis axis : {Axis::kTensor, Axis::kContext, Axis::kPipeline}) {
     std::vector<Communicator::Message> sends;
     std::vector<Communicator::Message> receives;
     for (int rank = 0; rank < Group(axis).size(); ++rank) {

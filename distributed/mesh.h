@@ -16,9 +16,9 @@ namespace lockstep::distributed {
 class Communicator;
 
 // The data axis is the replica axis times the sharding axis. From the most distant ranks to the
-// nearest, the order is replica, sharding, pipeline, tensor.
-enum class Axis : uint8_t { kWorld, kData, kReplica, kSharding, kPipeline, kTensor };
-inline constexpr int kAxes = 6;
+// nearest, the order is replica, sharding, pipeline, context, tensor.
+enum class Axis : uint8_t { kWorld, kData, kReplica, kSharding, kPipeline, kTensor, kContext };
+inline constexpr int kAxes = 7;
 
 // The ranks that differ from this one only along one axis.
 class Group {
@@ -41,6 +41,7 @@ struct MeshOptions {
   int pipeline_degree = 1;
   int tensor_degree = 1;
   double timeout_seconds = 1800;  // For each transfer.
+  int context_degree = 1;         // Ranks that each hold a run of a micro-batch's tokens.
 };
 
 class [[nodiscard]] Mesh {

@@ -34,11 +34,9 @@ void AddUp(const std::vector<Span>& terms, Span sum) {
   kernels::BackendFor(CurrentDevice()).cast(total, ArrayOf(sum));
 }
 
-}  // namespace
-
-void SumOverTensorRanks(Span term, Span sum, const std::string& name) {
+// Each rank adds up a piece of `each` elements. `sum` takes all the pieces, or else only its own.
+void SumInPieces(Span term, int64_t each, bool gathers, Span sum, const std::string& name) {
   const Group group(Axis::kTensor);
-  const int64_t each = CeilDiv(term.count, group.size());
   const auto piece_of = [&](int rank) {
     const int64_t start = std::min(term.count, rank * each);
     return term.Part(start, std::min(each, term.count - start));
@@ -67,12 +65,27 @@ void SumOverTensorRanks(Span term, Span sum, const std::string& name) {
              return ranks.Exchange(sends, receives);
            },
        .after = [&, buffer] { AddUp(terms, staged.Part(group.rank() * each, own.count)); }});
-  Stream::Add({.axis = Axis::kTensor,
-               .what = what,
-               .start = [staged, buffer](Communicator& ranks) { return ranks.AllGather(staged); },
-               .collective = false});
+  if (gathers) {
+    Stream::Add({.axis = Axis::kTensor,
+                 .what = what,
+                 .start = [staged, buffer](Communicator& ranks) { return ranks.AllGather(staged); },
+                 .collective = false});
+  }
   Stream::Wait();
-  Copy(staged.Part(0, sum.count), sum);
+  const Span result =
+      gathers ? staged.Part(0, sum.count) : staged.Part(group.rank() * each, own.count);
+  if (result.count < sum.count) kernels::BackendFor(CurrentDevice()).fill(0, ArrayOf(sum));
+  Copy(result, sum.Part(0, result.count));
+}
+
+}  // namespace
+
+void SumOverTensorRanks(Span term, Span sum, const std::string& name) {
+  SumInPieces(term, CeilDiv(term.count, Group(Axis::kTensor).size()), /*gathers=*/true, sum, name);
+}
+
+void SumOwnPieceOverTensorRanks(Span term, Span piece, const std::string& name) {
+  SumInPieces(term, piece.count, /*gathers=*/false, piece, name);
 }
 
 void SumAmong(Span values, const std::vector<int>& sources, const std::vector<int>& holders,

@@ -12,6 +12,9 @@ namespace lockstep::distributed {
 // Over the tensor axis, in fp32. Each rank adds up one piece, and the pieces are gathered.
 void SumOverTensorRanks(Span term, Span sum, const std::string& name);
 
+// The first half of that. Rank r gets the r-th piece of the sum, with zeros past the sum's end.
+void SumOwnPieceOverTensorRanks(Span term, Span piece, const std::string& name);
+
 // Among a few ranks of the pipeline axis: each of `holders` ends with the sum of the `sources`'
 // values. Both are sorted, and a source is a holder.
 void SumAmong(Span values, const std::vector<int>& sources, const std::vector<int>& holders,

@@ -23,6 +23,8 @@ std::vector<Pass> PassesFor(const Traced& traced, const CompileOptions& options)
     passes.push_back({"recompute", RecomputeRegions});
   }
   passes.push_back({"dead_code", RemoveDeadCode});
+  if (std::ranges::any_of(program.instructions, TakesRunOfTensorRanks))
+    passes.push_back({"scatter_sums", ScatterSums});
   passes.push_back({"fuse", FuseNeighbours});
   if (options.micro_batches != 1 || traced.stages > 1) {
     passes.push_back({"gradient_merge", std::bind_front(MergeGradients, options.micro_batches)});

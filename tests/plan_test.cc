@@ -1,6 +1,7 @@
 // `plan`, and the refusal of a run that cannot fit. benchmarks/plan.py compares it with real runs.
 #include "absl/strings/str_join.h"
 #include "tests/support/recipes.h"
+#include "trainer/spec.h"
 
 namespace lockstep {
 namespace {
@@ -91,6 +92,49 @@ TEST(Plan, ListsOnlyLayoutsThatFitAndTheFastestFirst) {
   }
   EXPECT_FAILS(PlanOfGpt2(job + "--memory_budget=50MB"), "no layout of 4 ranks fits");
   EXPECT_FAILS(PlanOfGpt2(job + "--memory_budget=16"), "give a size with its unit");
+}
+
+TEST(Plan, ContextRanksShareTheActivations) {
+  const std::string job = "--max_seq_length=1024 --per_device_train_batch_size=2 ";
+  for (const char* flags : {"", "--recompute", "--bf16 --use_peft"}) {
+    EXPECT_LT(
+        BytesAParameter(job + flags + " --nproc=4 --context_parallel_degree=4", "activations"),
+        0.35 * BytesAParameter(job + flags, "activations"))
+        << flags;
+  }
+}
+
+TEST(Plan, RefusesWhatContextRanksCannotDivide) {
+  EXPECT_FAILS(PlanOfGpt2("--nproc=4 --context_parallel_degree=3"),
+               "times --context_parallel_degree=3 times --pipeline_parallel_degree=1 does not");
+  TrainerSpec spec;
+  spec.metrics = {{"none", [](const TensorMap&, const TensorMap&) { return std::vector{0.0F}; }}};
+  std::ostringstream out;
+  EXPECT_THAT(trainer::RunCommand({"plan", "--config_name=" + ScratchPath("gpt2.json"), "--nproc=2",
+                                   "--context_parallel_degree=2"},
+                                  out, spec)
+                  .status()
+                  .message(),
+              HasSubstr("does not work with a trainer whose own model, loss or metrics"));
+}
+
+// Without sequence parallelism, the stream and its norms would keep this share above a third.
+TEST(Plan, TensorRanksShareAllTheActivations) {
+  const std::string job = "--max_seq_length=1024 --per_device_train_batch_size=2 ";
+  EXPECT_LT(BytesAParameter(job + "--nproc=4 --tensor_parallel_degree=4", "activations"),
+            0.33 * BytesAParameter(job, "activations"));
+}
+
+TEST(Plan, FindsContextRanksWhereOneRowIsTooLong) {
+  const std::string config = Scratch(
+      "long.json",
+      R"({"model_type": "gpt2", "vocab_size": 8, "n_layer": 4, "n_embd": 64, "n_head": 4, "n_positions": 65536})");
+  const Json found = Json::Parse(Lockstep(
+      "plan --json --config_name=", config,
+      " --nproc=4 --tensor_parallel_degree=1 --pipeline_parallel_degree=1 --recompute=false"
+      " --max_seq_length=65536 --per_device_train_batch_size=1 --memory_budget=600MiB"));
+  ASSERT_EQ(found["layouts"].AsArray().size(), 1);
+  EXPECT_THAT(found.ToString(), HasSubstr("--context_parallel_degree=4"));
 }
 
 TEST(Train, RefusesARunThatCannotFitAndNamesWhatHelps) {

@@ -108,10 +108,14 @@ class LanguageModel final : public WithTransformer {
   TensorMap Score(const TensorMap& inputs) const override {
     const Tensor x = transformer()(inputs);
     TensorMap outputs = OrderOfSentences(x, inputs);
-    const TokenScores scores =
-        head_.Score(TokensAt(x, inputs.at("label_positions")), inputs.at("labels"), kept_classes());
-    outputs["losses"] = scores.losses;
-    if (scores.predictions.defined()) outputs["predictions"] = scores.predictions;
+    // Context ranks divide the labels anew, since those may all lie in one rank's tokens.
+    const Tensor& labels = inputs.at("labels");
+    const SharedRuns runs = DivideTokens(distributed::Axis::kContext, 0, labels.dim(0));
+    const Tensor labelled = TakeRun(TokensAt(x, inputs.at("label_positions")), runs);
+    const TokenRunScope scope(runs);
+    const TokenScores scores = head_.Score(labelled, TakeRun(labels, runs), kept_classes());
+    outputs["losses"] = GatherRuns(scores.losses, runs);
+    if (scores.predictions.defined()) outputs["predictions"] = GatherRuns(scores.predictions, runs);
     return outputs;
   }
 

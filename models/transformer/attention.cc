@@ -47,36 +47,38 @@ std::string MultiHeadAttention::CacheName(Projection projection) const {
   return path() + (projection == kKey ? ".key" : ".value");
 }
 
-Tensor MultiHeadAttention::operator()(const Tensor& x, const AttentionContext& context,
+Tensors MultiHeadAttention::Project(const Tensor& x, bool is_cross) const {
+  Tensors heads;
+  for (size_t i = 0; i < (is_cross ? 1 : inputs_.size()); ++i)
+    heads.push_back(SplitHeads(inputs_[i](x), head_width_));
+  return is_fused() ? Split(heads[0], 2, Shape(3, heads[0].dim(2).value() / 3)) : heads;
+}
+
+Tensor MultiHeadAttention::operator()(const SublayerInput& x, const AttentionContext& context,
                                       KvCache& cache) const {
   const ModuleScope scope = Enter();
-  Tensors fused;
-  if (is_fused()) {
-    const Tensor joint = SplitHeads(inputs_[0](x), head_width_);
-    fused = Split(joint, 2, Shape(3, joint.dim(2).value() / 3));
-  }
-  const auto project = [&](Projection projection, const Tensor& from) {
-    Tensor heads =
-        is_fused() ? fused[projection] : SplitHeads(inputs_[projection](from), head_width_);
+  const bool is_cross = context.source.defined();
+  Tensors own = x.Project([&](const Tensor& all) { return Project(all, is_cross); });
+  const auto project = [&](Projection projection) {
+    Tensor heads = projection < own.size()
+                       ? std::exchange(own[projection], {})
+                       : SplitHeads(inputs_[projection](context.source), head_width_);
     if (projection == kValue) return heads;
     heads = (projection == kQuery ? query_norm_ : key_norm_)(heads);
     return context.rotation ? (*context.rotation)(heads) : heads;
   };
   const auto cached = [&](Projection projection) {
     const UnpaddedScope rows(context.key_rows);  // An adapter has dropout.
-    if (!context.source.defined())
-      return cache.Extend(CacheName(projection), project(projection, x));
-    return cache.Keep(CacheName(projection), [&] { return project(projection, context.source); });
+    if (!is_cross) return cache.Extend(CacheName(projection), project(projection));
+    return cache.Keep(CacheName(projection), [&] { return project(projection); });
   };
-  const Tensor query = project(kQuery, x);
+  const Tensor query = project(kQuery);
   AttentionOptions options = context.options;
   options.scale = scale_;
   options.dropout = training() ? dropout_ : 0;
   if (cache.is_paged()) {
-    const bool is_cross = context.source.defined();
     const auto fresh = [&](Projection projection) {
-      if (!is_cross) return project(projection, x);
-      return cache.reads_source() ? project(projection, context.source) : Tensor();
+      return !is_cross || cache.reads_source() ? project(projection) : Tensor();
     };
     const Tensor key = fresh(kKey);
     return output_(JoinHeads(

@@ -7,6 +7,7 @@
 
 #include "generation/kv_cache.h"
 #include "models/transformer/layer_maker.h"
+#include "models/transformer/sublayer_input.h"
 #include "ops/math/unpadded.h"
 
 namespace lockstep::models {
@@ -27,10 +28,13 @@ class MultiHeadAttention : public nn::Module {
   MultiHeadAttention(const LayerMaker& maker, int64_t block);
 
   // `x` and the result are [batch, length, width].
-  Tensor operator()(const Tensor& x, const AttentionContext& context, KvCache& cache) const;
+  Tensor operator()(const SublayerInput& x, const AttentionContext& context, KvCache& cache) const;
 
  private:
   enum Projection : uint8_t { kQuery, kKey, kValue };
+
+  // The heads of the query, and unless it attends to a source, of the key and the value.
+  Tensors Project(const Tensor& x, bool is_cross) const;
 
   std::string CacheName(Projection projection) const;
   bool is_fused() const { return inputs_.size() == 1; }

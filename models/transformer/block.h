@@ -25,8 +25,12 @@ class Sublayer : public nn::Module {
   template <typename... Arguments>
   Tensor operator()(const Tensor& x, Arguments&... arguments) const {
     const ModuleScope scope = Enter();
-    if (norm_first_) return x + dropout_(output_norm_(body_(norm_(x), arguments...)));
-    return norm_(dropout_(body_(x, arguments...)) + x);
+    const auto body = [&](Tensor own) {
+      const SublayerInput input(std::move(own));
+      return input.OwnRun(body_(input, arguments...));
+    };
+    if (norm_first_) return x + dropout_(output_norm_(body(norm_(x))));
+    return norm_(dropout_(body(x)) + x);
   }
 
  private:
@@ -52,6 +56,7 @@ class TransformerBlock {
     x = attention_(x, self, cache);
     if (cross_attention_) x = (*cross_attention_)(x, cross, cache);
     if (!only_firsts) return mlp_(x);
+    x = GatherRuns(x, Context().token_runs);
     const UnpaddedScope padded({});
     return mlp_(Unsqueeze(TokensAt(x, self.query_rows.starts), 1));
   }

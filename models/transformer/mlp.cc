@@ -26,7 +26,7 @@ Tensors Mlp::Widen(const Tensor& x) const {
   return Split(both, -1, Shape(2, both.shape().back().value() / 2));
 }
 
-Tensor Mlp::operator()(const Tensor& x) const {
+Tensor Mlp::operator()(const SublayerInput& x) const {
   const auto finish = [&](const Tensors& wide) -> Tensors {
     const Tensor hidden =
         dropout_(wide.size() == 2 ? Gated(activation_, wide[0], wide[1]) : activation_(wide[0]));
@@ -34,7 +34,7 @@ Tensor Mlp::operator()(const Tensor& x) const {
     const amp::AutocastScope off({.dtype = DType::kF32});
     return {output_(Cast(hidden, DType::kF32))};
   };
-  const Tensors wide = Widen(x);
+  const Tensors wide = x.Project([&](const Tensor& all) { return Widen(all); });
   // Under an adapter, activations are most of the memory. These are the widest, and backward gets
   // them again without a large product.
   return (output_.weight().requires_grad() ? finish(wide) : Recompute(finish, wide))[0];

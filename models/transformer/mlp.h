@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "models/transformer/layer_maker.h"
+#include "models/transformer/sublayer_input.h"
 
 namespace lockstep::models {
 
@@ -11,7 +12,7 @@ class Mlp {
  public:
   explicit Mlp(const LayerMaker& maker);
 
-  Tensor operator()(const Tensor& x) const;
+  Tensor operator()(const SublayerInput& x) const;
 
  private:
   // Any gate, and the up projection.

@@ -34,6 +34,19 @@ Tensor PlacesAmongOthers(const Tensor& ids, int64_t padding) {
   return Cast(MatMul(counts, up_to) * counts - 1, DType::kI64);
 }
 
+// `tokens` is [1, tokens, ...].
+UnpaddedRows OnContextRanks(UnpaddedRows rows, const Tensor& tokens) {
+  rows.runs = DivideTokens(distributed::Axis::kContext, 1, tokens.dim(1));
+  return rows;
+}
+
+// Sequence parallelism. It saves what the backward pass would keep, so inference goes without.
+UnpaddedRows OnTensorRanks(UnpaddedRows rows, const Tensor& tokens) {
+  if (rows && Context().grad_enabled)
+    rows.runs = DivideTokens(distributed::Axis::kTensor, 1, tokens.dim(1), rows.runs);
+  return rows;
+}
+
 std::optional<nn::Embedding> TableIfNamed(const LayerMaker& maker, Layer layer, int64_t count) {
   if (!maker.Has(layer)) return std::nullopt;
   return maker.Table(layer, count, maker.spec().width);
@@ -87,8 +100,10 @@ Tensor Stack::operator()(const StackInputs& inputs, KvCache& cache) const {
   const ModuleScope scope = Enter();
   const Dim past = cache.length();
   const std::optional<TokenPlaces>& places = inputs.places;
-  const UnpaddedRows rows = places ? places->rows : UnpaddedRows();
-  const UnpaddedScope unpadded(rows);
+  const UnpaddedRows rows = places ? OnContextRanks(places->rows, inputs.ids) : UnpaddedRows();
+  const UnpaddedRows source_rows = places && inputs.source_rows
+                                       ? OnContextRanks(inputs.source_rows, inputs.source)
+                                       : inputs.source_rows;
   const Dim& length = places ? rows.longest : inputs.ids.dim(1);
   const bool paged = cache.is_paged();
   const Tensor positions =
@@ -97,21 +112,25 @@ Tensor Stack::operator()(const StackInputs& inputs, KvCache& cache) const {
                         .query_rows = rows,
                         .key_rows = rows};
   const AttentionContext cross{.options = {.key_mask = inputs.source_mask},
-                               .source = inputs.source,
+                               .source = TakeRun(inputs.source, source_rows.runs),
                                .query_rows = rows,
-                               .key_rows = inputs.source_rows};
+                               .key_rows = source_rows};
   const auto rotation_of = [&](const Rotary& rotary) {
     if (paged) return rotary.At(positions, cache.row_lengths());
-    return rotary.At(positions,
-                     places ? places->row_lengths : LengthAsTensor(past + length, DType::kI64));
+    if (!places) return rotary.At(positions, LengthAsTensor(past + length, DType::kI64));
+    const Tensor own = TakeRun(positions, rows.runs);
+    return rotary.At(own, TakeRun(places->row_lengths, rows.runs));
   };
   if (rotary_) self.rotation = rotation_of(*rotary_);
   const auto window_rotation = window_rotary_ ? rotation_of(*window_rotary_) : self.rotation;
-  Tensor x = Embed(inputs, positions);
+  // The lookups keep only their ids for the backward pass, so every rank does all of them.
+  const UnpaddedRows stream = OnTensorRanks(rows, inputs.ids);
+  Tensor x = TakeRun(Embed(inputs, positions), stream.runs);
   if (relative_bias_) {
     self.options.relative_bias =
         paged ? relative_bias_->BehindOneQuery() : (*relative_bias_)(length, past + length);
   }
+  const UnpaddedScope unpadded(stream);
   x = input_dropout_(input_norm_(x));
   const bool only_firsts = places && inputs.only_firsts;
   for (size_t i = 0; i < blocks_.size(); ++i) {
@@ -121,8 +140,8 @@ Tensor Stack::operator()(const StackInputs& inputs, KvCache& cache) const {
     x = AsBlock(
         [&] { return blocks_[i](x, own, cross, cache, only_firsts && i + 1 == blocks_.size()); });
   }
-  const UnpaddedScope remaining(only_firsts ? UnpaddedRows() : rows);
-  return final_dropout_(final_norm_(x));
+  const UnpaddedScope remaining(only_firsts ? UnpaddedRows() : stream);
+  return GatherRuns(final_dropout_(final_norm_(x)), Context().token_runs);
 }
 
 }  // namespace lockstep::models

@@ -111,7 +111,8 @@ const OpDef& kSgd = DefineOp({
 });
 
 Tensor SumOverModelRanks(const Tensor& x, const std::string& name) {
-  return SumOver(Axis::kPipeline, SumOver(Axis::kTensor, x, name), name);
+  return SumOver(Axis::kPipeline, SumOver(Axis::kContext, SumOver(Axis::kTensor, x, name), name),
+                 name);
 }
 
 void ApplyUpdate(const OpDef& op, const Tensor& weight, const UpdateScalars& scalars,

@@ -70,6 +70,7 @@ std::shared_ptr<Node> Connect(std::string_view name, const Tensors& inputs,
   node->name = name;
   node->module = Context().module;
   node->stage = Context().stage;
+  node->token_runs = Context().token_runs;
   node->inputs = std::move(edges);
   for (const Tensor& input : inputs) {
     node->input_types.push_back(input.defined() ? input.type() : TensorType());
@@ -94,6 +95,7 @@ void RecordOp(const OpDef& op, const Tensors& inputs, const Attrs& attrs, const 
   node->rule = [rule, attrs](const Node& self, const Tensors& gradients, AddDirectly add) {
     return rule->gradients({self, attrs, gradients, add});
   };
+  node->passes_each = rule->passes_each;
   if (rule->forwards) {
     const Node& source = *node->inputs[0].node;
     node->forwards_to_leaf = source.is_leaf() || source.forwards_to_leaf;

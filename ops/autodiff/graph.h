@@ -14,6 +14,7 @@ namespace lockstep {
 
 struct Node;
 struct Parameter;
+struct TokenRuns;
 
 // One output of a node. An edge with no node takes no gradient.
 struct Edge {
@@ -48,7 +49,8 @@ struct Addend {
   Form form;
   Tensors operands;
 
-  // A product may come in parts, one right after the other, which together cover the leaf once.
+  // It may come in parts, one right after the other, which together cover the leaf once. Rows of a
+  // table may not.
   struct Part {
     int64_t first_row;
     bool is_last;
@@ -75,6 +77,7 @@ struct Node {
   std::string name;  // Of the op, or of a leaf's tensor.
   std::string module;
   int stage = 0;
+  std::shared_ptr<const TokenRuns> token_runs;
   std::vector<Edge> inputs;
   Types input_types;
   Types output_types;
@@ -83,6 +86,7 @@ struct Node {
 
   // A view or cast of a leaf. Gradients go through it one by one, in fp32, and are not summed.
   bool forwards_to_leaf = false;
+  bool passes_each = false;  // See GradientRule.
 
   std::vector<std::pair<int, Hook>> hooks;  // With the output that each is on.
   std::shared_ptr<Parameter> parameter;     // Of a leaf: what its gradient is for.

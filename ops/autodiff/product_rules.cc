@@ -1,5 +1,6 @@
 // Gradients of matrix products and attention.
 #include "ops/autodiff/rule.h"
+#include "ops/autodiff/token_sums.h"
 #include "ops/core/infer.h"
 #include "ops/math/attention.h"
 #include "ops/placement/leaves.h"
@@ -124,8 +125,12 @@ const bool kProductRules = DefineGradients({
 }  // namespace
 
 Tensor WholeOf(const Addend& product) {
-  const Tensor first = AsMatrix(product.operands[0]);
-  return Product(first, true, AsMatrix(product.operands[1]), false);
+  const Tensors& sides = product.operands;
+  const int wide = MayBeAtMost(sides[1].dim(-1), sides[0].dim(-1)) ? 0 : 1;
+  return SumOverTokens({{sides[wide]}, {sides[1 - wide]}, wide}, [&](const TokenSum& all) {
+    const Tensor first = AsMatrix((wide == 0 ? all.by_feature : all.whole)[0]);
+    return Product(first, true, AsMatrix((wide == 0 ? all.whole : all.by_feature)[0]), false);
+  });
 }
 
 }  // namespace lockstep

@@ -1,10 +1,12 @@
 // Gradients of norms, softmax, dropout, rotary positions and cross-entropy.
 #include "core/device.h"
 #include "ops/autodiff/rule.h"
+#include "ops/autodiff/token_sums.h"
 #include "ops/core/infer.h"
 #include "ops/math/linear_part.h"
 #include "ops/placement/leaves.h"
 #include "ops/placement/redistribute.h"
+#include "ops/placement/token_runs.h"
 
 namespace lockstep {
 namespace {
@@ -118,6 +120,7 @@ const OpDef& kCrossEntropyGrad = DefineOp({
 
 // Adds up the rows of [this rank's heads, width], with those of the other ranks.
 Tensor SumOfHeads(const Backprop& b, const Tensor& own) {
+  const TokenRunScope no_tokens(nullptr);
   const std::optional<Shard> heads = ShardedHeadsIn(b.attrs);
   return SumTo(heads ? SumOverTensorRanks(PadShard(own, *heads)) : own, {own.dim(1)});
 }
@@ -127,8 +130,11 @@ Tensors NormGradients(const Backprop& b) {
   const bool by_head = SumsByHead(x);
   Tensors gradients(3);
   if (b.needs(1)) {
-    gradients[1] =
-        Apply(by_head ? kHeadNormWeightGrad : kNormWeightGrad, {b.dy(), b.input(0), b.output(1)});
+    const TokenSum sum{{b.dy(), b.input(0)}, {b.output(1)}, by_head ? 1 : 0};
+    gradients[1] = SumOverTokens(sum, [&](const TokenSum& all) {
+      return Apply(by_head ? kHeadNormWeightGrad : kNormWeightGrad,
+                   {all.by_feature[0], all.by_feature[1], all.whole[0]});
+    });
   }
   if (b.needs(2))
     gradients[2] = SumTo(b.dy(), Shape(x.shape.end() - (by_head ? 2 : 1), x.shape.end()));

@@ -3,7 +3,9 @@
 #include <map>
 
 #include "glog/logging.h"
+#include "ops/autodiff/token_sums.h"
 #include "ops/core/infer.h"
+#include "ops/core/runtime.h"
 
 namespace lockstep {
 namespace {
@@ -29,7 +31,18 @@ const GradientRule* FindGradientRule(std::string_view op) {
 
 Tensor SumTo(const Tensor& gradient, const Shape& shape) {
   if (gradient.shape() == shape) return gradient;
-  return Apply(FindOp("sum"), {gradient}, {{"shape", shape}, DTypeEntry(DType::kF32)});
+  const auto sum = [](const Tensor& x, const Shape& to) {
+    return Apply(FindOp("sum"), {x}, {{"shape", to}, DTypeEntry(DType::kF32)});
+  };
+  if (!Context().token_runs || std::ssize(shape) == gradient.rank()) return sum(gradient, shape);
+  const auto axes = static_cast<int>(shape.size());
+  Require(axes > 0 && shape.back() == gradient.dim(-1), "ranks that divide the tokens cannot sum ",
+          gradient.type(), " to ", ToString(shape));
+  return SumOverTokens({.by_feature = {gradient}, .axis = axes - 1}, [&](const TokenSum& all) {
+    Shape own = shape;
+    own.back() = all.by_feature[0].dim(-1);
+    return sum(all.by_feature[0], own);
+  });
 }
 
 }  // namespace lockstep

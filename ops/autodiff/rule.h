@@ -50,6 +50,10 @@ struct GradientRule {
 
   // Set for an op that only views or converts its one input.
   bool forwards = false;
+
+  // Set for an op that only moves its one input's elements, and that one process would not have.
+  // Each gradient goes through it at once, so that the input's add up in that process's order.
+  bool passes_each = false;
 };
 
 // For a constant at namespace scope.

@@ -109,8 +109,12 @@ class Walk {
       if (sink_) sink_->Add(node, {Addend::kWhole, {gradient}});
       if (!wanted_.contains(node)) return;
     }
-    Tensors& sums = pending_.try_emplace(node, node->output_types.size()).first->second;
     gradient = Conform(gradient, node->output_types[output]);
+    if (node->passes_each && node->hooks.empty() && !wanted_.contains(node)) {
+      const auto never = [](int, const Addend&) { return false; };
+      return Send(node->inputs[0], node->rule(*node, {std::move(gradient)}, never)[0]);
+    }
+    Tensors& sums = pending_.try_emplace(node, node->output_types.size()).first->second;
     sums[output] = sums[output].defined() ? sums[output] + gradient : gradient;
   }
 
@@ -124,6 +128,7 @@ class Walk {
   void Visit(const std::shared_ptr<Node>& node, Tensors gradients) {
     const ModuleScope module(node->module);
     const ScopedValue stage(Context().stage, node->stage);
+    const ScopedValue runs(Context().token_runs, node->token_runs);
     for (int i = 0; i < gradients.size() && !node->is_leaf(); ++i) {
       if (gradients[i].defined()) gradients[i] = RunHooks(*node, i, gradients[i]);
     }

@@ -10,6 +10,7 @@ namespace lockstep {
 
 struct Accumulator;
 struct Node;
+struct TokenRuns;
 
 enum class Role : uint8_t { kForward, kBackward, kOptimize };
 
@@ -73,7 +74,8 @@ struct ThreadContext {
   bool grad_enabled = true;
   bool local = false;  // Ops skip their placement rules: see LocalScope.
   std::shared_ptr<const CastPolicy> autocast;
-  Tensor row_starts;  // For dropout: see UnpaddedScope.
+  Tensor row_starts;                            // For dropout: see UnpaddedScope.
+  std::shared_ptr<const TokenRuns> token_runs;  // See TokenRunScope.
 };
 
 ThreadContext& Context();

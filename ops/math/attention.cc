@@ -5,6 +5,7 @@
 #include "core/memory/accelerator.h"
 #include "ops/core/infer.h"
 #include "ops/core/runtime.h"
+#include "ops/math/swapped_attention.h"
 #include "ops/math/unpadded.h"
 #include "ops/ops.h"
 #include "ops/placement/leaves.h"
@@ -30,7 +31,8 @@ double Triangle(double n) { return n > 0 ? n * (n + 1) / 2 : 0; }
 
 Tensors PlaceAttention(ShardedCall& call) {
   const Shard& heads = AlignAttentionHeads(call);
-  call.attrs().Set("first", heads.OwnUnits().start * heads.unit.value());
+  call.attrs().Set("first",
+                   call.attrs().Int("first") + heads.OwnUnits().start * heads.unit.value());
   if (call.attrs().Find(kKeyLeaves) != nullptr) {
     const int64_t leaves = call.attrs().Int(kKeyLeaves);
     const bool in_tree = RanksHoldSubtrees(leaves);
@@ -94,12 +96,15 @@ int64_t LeavesOfLoneKey(const Tensor& query, const Tensor& key, const Tensor& va
   return heads.is_constant() && heads.value() > 0 ? LeavesOfHeads(heads.value()) : 0;
 }
 
+Attrs KeyLeavesOf(const Tensor& query, const Tensor& key, const Tensor& value) {
+  const int64_t leaves = LeavesOfLoneKey(query, key, value);
+  return leaves > 1 ? Attrs{{kKeyLeaves, leaves}} : Attrs();
+}
+
 Tensor Attend(const OpDef& op, Tensors inputs, const AttentionOptions& options, Attrs attrs) {
   attrs.Set("causal", options.causal);
   if (options.scale) attrs.Set("scale", *options.scale);
   if (options.window != 0) attrs.Set("window", options.window);
-  if (const int64_t leaves = LeavesOfLoneKey(inputs[0], inputs[1], inputs[2]); leaves > 1)
-    attrs.Set(kKeyLeaves, leaves);
   inputs.insert(inputs.begin() + 3,
                 {options.relative_bias, options.key_mask, DrawDropout(options.dropout, attrs)});
   return Apply(op, inputs, attrs);
@@ -208,14 +213,25 @@ double AttentionFlops(const Call& call) {
 
 Tensor Attention(const Tensor& query, const Tensor& key, const Tensor& value,
                  const AttentionOptions& options) {
-  return Attend(kAttention, {query, key, value}, options, {});
+  return Attend(kAttention, {query, key, value}, options, KeyLeavesOf(query, key, value));
 }
 
 Tensor UnpaddedAttention(const Tensor& query, const Tensor& key, const Tensor& value,
                          const AttentionOptions& options, const UnpaddedRows& query_rows,
                          const UnpaddedRows& key_rows) {
-  return Attend(kUnpaddedAttention, {query, key, value, query_rows.starts, key_rows.starts},
-                options, {{"longest", Shape{query_rows.longest, key_rows.longest}}});
+  Attrs attrs = KeyLeavesOf(query, key, value);  // Before a swap, which may leave one of several.
+  attrs.Set("longest", Shape{query_rows.longest, key_rows.longest});
+  const auto attend = [&](Tensors inputs, const AttentionOptions& how) {
+    inputs.insert(inputs.end(), {query_rows.starts, key_rows.starts});
+    return Attend(kUnpaddedAttention, std::move(inputs), how, attrs);
+  };
+  if (!query_rows.runs) return attend({query, key, value}, options);
+  const TokenRunScope all_tokens(nullptr);
+  const SwappedHeads heads(query, key, query_rows.runs, key_rows.runs);
+  AttentionOptions own = options;
+  own.relative_bias = heads.Bias(options.relative_bias);
+  attrs.Set("first", heads.HeadOffset());
+  return heads.Back(attend({heads.Query(query), heads.Key(key), heads.Key(value)}, own));
 }
 
 }  // namespace lockstep

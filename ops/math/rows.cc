@@ -6,6 +6,7 @@
 #include "ops/placement/leaves.h"
 #include "ops/placement/redistribute.h"
 #include "ops/placement/sharded_call.h"
+#include "ops/placement/token_runs.h"
 
 namespace lockstep {
 namespace {
@@ -142,9 +143,16 @@ Tensor LogSoftmax(const Tensor& x) { return Apply(kSoftmax, {x}, {{"log", 1}}); 
 
 Tensor Dropout(const Tensor& x, double rate) {
   if (rate == 0) return x;
+  const SharedRuns runs = Context().token_runs;
+  Tensor starts = Context().row_starts;
+  if (runs && !starts.defined()) {
+    const TokenRunScope all_tokens(nullptr);
+    return TakeRun(Dropout(GatherRuns(x, runs), rate), runs);
+  }
+  // The rows before this rank's run then start below zero.
+  if (runs) starts = starts - LengthAsTensor(runs->First(), DType::kI64);
   Attrs attrs;
   const Tensor step_key = DrawDropout(rate, attrs);
-  const Tensor& starts = Context().row_starts;
   return starts.defined() ? Apply(kUnpaddedDropout, {x, step_key, starts}, attrs)
                           : Apply(kDropout, {x, step_key}, attrs);
 }

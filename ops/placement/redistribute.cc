@@ -23,21 +23,30 @@ const OpDef& kCopyToTensorRanks = DefineOp({
     .infer = SameNumbers,
 });
 
+// With the attribute "run", which only the pass `scatter_sums` sets, it gives this rank's piece of
+// the sum, in that shape.
 const OpDef& kSumOverTensorRanks = DefineOp({
     .name = "sum_over_tensor_ranks",
     .inputs = 1,
     .stages_input = true,
     .amp = AmpClass::kKeepWeights,
-    .infer = SameNumbers,
+    .infer =
+        [](const Operands& in, const Attrs& attrs) {
+          Types types = SameNumbers(in, attrs);
+          if (attrs.Find("run")) types[0].shape = attrs.Dims("run");
+          return types;
+        },
     .kernel =
         [](const Call& c) {
-          distributed::SumOverTensorRanks(distributed::SpanOf(c.in[0]),
-                                          distributed::SpanOf(c.out[0]), c.attrs.String("name"));
+          const auto sum = c.attrs.Find("run") ? distributed::SumOwnPieceOverTensorRanks
+                                               : distributed::SumOverTensorRanks;
+          sum(distributed::SpanOf(c.in[0]), distributed::SpanOf(c.out[0]), c.attrs.String("name"));
         },
     .sends =
         [](const Call& c) {
-          return 2 * BytesForOthers(static_cast<double>(distributed::SpanOf(c.in[0]).bytes()),
-                                    distributed::Axis::kTensor);
+          return (c.attrs.Find("run") ? 1 : 2) *
+                 BytesForOthers(static_cast<double>(distributed::SpanOf(c.in[0]).bytes()),
+                                distributed::Axis::kTensor);
         },
 });
 

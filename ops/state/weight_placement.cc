@@ -36,7 +36,7 @@ bool WeightPlacement::IsHeld() const {
 }
 
 bool WeightPlacement::IsFirstHolder() const {
-  return Holders()[0] == Group(Axis::kPipeline).rank() &&
+  return Holders()[0] == Group(Axis::kPipeline).rank() && Group(Axis::kContext).rank() == 0 &&
          (division || Group(Axis::kTensor).rank() == 0);
 }
 

@@ -58,7 +58,7 @@ struct WeightPlacement {
   std::vector<int> Holders() const;
   bool IsHeld() const;
 
-  // True on one of the tensor and pipeline ranks that hold the same elements.
+  // True on one of the tensor, context and pipeline ranks that hold the same elements.
   bool IsFirstHolder() const;
 
   std::optional<Division> division;

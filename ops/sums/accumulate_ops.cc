@@ -21,8 +21,19 @@ Types CheckAccumulation(const Operands& in, const Attrs& attrs, const Dim& eleme
   return {};
 }
 
+// The same for a gradient of this shape, which may be some rows of the sum.
+Types CheckMatrix(const Operands& in, const Attrs& attrs, const Shape& shape) {
+  if (!AddsPart(attrs)) return CheckAccumulation(in, attrs, NumElements(shape));
+  Require(in[0].rank() == 2 && shape.size() == 2 && attrs.Int("first_row") >= 0 &&
+              MayBeAtMost(attrs.Int("first_row") + shape[0], in[0].shape[0]),
+          "the part is not among the sum's rows");
+  return CheckAccumulation(in, attrs, in[0].shape[0] * shape[1]);
+}
+
 kernels::Contribution HowOf(const Call& c) {
-  return ContributionOf(c.attrs.Flag("exact"), c.attrs.Int("terms"), c.in[3]);
+  kernels::Contribution how = ContributionOf(c.attrs.Flag("exact"), c.attrs.Int("terms"), c.in[3]);
+  how.more_parts = !EndsContribution(c.attrs);
+  return how;
 }
 
 const OpDef& kAccumulate = DefineOp({
@@ -31,12 +42,15 @@ const OpDef& kAccumulate = DefineOp({
     .optional = Inputs(3),
     .writes = Inputs(0, 1),
     .amp = AmpClass::kKeep,
-    .infer =
-        [](const Operands& in, const Attrs& attrs) {
-          return CheckAccumulation(in, attrs, NumElements(in[2].shape));
-        },
+    .infer = [](const Operands& in,
+                const Attrs& attrs) { return CheckMatrix(in, attrs, in[2].shape); },
     .kernel =
-        [](const Call& c) { c.backend.accumulate_gradient(c.in[2], HowOf(c), {c.in[0], c.in[1]}); },
+        [](const Call& c) {
+          const kernels::Array sum =
+              AddsPart(c.attrs) ? PartOf(c.in[0], {c.attrs.Int("first_row"), c.in[2].rows()})
+                                : c.in[0];
+          c.backend.accumulate_gradient(c.in[2], HowOf(c), {sum, c.in[1]});
+        },
 });
 
 const OpDef& kAccumulateProduct = DefineOp({
@@ -48,16 +62,11 @@ const OpDef& kAccumulateProduct = DefineOp({
     .infer =
         [](const Operands& in, const Attrs& attrs) {
           RequireType("the second factor", in[4], {in[2].dtype, Rows(in[2], {Width(in[4])})});
-          if (!AddsPart(attrs)) return CheckAccumulation(in, attrs, Width(in[2]) * Width(in[4]));
-          Require(in[0].rank() == 2 && attrs.Int("first_row") >= 0 &&
-                      MayBeAtMost(attrs.Int("first_row") + Width(in[2]), in[0].shape[0]),
-                  "the part is not among the sum's rows");
-          return CheckAccumulation(in, attrs, in[0].shape[0] * Width(in[4]));
+          return CheckMatrix(in, attrs, {Width(in[2]), Width(in[4])});
         },
     .kernel =
         [](const Call& c) {
           kernels::Contribution how = HowOf(c);
-          how.more_parts = !EndsContribution(c.attrs);
           how.fresh = c.attrs.Find(kFreshSum) != nullptr;
           const kernels::Array sum =
               AddsPart(c.attrs) ? PartOf(c.in[0], {c.attrs.Int("first_row"), c.in[2].columns()})

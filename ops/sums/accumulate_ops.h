@@ -8,7 +8,7 @@ namespace lockstep {
 // accumulate_gradient(sum, status, gradient, loss_scale), with the attributes "terms", the number
 // of contributions in a whole step, and "exact". The scale may be absent.
 // accumulate_product and accumulate_rows also take an Addend's second operand, after the scale.
-// For an Addend::Part, accumulate_product has the attributes "first_row" and "is_last".
+// For an Addend::Part, the op has the attributes "first_row" and "is_last".
 const OpDef& AccumulateOp(Addend::Form form);
 
 // An attribute for accumulate_product, which says that the sum has no term yet. It changes no bit.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "distributed/shards.h"
+#include "ops/autodiff/rule.h"
 #include "ops/autodiff/walk.h"
 #include "ops/core/infer.h"
 #include "ops/core/runtime.h"
@@ -120,7 +121,9 @@ class SummingSink final : public GradientSink {
 
   bool Add(const std::shared_ptr<Node>& leaf, const Addend& addend) override {
     // From ZeRO stage 2 on, a rank sends each gradient to the owners of the sum.
-    if (addend.form != Addend::kWhole && ZeroStageOf(*leaf) >= 2) return false;
+    if ((addend.form != Addend::kWhole || addend.part) && ZeroStageOf(*leaf) >= 2) return false;
+    if (addend.form == Addend::kProduct && Context().token_runs)
+      return Add(leaf, {Addend::kWhole, {WholeOf(addend)}, addend.part});
     Accumulator& accumulator = CurrentRuntime().AccumulatorOf(leaf);
     Tensors inputs = {accumulator.sum, accumulator.status, addend.operands[0], divisor_};
     inputs.insert(inputs.end(), addend.operands.begin() + 1, addend.operands.end());

@@ -13,6 +13,11 @@ void RecomputeRegions(StaticProgram& program);
 // Removes the instructions that neither have an effect nor lead to an output.
 void RemoveDeadCode(StaticProgram& program);
 
+// Under sequence parallelism, has a sum over the tensor ranks give only the rank's run of the
+// tokens, if nothing but casts lies between it and the op that takes that run. It then sends half.
+void ScatterSums(StaticProgram& program);
+bool TakesRunOfTensorRanks(const Instruction& one);
+
 // Saves passes over memory, and keeps every rounding. Equal casts and scalars become one, and a
 // cast moves into the op that gives its input or those that read its result. Dropout, the sum with
 // the residual stream and the norm become one op, and so do a norm's gradients and the sum, the

@@ -3,6 +3,7 @@
 #include "distributed/communicator.h"
 #include "ops/autodiff/rule.h"
 #include "ops/placement/redistribute.h"
+#include "ops/placement/token_runs.h"
 #include "ops/state/weight_copy.h"
 #include "tests/ranks/sharded_graphs.h"
 
@@ -109,9 +110,11 @@ TEST_F(TensorRanks, RandomGraphsGiveOneRanksValuesAndGradientsOrAreRefused) {
     EXPECT_GT(counts.accepted[name], 0) << name << " never took a sharded operand";
   // The graphs are in fp32, and never cast a weight to 16 bits. An encoded weight is placed as a
   // plain one is, before its op is chosen. Two ranks gather the logits of a cross-entropy.
+  // Only the built-in models divide their tokens.
   for (const OpDef* op : AllOps()) {
     if (FindGradientRule(op->name) == nullptr || op == &CastWeightOp() ||
-        op->name == "encoded_linear" || op->name == "sharded_cross_entropy")
+        op->name == "encoded_linear" || op->name == "sharded_cross_entropy" ||
+        op->name == "swap_parts" || op->name == "take_part")
       continue;
     EXPECT_TRUE(HasOp(programs, op->name)) << op->name;
   }
@@ -245,8 +248,14 @@ std::vector<float> WeightsAfterAStep(int sharding_stage, bool compiled, std::str
     nn::Linear down{Child("down"), 12, 4};
   } model;
   const TensorFunction forward = [&](const TensorMap&) {
+    const SharedRuns runs = DivideTokens(distributed::Axis::kContext, 0, 5);
+    Tensor x = TakeRun(model.table(Arange(5)), runs);
+    {
+      const TokenRunScope scope(runs);
+      x = model.up(x);
+    }
     const Tensor logits =
-        Linear(model.down(model.up(model.table(Arange(5))) * model.gain), model.table.weight());
+        Linear(model.down(GatherRuns(x, runs) * model.gain), model.table.weight());
     const int copies = distributed::Group(distributed::Axis::kData).size();
     return TensorMap{{"loss", Mean(CrossEntropy(logits, 10 - Arange(5))) / copies}};
   };
@@ -278,7 +287,9 @@ TEST(OpsOfSeveralRanks, EachRunsInAStepThatMatchesOneProcess) {
   std::string programs;
   const std::vector<float> expected = WeightsAfterAStep(0, false, programs);
   std::vector<std::pair<distributed::MeshOptions, int>> layouts = {
-      {{.pipeline_degree = WorldSize()}, 0}, {{.tensor_degree = WorldSize()}, 0}};
+      {{.pipeline_degree = WorldSize()}, 0},
+      {{.tensor_degree = WorldSize()}, 0},
+      {{.context_degree = WorldSize()}, 0}};
   for (int stage = 0; stage <= 3; ++stage)
     layouts.push_back({{.tensor_degree = WorldSize() == 4 ? 2 : 1}, stage});
   if (WorldSize() == 4) layouts.push_back({{.pipeline_degree = 2, .tensor_degree = 2}, 0});

@@ -45,6 +45,7 @@ const Degree kDegrees[] = {
      .divides = kHeads,
      .refusals = {"does not divide the model's", "fewer features than there are tensor ranks"},
      .rounds = [](int64_t degree) { return 8 % degree != 0; }},
+    {.flag = "context_parallel_degree"},
 };
 
 Json::Object NoKeys(Dice& /*dice*/) { return {}; }

@@ -66,7 +66,9 @@ inline std::string RandomLayout(Dice& dice, int64_t stages, int64_t data_ranks,
 
 inline std::string RandomLayout(Dice& dice, int64_t ranks, bool mixed_precision) {
   const int64_t stages = dice.DivisorOf(ranks);
-  return RandomLayout(dice, stages, ranks / stages, mixed_precision);
+  const int64_t context = dice.OneIn(3) ? dice.DivisorOf(ranks / stages) : 1;
+  return RandomLayout(dice, stages, ranks / stages / context, mixed_precision) +
+         " --context_parallel_degree=" + std::to_string(context);
 }
 
 }  // namespace lockstep

@@ -34,6 +34,8 @@ inline constexpr std::string_view kOpsOfSeveralRanks[] = {"all_gather",
                                                           "sum_over",
                                                           "sum_over_stages",
                                                           "sum_over_tensor_ranks",
+                                                          "swap_parts",
+                                                          "take_part",
                                                           "wait",
                                                           "wait_all"};
 

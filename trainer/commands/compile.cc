@@ -74,8 +74,8 @@ class Compiler {
     const auto sharding =
         static_cast<int>(mesh.sharding_degree > 0 ? mesh.sharding_degree : o_.DataRanks());
     // Replicas run the same programs.
-    const int distinct =
-        mesh.tensor_degree * mesh.pipeline_degree * (o_.layout.sharding_stage > 0 ? sharding : 1);
+    const int distinct = static_cast<int>(o_.StageRanks()) * mesh.pipeline_degree *
+                         (o_.layout.sharding_stage > 0 ? sharding : 1);
     Json stages = Json::Object();
     Json held;
     Progress progress("Compiling rank", distinct);
@@ -100,6 +100,7 @@ class Compiler {
                         {"mesh", Json::Object{{"ranks", o_.layout.nproc},
                                               {"sharding", sharding},
                                               {"pipeline", mesh.pipeline_degree},
+                                              {"context", mesh.context_degree},
                                               {"tensor", mesh.tensor_degree}}},
                         {"micro_batches", o_.MicroBatches()},
                         {"stages", stages},

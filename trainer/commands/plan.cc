@@ -50,18 +50,18 @@ std::string Chart(const Forecast& forecast) {
 
 void PrintText(const Options& o, const Forecast& forecast, std::ostream& out) {
   out << absl::StrFormat(
-      "Ranks: %d (data %d, pipeline %d, tensor %d). Micro-batches on each: %d, of up to %s.\n\n",
+      "Ranks: %d (data %d, pipeline %d, context %d, tensor %d). Micro-batches on each: %d, of up "
+      "to %s.\n\n",
       o.layout.nproc, o.DataRanks(), o.layout.pipeline_parallel_degree,
-      o.layout.tensor_parallel_degree, o.MicroBatches(),
+      o.layout.context_parallel_degree, o.layout.tensor_parallel_degree, o.MicroBatches(),
       absl::StrJoin(forecast.stages[0].lengths, " and ", absl::PairFormatter("=")));
   Table table = {{"ranks"}};
   table[0].insert(table[0].end(), RankMemory::kNames.begin(), RankMemory::kNames.end());
   table[0].insert(table[0].end(), {"peak", "offloaded", "sent", "idle"});
   std::map<int64_t, std::vector<int>> alike;  // By stage, and rank 0 on its own.
   for (int rank = 0; rank < o.layout.nproc; ++rank)
-    alike[rank == 0 ? -1
-                    : rank / o.layout.tensor_parallel_degree % o.layout.pipeline_parallel_degree]
-        .push_back(rank);
+    alike[rank == 0 ? -1 : rank / o.StageRanks() % o.layout.pipeline_parallel_degree].push_back(
+        rank);
   for (const auto& [stage, ranks] : alike) {
     const RankForecast& rank = forecast.OfRank(ranks[0]);
     const RankMemory memory = rank.MemoryOf(ranks[0]);
@@ -84,8 +84,7 @@ Json ToJson(const Options& o, const Forecast& forecast) {
     idle.push_back(forecast.IdleShare(stage));
   for (int rank = 0; rank < o.layout.nproc; ++rank) {
     const RankMemory memory = forecast.OfRank(rank).MemoryOf(rank);
-    const int64_t stage =
-        rank / o.layout.tensor_parallel_degree % o.layout.pipeline_parallel_degree;
+    const int64_t stage = rank / o.StageRanks() % o.layout.pipeline_parallel_degree;
     Json kinds;
     for (int kind = 0; kind < RankMemory::kKinds; ++kind)
       kinds.Set(RankMemory::kNames[kind], memory.kinds[kind]);
@@ -142,8 +141,7 @@ void Plan(const Options& options, const Options& given, std::ostream& out) {
   }
   std::vector<RankForecast> stages;
   for (int stage = 0; stage < options.layout.pipeline_parallel_degree; ++stage)
-    stages.push_back(ForecastRank(setup, workload,
-                                  stage * static_cast<int>(options.layout.tensor_parallel_degree)));
+    stages.push_back(ForecastRank(setup, workload, stage * static_cast<int>(options.StageRanks())));
   const Forecast forecast(options, std::move(stages));
   if (!options.plan.json) return PrintText(options, forecast, out);
   out << ToJson(options, forecast).ToString() << '\n';

@@ -238,14 +238,16 @@ void SettleLaterPrediction(Options& o, Faults& faults) {
 }
 
 void SettleModelRanks(Options& o, Faults& faults) {
+  const int64_t model_ranks = o.StageRanks() * o.layout.pipeline_parallel_degree;
+  const int64_t context = o.layout.context_parallel_degree;
   const bool divides = faults.Check(
-      o.layout.nproc % (o.layout.tensor_parallel_degree * o.layout.pipeline_parallel_degree) == 0,
+      o.layout.nproc % model_ranks == 0,
       "--tensor_parallel_degree=", o.layout.tensor_parallel_degree,
+      context > 1 ? absl::StrCat(" times --context_parallel_degree=", context) : "",
       " times --pipeline_parallel_degree=", o.layout.pipeline_parallel_degree,
       " does not divide the ", o.layout.nproc, " ranks; give --nproc a multiple of it");
   // Later rules divide by the data-parallel degree.
-  if (!divides)
-    o.layout.nproc = o.layout.tensor_parallel_degree * o.layout.pipeline_parallel_degree;
+  if (!divides) o.layout.nproc = model_ranks;
   if (o.layout.pipeline_parallel_degree == 1) {
     return Refuse(o, faults, {"pipeline_schedule", "virtual_pp_degree", "pipeline_split"},
                   "without --pipeline_parallel_degree");

@@ -283,6 +283,8 @@ GROUP(LayoutFlags, layout) {
        .least = 1, .most = 1 << 16);
   FLAG(int64_t, tensor_parallel_degree, 1, kOnRanks, kIndirect, "Ranks that divide each layer",
        .traits = kFixed, .least = 1, .most = 1 << 15);
+  FLAG(int64_t, context_parallel_degree, 1, kScoring, kSameResult,
+       "Ranks that divide a micro-batch's tokens", .traits = kFixed, .least = 1, .most = 1 << 15);
   FLAG(int64_t, pipeline_parallel_degree, 1, kOnRanks, kOrdersSums,
        "Ranks that divide the layers; static mode only", .traits = kFixed, .least = 1,
        .most = 1 << 15);

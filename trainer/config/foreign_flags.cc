@@ -195,12 +195,14 @@ constexpr ForeignFlag kForeignFlags[] = {
      "tensor_parallel_config pipeline_parallel_config sharding_parallel_config "
      "sharding_parallel_mesh_dimension sharding_comm_buffer_size_MB hybrid_parallel_topo_order",
      "*", "ranks start with --nproc or mpirun, and how they communicate changes no bit"},
-    {"sequence_parallel sequence_parallel_config fuse_sequence_parallel_allreduce "
-     "split_inputs_sequence_dim sep_parallel_degree context_parallel_degree "
+    {"sep_parallel_degree", "1 -1", "give --context_parallel_degree"},
+    {"sequence_parallel", "*", "tensor ranks always divide the tokens between their layers"},
+    {"sequence_parallel_config fuse_sequence_parallel_allreduce "
+     "split_inputs_sequence_dim "
      "use_expert_parallel expert_parallel_degree expert_tensor_parallel_degree "
      "expert_max_capacity expert_min_capacity",
      "none false 1 -1",
-     "ranks divide the batch, the layers' weights or the layers, and not a row or experts; "
+     "ranks divide the batch, the layers' weights or the layers, and not experts; "
      "remove it"},
 };
 

@@ -30,9 +30,14 @@ struct Options {
 
   bool TracksBest() const { return !output.metric_for_best_model.empty(); }
 
+  // The ranks that share one pipeline stage's work on a micro-batch. They are neighbours.
+  int64_t StageRanks() const {
+    return layout.tensor_parallel_degree * layout.context_parallel_degree;
+  }
+
   // The data-parallel degree.
   int64_t DataRanks() const {
-    return layout.nproc / layout.tensor_parallel_degree / layout.pipeline_parallel_degree;
+    return layout.nproc / StageRanks() / layout.pipeline_parallel_degree;
   }
 
   // How many micro-batches each rank runs in a step.
@@ -47,7 +52,8 @@ struct Options {
     return {.sharding_degree = sharding > 0 ? static_cast<int>(sharding) : 0,
             .pipeline_degree = static_cast<int>(layout.pipeline_parallel_degree),
             .tensor_degree = static_cast<int>(layout.tensor_parallel_degree),
-            .timeout_seconds = layout.ddp_timeout};
+            .timeout_seconds = layout.ddp_timeout,
+            .context_degree = static_cast<int>(layout.context_parallel_degree)};
   }
 
   Command command = kTrain;

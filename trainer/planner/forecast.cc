@@ -136,7 +136,7 @@ RankForecast ForecastRank(Setup& setup, const Workload& workload, int rank) {
 
 Forecast::Forecast(const Options& options, std::vector<RankForecast> stages)
     : stages(std::move(stages)),
-      tensor_degree(options.layout.tensor_parallel_degree),
+      stage_ranks(options.StageRanks()),
       schedule(distributed::MakeSchedule(
           ScheduleOf(options.layout), static_cast<int>(options.layout.pipeline_parallel_degree),
           static_cast<int>(options.layout.virtual_pp_degree), options.MicroBatches())) {

@@ -52,7 +52,7 @@ struct Forecast {
   Forecast(const Options& options, std::vector<RankForecast> stages);
 
   const RankForecast& OfRank(int64_t rank) const {
-    return stages[rank / tensor_degree % stages.size()];
+    return stages[rank / stage_ranks % stages.size()];
   }
   int64_t Peak() const;
 
@@ -61,7 +61,7 @@ struct Forecast {
   double IdleShare() const;
 
   std::vector<RankForecast> stages;
-  int64_t tensor_degree;
+  int64_t stage_ranks;
   distributed::Schedule schedule;
   std::map<distributed::Job, distributed::Interval> times;
   double pipeline_seconds = 0;

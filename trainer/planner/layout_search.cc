@@ -26,8 +26,16 @@ class Search {
       for (const int64_t pipeline :
            Degrees("pipeline_parallel_degree", given_.layout.pipeline_parallel_degree,
                    given_.layout.nproc / tensor)) {
-        if (given_.layout.nproc % (tensor * pipeline) == 0 && pipeline <= std::ssize(blocks_))
-          TryDegrees(tensor, pipeline);
+        for (const int64_t context :
+             Degrees("context_parallel_degree", given_.layout.context_parallel_degree,
+                     setup_.context().pads_rows ? 1 : given_.layout.nproc / tensor / pipeline)) {
+          if (given_.layout.nproc % (tensor * pipeline * context) != 0 ||
+              pipeline > std::ssize(blocks_))
+            continue;
+          // More context ranks send more, and save only activations.
+          activations_ = budget_;
+          if (TryDegrees(tensor, pipeline, context) || activations_ < budget_ / 8) break;
+        }
       }
     }
     std::ranges::stable_sort(found_, {}, &FittingLayout::step_seconds);
@@ -46,9 +54,11 @@ class Search {
     return degrees;
   }
 
-  void TryDegrees(int64_t tensor, int64_t pipeline) {
+  // True if a layout fits with no recompute or offload but what was given.
+  bool TryDegrees(int64_t tensor, int64_t pipeline, int64_t context) {
     const int zero_stages =
-        given_.Given("sharding") || given_.layout.nproc == tensor * pipeline ? 1 : 4;
+        given_.Given("sharding") || given_.layout.nproc == tensor * pipeline * context ? 1 : 4;
+    bool fits_plainly = false;
     for (const bool offload : {false, true}) {
       int enough = zero_stages;  // The least ZeRO (sharding) stage that has fitted.
       for (const bool recompute : {false, true}) {
@@ -58,19 +68,22 @@ class Search {
         for (int zero_stage = 0; zero_stage < enough; ++zero_stage) {
           std::vector<std::string> flags = {absl::StrCat("--tensor_parallel_degree=", tensor),
                                             absl::StrCat("--pipeline_parallel_degree=", pipeline)};
+          if (context > 1) flags.push_back(absl::StrCat("--context_parallel_degree=", context));
           if (zero_stage > 0) flags.push_back(absl::StrCat("--sharding=stage", zero_stage));
           if (recompute) flags.emplace_back("--recompute=true");
           if (offload) flags.emplace_back("--optimize_offload=true");
           if (!given_.Given("global_batch_size"))
             flags.push_back(absl::StrCat("--global_batch_size=", global_batch_));
           const Fit outcome = CatchErrors([&] { return Try(flags); }).value_or(kImpossible);
-          if (outcome == kImpossible) return;
+          if (outcome == kImpossible) return fits_plainly;
           if (outcome == kFits) enough = zero_stage;
+          fits_plainly = fits_plainly || (outcome == kFits && !recompute && !offload);
           if (outcome == kTooManyActivations) break;
         }
       }
-      if (enough < zero_stages) return;
+      if (enough < zero_stages) break;
     }
+    return fits_plainly;
   }
 
   // From the count of weights alone, which spares most compiling.
@@ -108,9 +121,11 @@ class Search {
                                   elements.begin());
       }
       const int stage = turn == 1 ? count - 1 : middle;
-      stages[stage] = ForecastRank(setup_, workload_,
-                                   stage * static_cast<int>(options.layout.tensor_parallel_degree));
+      stages[stage] =
+          ForecastRank(setup_, workload_, stage * static_cast<int>(options.StageRanks()));
       const RankMemory memory = stages[stage].MemoryOf(stage);
+      if (turn == 0 && options.memory.recompute == given_.memory.recompute)
+        activations_ = memory.kinds[RankMemory::kActivations];
       // Under --sharding=stage3 the activations include gathered weights, but that is the last to
       // be tried.
       if (memory.Peak() > budget_)
@@ -138,6 +153,7 @@ class Search {
   const int64_t global_batch_ = given_.loop.per_device_train_batch_size *
                                 given_.loop.gradient_accumulation_steps * given_.DataRanks();
   int64_t elements_ = 0;
+  int64_t activations_ = 0;  // Of the latest layout that was planned without added recompute.
   std::set<std::string> blocks_;
   std::vector<FittingLayout> found_;
 };

@@ -149,6 +149,9 @@ Setup::Setup(Options options)
   context_.pads_rows = !ReasonToPad(options_).empty();
   Require(!options_.data.packing || !context_.pads_rows, "--packing does not work with ",
           ReasonToPad(options_));
+  Require(options_.layout.context_parallel_degree == 1 || !context_.pads_rows,
+          "--context_parallel_degree divides rows that lie end to end, so it does not work with ",
+          ReasonToPad(options_));
   // `plan` needs only the weights' shapes.
   if (options_.is_dry_run && options_.compile.for_.empty()) source_.LeaveWeightsOnHub();
   ChosenTask chosen = ChooseTask(options_, context_, source_);

@@ -127,11 +127,12 @@ std::string DescribeDifference(const Snapshot& layout, const Snapshot& reference
                       DifferingRows(layout, reference));
 }
 
-std::string DescribeDifferenceOfDegrees(const Snapshot& layout, const Snapshot& reference) {
+std::string DescribeDifferenceOfDegrees(const Snapshot& layout, const Snapshot& reference,
+                                        const std::string& kind) {
   return absl::StrCat(
       "step ", layout.step, "  DIFFERS\n",
       Row("cause",
-          "the tensor degree alone, since an eager run at that degree agrees with the job"),
+          "the " + kind + " degree alone, since an eager run at that degree agrees with the job"),
       DifferingRows(layout, reference),
       "A model of your own differs by rounding if it sums along a sharded axis outside a linear "
       "layer, "

@@ -32,7 +32,9 @@ std::string DescribeAgreement(const Snapshot& snapshot);
 std::string DescribeDifference(const Snapshot& layout, const Snapshot& reference,
                                const std::optional<FaultyCall>& fault);
 
-// The same for a job that agrees with an eager run at its tensor degree, but not with one process.
-std::string DescribeDifferenceOfDegrees(const Snapshot& layout, const Snapshot& reference);
+// The same for a job that agrees with an eager run at its degree, but not with one process.
+// `kind` names that degree, as in "tensor".
+std::string DescribeDifferenceOfDegrees(const Snapshot& layout, const Snapshot& reference,
+                                        const std::string& kind);
 
 }  // namespace lockstep::trainer

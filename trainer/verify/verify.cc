@@ -113,19 +113,34 @@ std::string_view Meaning(const Options& options, bool may_be_in_sums) {
          "machine.\n";
 }
 
+// Which ranks a reference of so many has.
+std::string KindsOfRanks(const Options& job, int64_t ranks) {
+  const LayoutFlags layout = ReferenceOptions(job, ranks).layout;
+  if (layout.context_parallel_degree == 1) return "tensor";
+  return layout.tensor_parallel_degree == 1 ? "context" : "tensor and context";
+}
+
+// The fewest ranks that must give the job's bits.
+int64_t FewestRanks(const Options& job) {
+  if (job.execution.device != "cpu") return job.StageRanks();
+  const int64_t tensor = job.layout.tensor_parallel_degree;
+  return TensorDegreeKeepsBits(tensor) ? 1 : tensor;
+}
+
 // How the job compares with one reference.
 struct Comparison {
   std::string name;  // Of the reference.
-  int64_t degree;    // Its tensor degree.
+  int64_t degree;    // Its count of ranks.
   Departure departure;
 };
 
 // All ranks call it, and all get the departure's index.
 Comparison CompareWithReference(const Options& options, Communicator* world, int64_t degree,
                                 const std::optional<Checkpoint>& resume, const Snapshots& layout) {
-  Comparison result{
-      degree == 1 ? "one eager process" : absl::StrCat("an eager run on ", degree, " tensor ranks"),
-      degree};
+  Comparison result{degree == 1 ? "one eager process"
+                                : absl::StrCat("an eager run on ", degree, " ",
+                                               KindsOfRanks(options, degree), " ranks"),
+                    degree};
   const bool takes_part = world == nullptr || world->rank() < degree;
   const std::unique_ptr<Communicator> ranks = degree > 1 ? world->Split(takes_part) : nullptr;
   if (takes_part) {
@@ -154,11 +169,13 @@ void Verify(Options options, Communicator* world, std::ostream& out) {
     });
     distributed::Barrier("ending the layout's run");
   }
-  const int64_t degree = options.layout.tensor_parallel_degree;
-  // Only a run at the job's tensor degree has the job's ops, and so can show which is at fault.
+  const int64_t degree = options.StageRanks();
+  const int64_t fewest = FewestRanks(options);
+  // Only a run at the job's tensor and context degrees has the job's ops, and so can show which is
+  // at fault.
   Comparison comparison = CompareWithReference(options, world, degree, resume, layout);
-  if (comparison.departure.index < 0 && degree > 1 && TensorDegreeKeepsBits(degree))
-    comparison = CompareWithReference(options, world, 1, resume, layout);
+  if (comparison.departure.index < 0 && fewest < degree)
+    comparison = CompareWithReference(options, world, fewest, resume, layout);
   const auto& [reference, reference_degree, departure] = comparison;
 
   const distributed::Mesh mesh(world, {.timeout_seconds = options.layout.ddp_timeout});
@@ -170,7 +187,8 @@ void Verify(Options options, Communicator* world, std::ostream& out) {
         << layout.back().weights.size() << " weights or the optimizer's state.\n";
   } else if (reference_degree != degree) {
     if (distributed::IsRankZero())
-      out << DescribeDifferenceOfDegrees(layout[first], departure.reference);
+      out << DescribeDifferenceOfDegrees(layout[first], departure.reference,
+                                         KindsOfRanks(options, degree));
   } else {
     const std::vector<KernelCalls> calls = GatherCalls(layout[first].calls, options.layout.nproc);
     const std::optional<FaultyCall> fault =
@@ -181,8 +199,9 @@ void Verify(Options options, Communicator* world, std::ostream& out) {
     }
   }
   if (reference_degree > 1) {
-    out << "The reference has this job's tensor degree, and nothing was compared with one process"
-        << (TensorDegreeKeepsBits(degree) ? ".\n" : ", since this degree rounds in its own way.\n");
+    out << "The reference has this job's " << KindsOfRanks(options, reference_degree)
+        << " degree, and nothing was compared with one process"
+        << (fewest == 1 ? ".\n" : ", since this degree rounds in its own way.\n");
   }
   out.flush();
   distributed::Barrier("waiting for the report");

@@ -32,12 +32,15 @@ void KeepOnlyTraining(Options& options) {
   if (options.memory.offload_dir.empty()) options.memory.offload_dir = CacheFolder(options.data);
 }
 
-Options ReferenceOptions(Options options, int64_t tensor_degree) {
+Options ReferenceOptions(Options options, int64_t ranks) {
   options.loop.global_batch_size =
       options.loop.per_device_train_batch_size * options.MicroBatches() * options.DataRanks();
   options.execution.mode = "eager";
-  options.layout = {.nproc = tensor_degree,
-                    .tensor_parallel_degree = tensor_degree,
+  const int64_t context =
+      ranks == options.StageRanks() ? options.layout.context_parallel_degree : 1;
+  options.layout = {.nproc = ranks,
+                    .tensor_parallel_degree = ranks / context,
+                    .context_parallel_degree = context,
                     .ddp_timeout = options.layout.ddp_timeout};
   options.memory.recompute = false;
   options.memory.optimize_offload = false;

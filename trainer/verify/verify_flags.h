@@ -9,8 +9,8 @@ namespace lockstep::trainer {
 // which have no effect. The options are settled.
 void KeepOnlyTraining(Options& options);
 
-// The same job in eager mode, with nothing that saves memory or time. Its only ranks are
-// tensor ranks.
-Options ReferenceOptions(Options options, int64_t tensor_degree);
+// The same job in eager mode, with nothing that saves memory or time. Its `ranks` are the job's
+// tensor and context ranks, or if it has another count of those, only tensor ranks.
+Options ReferenceOptions(Options options, int64_t ranks);
 
 }  // namespace lockstep::trainer
