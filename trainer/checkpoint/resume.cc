@@ -89,6 +89,8 @@ Json Named(const Options& o, const TrainingPlan& plan) {
                             {kTensorDegree, o.layout.tensor_parallel_degree},
                             {"the run's length (--max_steps or --num_train_epochs)", plan.steps}};
   if (const Accelerator* gpu = AcceleratorOf(CurrentDevice())) named.Set("the GPU", gpu->Model());
+  if (CurrentDevice() != Device::kCpu && o.layout.context_parallel_degree > 1)
+    named.Set("--context_parallel_degree", o.layout.context_parallel_degree);
   if (o.spec->callbacks.after_evaluation)
     named.Set("the interval of the evaluations that the callback sees", plan.eval_interval);
   if (o.execution.gradient_sum == "fast")
