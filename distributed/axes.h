@@ -28,6 +28,8 @@ inline constexpr AxisRow kAxisRows[kAxes] = {
     {Axis::kData, "data", Axis::kWorld},
     {Axis::kSharding, "sharding", Axis::kData, &MeshOptions::sharding_degree, true},
     {Axis::kReplica, "replica", Axis::kData},
+    {Axis::kExpert, "expert", Axis::kData, &MeshOptions::expert_degree},
+    {Axis::kExpertReplica, "expert_replica", Axis::kData},
 };
 
 std::string_view AxisName(Axis axis);

@@ -43,7 +43,8 @@ TEST(Mesh, DegreesMustDivide) {
 
 TEST(Mesh, AxesKeepTheNamesThatStoredProgramsUse) {
   int number = 0;
-  for (const char* name : {"world", "data", "replica", "sharding", "pipeline", "tensor"}) {
+  for (const char* name : {"world", "data", "replica", "sharding", "pipeline", "tensor", "context",
+                           "expert", "expert_replica"}) {
     EXPECT_EQ(AxisNamed(name), static_cast<Axis>(number++));
     EXPECT_EQ(AxisName(AxisNamed(name)), name);
   }

@@ -131,7 +131,7 @@ void Mesh::ConnectDevices() {
   const Buffer tokens((Group(Axis::kWorld).size() + 1) * int64_t{sizeof(int64_t)}, CurrentDevice());
   const Span greeting{tokens.data(), DType::kI64, 1};
   // Two ranks connect at their first message, which must not come while a receive is pending.
-  for (const Axis axis : {Axis::kTensor, Axis::kContext, Axis::kPipeline}) {
+  for (const Axis axis : {Axis::kTensor, Axis::kContext, Axis::kPipeline, Axis::kExpert}) {
     std::vector<Communicator::Message> sends;
     std::vector<Communicator::Message> receives;
     for (int rank = 0; rank < Group(axis).size(); ++rank) {

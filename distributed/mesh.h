@@ -17,8 +17,20 @@ class Communicator;
 
 // The data axis is the replica axis times the sharding axis. From the most distant ranks to the
 // nearest, the order is replica, sharding, pipeline, context, tensor.
-enum class Axis : uint8_t { kWorld, kData, kReplica, kSharding, kPipeline, kTensor, kContext };
-inline constexpr int kAxes = 7;
+//
+// The data axis is also the expert-replica axis times the expert axis.
+enum class Axis : uint8_t {
+  kWorld,
+  kData,
+  kReplica,
+  kSharding,
+  kPipeline,
+  kTensor,
+  kContext,
+  kExpert,
+  kExpertReplica
+};
+inline constexpr int kAxes = 9;
 
 // The ranks that differ from this one only along one axis.
 class Group {
@@ -42,6 +54,7 @@ struct MeshOptions {
   int tensor_degree = 1;
   double timeout_seconds = 1800;  // For each transfer.
   int context_degree = 1;         // Ranks that each hold a run of a micro-batch's tokens.
+  int expert_degree = 1;          // Data-parallel ranks that share out each layer's experts.
 };
 
 class [[nodiscard]] Mesh {

@@ -7,6 +7,7 @@
 #include "distributed/host.h"
 #include "generation/feed.h"
 #include "io/folder_lock.h"
+#include "io/progress.h"
 #include "io/staged_files.h"
 #include "models/hf/sentence_files.h"
 #include "models/hf/source.h"
@@ -85,6 +86,8 @@ absl::StatusOr<PretrainedModel> PretrainedModel::Load(const std::string& name,
     Contents contents{*head, source.limits(), source.LoadTokenizer(options.tokenizer),
                       source.Build(*head, std::move(config), options.seed)};
     if (distributed::IsRankZero()) NoteUnmatchedWeights(contents.loaded, /*with_fresh=*/true);
+    if (distributed::IsRankZero() && contents.loaded.model->Balancing() > 0)
+      Note(name + ": \"output_router_logits\" has no effect here; only the trainer adds that loss");
     return PretrainedModel(std::make_shared<Contents>(std::move(contents)));
   });
 }

@@ -18,13 +18,17 @@ absl::Status SaveWeights(const std::string& path, const Tensors& tensors) {
 absl::Status LoadWeights(const std::string& path, const Tensors& tensors) {
   return CatchErrors([&] {
     const models::WeightFiles file(path);
+    const auto load = [&](const Tensor& tensor, const Tensor& target) {
+      const FilePiece place = PlaceInFile(tensor);
+      Require(file.Has(place.name), path, " has no tensor '", place.name, "'");
+      place.is_saved ? file.LoadPiece(place.name, place, target) : file.Load(place.name, target);
+    };
     for (const Tensor& tensor : tensors) {
       Require(IsWhole(tensor), "'", tensor.name(),
               "' has been divided among the ranks; load it before that");
-      Require(file.Has(tensor.name()), path, " has no tensor '", tensor.name(), "'");
-      file.Load(tensor.name(), NewTensor(tensor.type()));  // Checks it, and reads nothing.
+      load(tensor, NewTensor(tensor.type()));  // Checks it, and reads nothing.
     }
-    for (const Tensor& tensor : tensors) file.Load(tensor.name(), tensor);
+    for (const Tensor& tensor : tensors) load(tensor, tensor);
   });
 }
 

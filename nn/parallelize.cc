@@ -5,6 +5,7 @@
 #include "core/error.h"
 #include "nn/adapter.h"
 #include "ops/state/parameter.h"
+#include "parallel/expert_ranks.h"
 #include "parallel/replicas.h"
 
 namespace lockstep::nn {
@@ -24,11 +25,12 @@ std::vector<std::string> Parallelize(const Module& model, const ParallelPlan& pl
     Require(std::ranges::none_of(weights, unplaced),
             "the mesh has a pipeline, so the plan needs pipeline.forward");
   }
+  const Tensors replicated = plan.trains ? SpreadExperts(weights) : weights;
   DivideWeights(weights, WithAdapterCuts(model, plan.tensor));
   if (distributed::Group(distributed::Axis::kContext).size() > 1) {
     for (const Tensor& weight : weights) BroadcastWeight(weight, distributed::Axis::kContext);
   }
-  if (plan.trains) model.Keep(std::make_shared<DataParallel>(weights, plan.data));
+  if (plan.trains) model.Keep(std::make_shared<DataParallel>(replicated, plan.data));
   return starts;
 }
 

@@ -40,7 +40,7 @@ struct ParallelPlan {
 
 // Leaves each rank its part of the model's weights. Ranks that hold the same part get the lowest
 // rank's values. For as long as the model lives, its gradients are summed over the data-parallel
-// ranks.
+// ranks. If the plan trains, expert ranks share out the experts of a built-in model.
 //
 // All ranks call it once, after loading weights and before making an optimizer or compiling.
 // Returns the name of each pipeline stage's first block, such as "transformer.h.6", or "" for a

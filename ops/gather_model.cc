@@ -34,6 +34,7 @@ void ReceivePart(const Tensor& weight, int tensor_rank, Span part, const std::st
     const Span target = part.Part(range.start, range.count);
     const int from = Group(Axis::kSharding).WorldRank(shard) +
                      Group(Axis::kPipeline).WorldRank(parameter.placement.Holders()[0]) +
+                     Group(Axis::kExpert).WorldRank(parameter.placement.expert_rank.value_or(0)) +
                      tensor_rank;
     if (from == 0) {
       CopyWithin(weight.device(), DataOf(HeldPart(weight)), target.bytes(), target.data);
@@ -62,15 +63,15 @@ Tensor GatherEncoded(const Tensor& weight) {
 Tensor GatherWeight(const Tensor& weight) {
   const Parameter& parameter = ParameterOf(weight);
   const std::optional<Division>& division = parameter.placement.division;
-  if (!parameter.is_split() && !division && parameter.placement.Holders()[0] == 0) {
+  if (!parameter.is_split() && !division && parameter.placement.Holders()[0] == 0 &&
+      parameter.placement.expert_rank.value_or(0) == 0) {
     return distributed::IsRankZero() ? weight : Tensor();
   }
   if (NeedsDecoding(weight)) return GatherEncoded(weight);
   const std::string what = "bringing " + weight.name() + " to rank 0";
   distributed::Barrier(what);
   if (!distributed::IsRankZero()) {
-    if (parameter.placement.IsFirstHolder() &&
-        Group(parameter.is_split() ? Axis::kReplica : Axis::kData).rank() == 0) {
+    if (parameter.placement.IsFirstHolder() && Group(parameter.CopiesAxis()).rank() == 0) {
       const Span own = distributed::SpanOf(ArrayOf(HeldPart(weight)));
       Exchange(what, [=](Communicator& world) { return world.Send(own, 0); });
       ReleaseOffloaded(static_cast<std::byte*>(own.data));

@@ -7,6 +7,7 @@
 #include "distributed/ordered_sums.h"
 #include "ops/core/runtime.h"
 #include "ops/sums/accumulator.h"
+#include "parallel/expert_ranks.h"
 
 namespace lockstep {
 namespace {
@@ -72,10 +73,12 @@ void FinishGradients(const Tensors& weights) {
     SumOverStages(gradient, ParameterOf(weight));
     // In a trace, the data_parallel pass does the reducer's work.
     Require(leaf->parameter->gradient.reducer || gradient.reduced ||
+                ParameterOf(weight).placement.expert_rank ||
                 distributed::Group(Axis::kData).size() == 1,
             "the gradient of '", weight.name(),
             "' is this rank's alone; call Parallelize on the model, or FusedAllReduceGradients");
   }
+  SumExpertGradients(weights);
 }
 
 }  // namespace lockstep

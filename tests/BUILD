@@ -48,6 +48,7 @@ lockstep_library(
         "support/encoder_recipes.h",
         "support/recipes.h",
         "support/run.h",
+        "support/weights_hash.h",
     ],
     data = ["//tests/reference:data"],
     deps = [
@@ -65,6 +66,7 @@ lockstep_library(
     )
     for name in [
         "command_line_test",
+        "experts_test",
         "limits_test",
         "loading_test",
         "memory_flags_test",

@@ -197,6 +197,7 @@ TokenIds PromptOf(int64_t length, uint64_t key) {
 TEST(Batches, GiveEachRowTheLogitsOfACopiedCache) {
   std::vector<std::string> configs = {kRecipes[3].config, kRecipes[4].config, kRecipes[5].config};
   for (const Recipe& recipe : kLlamaLikeRecipes) configs.push_back(recipe.config);
+  configs.push_back(kExpertRecipes[0].config);
   configs.push_back(
       LikeLlama(
           "llama",

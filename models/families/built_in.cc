@@ -49,9 +49,10 @@ Family BuiltInFamily(const std::string& type) {
           "gemma3_text, which Transformers saves with "
           "AutoModel.from_pretrained(FOLDER).language_model.save_pretrained(NEW_FOLDER)");
   std::vector<std::string> known;
-  for (const auto make : {BertFamily, DistilBertFamily, ErnieFamily, Ernie45Family, Gemma3Family,
-                          Gpt2Family, LlamaFamily, MistralFamily, ModernBertFamily, Qwen2Family,
-                          Qwen3Family, RobertaFamily, T5Family, XlmRobertaFamily}) {
+  for (const auto make :
+       {BertFamily, DistilBertFamily, ErnieFamily, Ernie45Family, Ernie45MoeFamily, Gemma3Family,
+        Gpt2Family, GraniteMoeFamily, LlamaFamily, MistralFamily, MixtralFamily, ModernBertFamily,
+        Qwen2Family, Qwen3Family, Qwen3MoeFamily, RobertaFamily, T5Family, XlmRobertaFamily}) {
     Family family = make();
     if (family.type == type) return family;
     known.push_back(family.type);

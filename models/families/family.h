@@ -50,6 +50,8 @@ struct Family {
 
   // Null unless it is made from a TransformerSpec.
   TransformerSpec (*read)(const Config& config);
+
+  bool has_experts = false;
 };
 
 // The built-in family of a "model_type". Throws if there is none.

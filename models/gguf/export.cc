@@ -42,6 +42,8 @@ void ChooseFormats(const Quantization& quantization, std::vector<StoredTensor>& 
 }  // namespace
 
 void RequireLanguageModel(const models::Family& family, std::optional<models::Head> head) {
+  Require(!family.has_experts, "--format=gguf does not write experts, and this is a ", family.type,
+          " model; export a Hugging Face folder, which llama.cpp's own converter reads");
   Require(family.read != nullptr && HasArchitecture(family.type),
           "--format=gguf is for the built-in decoders, and this is a ", family.type, " model");
   Require(head == models::Head::kCausalLm,

@@ -95,6 +95,7 @@ class LanguageModel final : public WithTransformer {
       pages_ = {spec.decoder->depth, spec.key_heads, spec.head_width,
                 spec.rotary ? spec.rotary->stable_length() : INT64_MAX};
     }
+    if (const auto& experts = maker.spec().experts) balancing_ = experts->balancing;
     if (orders_sentences) order_ = MakeClassifier(maker, maker.spec().sentence_order, 2);
   }
 
@@ -126,6 +127,7 @@ class LanguageModel final : public WithTransformer {
   }
 
   std::optional<PageShape> Pages() const override { return pages_; }
+  double Balancing() const override { return balancing_; }
 
  private:
   TensorMap OrderOfSentences(const Tensor& x, const TensorMap& inputs) const {
@@ -138,6 +140,7 @@ class LanguageModel final : public WithTransformer {
   LmHead head_;
   std::optional<ClassifierHead> order_;
   std::optional<PageShape> pages_;
+  double balancing_ = 0;
 };
 
 std::unique_ptr<Network> WithHead(const LayerMaker& maker, const Config& config, Head head) {

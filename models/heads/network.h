@@ -41,6 +41,9 @@ class Network : public nn::Module {
   // With all key heads. Unset if NextLogits takes only a copied cache.
   virtual std::optional<PageShape> Pages() const { return std::nullopt; }
 
+  // The weight that training gives RoutingRecord::BalancingLoss.
+  virtual double Balancing() const { return 0; }
+
   // Where tensor parallelism cuts the weights.
   virtual nn::TensorPlan Cuts() const;
 

@@ -6,7 +6,7 @@
 #include "absl/strings/strip.h"
 #include "core/text.h"
 #include "nn/module_node.h"
-#include "ops/core/storage.h"
+#include "ops/state/parameter.h"
 
 namespace lockstep::models {
 namespace {
@@ -64,7 +64,10 @@ void DescribeAdapter(Json config, Head head, const std::vector<std::string>& who
   config.Set("inference_mode", true);
   Tensors weights = nn::AdapterWeights(*loaded.model);
   for (const Tensor& weight : loaded.model->Parameters()) {
-    if (nn::IsWithin(weight.name(), whole)) weights.push_back(weight);
+    if (!nn::IsWithin(weight.name(), whole)) continue;
+    Require(!ParameterOf(weight).expert, "an adapter cannot hold '", weight.name(),
+            "', since PEFT has a layer's experts in another form; train them without LoRA");
+    weights.push_back(weight);
   }
   loaded.adapter = {.config = std::move(config), .weights = std::move(weights)};
 }

@@ -49,12 +49,14 @@ void SaveMergedModel(const std::string& folder, const LoadedModel& loaded,
   Progress progress("Writing tensor", std::ssize(weights));
   int64_t written = 0;
   std::map<std::string, TensorBytes> tensors;
-  for (const auto& entry : weights) {
-    const auto write = [&](const ByteSink& sink) {
-      WriteAs(stored, entry.second.values(), entry.first, sink);
+  for (const Tensor& weight : loaded.model->Parameters()) {
+    const auto entry = weights.find(weight.name());
+    if (entry == weights.end()) continue;
+    const auto write = [&, entry](const ByteSink& sink) {
+      WriteAs(stored, entry->second.values(), entry->first, sink);
       progress.Update(++written);
     };
-    tensors[entry.first] = {{stored, entry.second.shape}, write};
+    AddToFile(weight, "", {{stored, entry->second.shape}, write}, tensors);
   }
   WriteSafetensors(JoinPath(folder, kWeightsFile), tensors);
   LoadedModel beside{.config = loaded.config, .generation_config = loaded.generation_config};

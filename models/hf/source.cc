@@ -11,6 +11,7 @@
 #include "models/heads/pooling.h"
 #include "models/hf/adapt.h"
 #include "models/hf/sentence_files.h"
+#include "ops/state/parameter.h"
 
 namespace lockstep::models {
 namespace {
@@ -184,6 +185,12 @@ void ModelSource::LoadWeights(const WeightFiles& weights, bool tied, LoadedModel
   std::set<std::string> known = {family_.output_layer};
   for (const Tensor& parameter : loaded.model->Parameters()) {
     std::optional<std::string> name = NameInFiles(weights, parameter.name());
+    const std::optional<FilePiece>& piece = ParameterOf(parameter).piece;
+    if (const auto stacked = piece && !name ? NameInFiles(weights, piece->name) : std::nullopt) {
+      known.insert(*stacked);
+      weights.LoadPiece(*stacked, piece.value(), parameter);
+      continue;
+    }
     // A file may keep either of a tied pair.
     if (!name && tied && parameter.name() == family_.token_table)
       name = NameInFiles(weights, family_.output_layer);
@@ -198,7 +205,7 @@ void ModelSource::LoadWeights(const WeightFiles& weights, bool tied, LoadedModel
     } else if (name) {
       weights.Load(*name, parameter);
     } else {
-      Fail(config_path_, " calls for the weight '", parameter.name(),
+      Fail(config_path_, " calls for the weight '", PlaceInFile(parameter).name,
            "', and the model's files lack it",
            parameter.name() == family_.output_layer
                ? "; to use the token table in its place, set \"tie_word_embeddings\" to true"

@@ -113,16 +113,29 @@ const SafetensorsReader::Entry& WeightFiles::EntryOf(const std::string& name) co
   return readers_.at(name)->entries().at(name);
 }
 
-void WeightFiles::Load(const std::string& name, const Tensor& target) const {
+const SafetensorsReader::Entry& WeightFiles::CheckedEntry(const std::string& name,
+                                                          const TensorType& type) const {
   const SafetensorsReader::Entry& entry = EntryOf(name);
   const SafetensorsReader& reader = *readers_.at(name);
   if (!entry.dtype ||
-      (entry.dtype != target.dtype() && !(IsFloat(*entry.dtype) && IsFloat(target.dtype())))) {
-    FailToLoad(reader, name, target.dtype());
+      (entry.dtype != type.dtype && !(IsFloat(*entry.dtype) && IsFloat(type.dtype)))) {
+    FailToLoad(reader, name, type.dtype);
   }
-  Require(ShapeOf(name) == target.shape(), reader.path(), ": the tensor '", name,
-          "' has the shape ", ToString(ShapeOf(name)), ", and the configuration needs ",
-          ToString(target.shape()));
+  Require(ShapeOf(name) == type.shape, reader.path(), ": the tensor '", name, "' has the shape ",
+          ToString(ShapeOf(name)), ", and the configuration needs ", ToString(type.shape));
+  return entry;
+}
+
+void WeightFiles::LoadPiece(const std::string& name, const FilePiece& piece,
+                            const Tensor& target) const {
+  const SafetensorsReader::Entry& entry = CheckedEntry(name, {target.dtype(), piece.whole});
+  FillFrom(target, entry.dtype.value(),
+           [read = ReaderOf(readers_.at(name), entry), first = piece.start](
+               int64_t start, std::span<float> values) { read(first + start, values); });
+}
+
+void WeightFiles::Load(const std::string& name, const Tensor& target) const {
+  const SafetensorsReader::Entry& entry = CheckedEntry(name, target.type());
   if (IsFloat(target.dtype()))
     return FillFrom(target, *entry.dtype, ReaderOf(readers_.at(name), entry));
   StorageOf(target).Overwrite(
@@ -162,6 +175,24 @@ Tensor Unkept(const Tensor& tensor) {
   return NewTensor(tensor.type(), [tensor](void* data) { StorageOf(tensor).Read(data); });
 }
 
+void AddToFile(const Tensor& weight, const std::string& prefix, TensorBytes bytes,
+               std::map<std::string, TensorBytes>& file) {
+  const FilePiece place = PlaceInFile(weight);
+  if (place.is_saved) bytes.type.shape = place.whole;
+  if (place.start == 0) {
+    return Require(
+        file.emplace(prefix + place.name, std::move(bytes)).second && !place.name.empty(),
+        "tensors need names of their own to be saved, not '", weight.name(), "'");
+  }
+  Require(file.contains(prefix + place.name), "'", weight.name(), "' is saved as a part of '",
+          place.name, "', and so only after all the parts before it");
+  auto& write = file.at(prefix + place.name).write;
+  write = [before = std::move(write), own = std::move(bytes.write)](const ByteSink& sink) {
+    before(sink);
+    own(sink);
+  };
+}
+
 void SaveTensors(const std::string& path, const Tensors& tensors, Saved saved,
                  const std::string& prefix) {
   std::map<std::string, TensorBytes> named;
@@ -173,19 +204,16 @@ void SaveTensors(const std::string& path, const Tensors& tensors, Saved saved,
         sink(bytes);
       });
     };
-    Require(named.emplace(prefix + tensor.name(),
-                          TensorBytes{gathers ? WholeType(tensor) : tensor.type(), write})
-                    .second &&
-                !tensor.name().empty(),
-            "tensors need names of their own to be saved, not '", tensor.name(), "'");
+    AddToFile(tensor, prefix, {gathers ? WholeType(tensor) : tensor.type(), write}, named);
   }
   WriteSafetensors(path, named);
 }
 
 void HelpSaveTensors(Tensors tensors) {
   // The order of the file.
-  std::ranges::sort(tensors, {},
-                    [](const Tensor& t) { return std::pair(-SizeOf(t.dtype()), t.name()); });
+  std::ranges::stable_sort(tensors, {}, [](const Tensor& t) {
+    return std::pair(-SizeOf(t.dtype()), PlaceInFile(t).name);
+  });
   for (const Tensor& tensor : tensors) GatherWeight(tensor);
 }
 

@@ -10,6 +10,10 @@
 #include "io/safetensors.h"
 #include "ops/tensor.h"
 
+namespace lockstep {
+struct FilePiece;
+}  // namespace lockstep
+
 namespace lockstep::models {
 
 inline constexpr char kWeightsFile[] = "model.safetensors";
@@ -30,6 +34,9 @@ class WeightFiles {
   // that has no memory yet is read when it is first used.
   void Load(const std::string& name, const Tensor& target) const;
 
+  // The same, for a float tensor that is a `piece` of the stored one.
+  void LoadPiece(const std::string& name, const FilePiece& piece, const Tensor& target) const;
+
   bool SameValues(const std::string& first, const std::string& second) const;
 
   // A hash of the start of each tensor, which tells two trained models apart. Adapters store their
@@ -38,6 +45,10 @@ class WeightFiles {
 
  private:
   void Add(const std::string& path);
+
+  // Throws unless the tensor has this shape, and loads as that dtype.
+  const SafetensorsReader::Entry& CheckedEntry(const std::string& name,
+                                               const TensorType& type) const;
 
   std::map<std::string, std::shared_ptr<SafetensorsReader>> readers_;  // By tensor.
 };
@@ -50,6 +61,10 @@ bool WeightsAreOnDisk(const ModelFiles& files);
 
 // Its values, for saving. A tensor that has no memory yet gets none by that.
 Tensor Unkept(const Tensor& tensor);
+
+// Adds the `bytes` of `weight` to a file's tensors. The pieces of one must come in their order.
+void AddToFile(const Tensor& weight, const std::string& prefix, TensorBytes bytes,
+               std::map<std::string, TensorBytes>& file);
 
 enum class Saved : uint8_t { kAsHeld, kGathered };
 

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "models/transformer/attention.h"
+#include "models/transformer/experts.h"
 #include "models/transformer/mlp.h"
 #include "models/transformer/sequence.h"
 
@@ -17,6 +18,7 @@ class Sublayer : public nn::Module {
   explicit Sublayer(const LayerMaker& maker, Arguments... arguments)
       : Module(maker.place()),
         norm_first_(maker.spec().norm_first),
+        scale_(maker.spec().branch_scale),
         norm_(maker.Norm(Layer::kNorm)),
         body_(maker, arguments...),
         output_norm_(maker.Norm(Layer::kOutputNorm)),
@@ -29,12 +31,15 @@ class Sublayer : public nn::Module {
       const SublayerInput input(std::move(own));
       return input.OwnRun(body_(input, arguments...));
     };
-    if (norm_first_) return x + dropout_(output_norm_(body(norm_(x))));
-    return norm_(dropout_(body(x)) + x);
+    if (norm_first_) return x + Scaled(dropout_(output_norm_(body(norm_(x)))));
+    return norm_(Scaled(dropout_(body(x))) + x);
   }
 
  private:
+  Tensor Scaled(const Tensor& branch) const { return scale_ ? branch * *scale_ : branch; }
+
   bool norm_first_;
+  std::optional<double> scale_;
   LayerFunction norm_;
   Body body_;
   LayerFunction output_norm_;
@@ -44,7 +49,8 @@ class Sublayer : public nn::Module {
 class TransformerBlock {
  public:
   TransformerBlock(const LayerMaker& maker, const StackSpec& stack, int64_t index)
-      : attention_(maker.Within(AttentionOf(stack, index)), index), mlp_(maker.Within(stack.mlp)) {
+      : attention_(maker.Within(AttentionOf(stack, index)), index),
+        mlp_(MakeMlp(maker, stack, index)) {
     if (stack.cross_attention)
       cross_attention_.emplace(maker.Within(*stack.cross_attention), index);
   }
@@ -69,8 +75,14 @@ class TransformerBlock {
     return attention;
   }
 
+  static LayerFunction MakeMlp(const LayerMaker& maker, const StackSpec& stack, int64_t index) {
+    const std::optional<ExpertsSpec>& experts = maker.spec().experts;
+    if (experts && experts->blocks[index]) return Sublayer<Experts>(maker.Within(experts->module));
+    return Sublayer<Mlp>(maker.Within(stack.mlp));
+  }
+
   Sublayer<MultiHeadAttention> attention_;
-  Sublayer<Mlp> mlp_;
+  LayerFunction mlp_;
   std::optional<Sublayer<MultiHeadAttention>> cross_attention_;
 };
 

@@ -6,18 +6,18 @@
 
 namespace lockstep::models {
 
-Mlp::Mlp(const LayerMaker& maker)
+Mlp::Mlp(const LayerMaker& maker, int64_t width)
     : activation_(maker.spec().activation),
       output_avoids_fp16_(maker.spec().mlp_output_avoids_fp16),
       is_joint_(maker.Has(Layer::kGateAndUp)),
-      up_(is_joint_ ? maker.ColumnParallel(Layer::kGateAndUp, maker.spec().width,
-                                           2 * maker.spec().mlp_width, /*heads=*/0, /*sections=*/2)
-                    : maker.ColumnParallel(Layer::kUp, maker.spec().width, maker.spec().mlp_width)),
+      up_(is_joint_ ? maker.ColumnParallel(Layer::kGateAndUp, maker.spec().width, 2 * width,
+                                           /*heads=*/0, /*sections=*/2)
+                    : maker.ColumnParallel(Layer::kUp, maker.spec().width, width)),
       dropout_(maker.Dropout(Layer::kHiddenDropout,
                              maker.spec().hidden_dropout.value_or(maker.spec().dropout))),
-      output_(maker.RowParallel(Layer::kOutput, maker.spec().mlp_width, maker.spec().width)) {
+      output_(maker.RowParallel(Layer::kOutput, width, maker.spec().width)) {
   if (maker.Has(Layer::kGate))
-    gate_ = maker.ColumnParallel(Layer::kGate, maker.spec().width, maker.spec().mlp_width);
+    gate_ = maker.ColumnParallel(Layer::kGate, maker.spec().width, width);
 }
 
 Tensors Mlp::Widen(const Tensor& x) const {

@@ -10,7 +10,8 @@ namespace lockstep::models {
 
 class Mlp {
  public:
-  explicit Mlp(const LayerMaker& maker);
+  explicit Mlp(const LayerMaker& maker) : Mlp(maker, maker.spec().mlp_width) {}
+  Mlp(const LayerMaker& maker, int64_t width);
 
   Tensor operator()(const SublayerInput& x) const;
 

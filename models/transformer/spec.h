@@ -1,6 +1,7 @@
 // The description from which every built-in model is made: its sizes, and the names of its layers.
 #pragma once
 
+#include <array>
 #include <functional>
 #include <optional>
 #include <string>
@@ -46,6 +47,7 @@ enum class Layer : uint8_t {
   kUp,
   kGateAndUp,  // One projection in place of those two.
   kHiddenDropout,
+  kExperts,  // The module of a router and its experts. The layers above are then the shared ones.
 
   // In a head.
   kTransform,   // A dense layer and the activation, before the vocabulary.
@@ -83,6 +85,32 @@ struct StackSpec {
   std::vector<int64_t> windows;
 
   bool first_block_lacks_norm = false;  // Its attention reads kInputNorm's result as it is.
+};
+
+// Mixtures of experts, which stand in some blocks in place of the MLP.
+struct ExpertsSpec {
+  int64_t count;
+  int64_t chosen;  // By each token.
+  int64_t width;
+  int64_t shared_width = 0;  // Of an MLP that every token passes too.
+
+  // If set, a token's chosen probabilities are divided by their sum, or by this if it is more.
+  std::optional<double> least_total = 0;
+
+  double balancing = 0;      // The weight of the balancing loss in a language model's training.
+  std::vector<bool> blocks;  // Whether each has them.
+  ModuleSpec module;
+
+  // The names of weights within Layer::kExperts.
+  std::string router = "gate.weight";
+  std::string choice_bias;  // If there is one, it joins the scores only to choose, and is frozen.
+  std::array<std::string, 3> projections = {"gate_proj", "up_proj", "down_proj"};
+
+  // A file may instead have each expert's gate and up projection in turn in one tensor, and all the
+  // down projections in another.
+  std::string stacked_inputs = "experts.gate_up_proj";
+  std::string stacked_outputs = "experts.down_proj";
+  bool saves_stacked = false;
 };
 
 // Which of a row's hidden states stand for the row.
@@ -148,6 +176,7 @@ struct TransformerSpec {
   std::optional<double> attention_scale;  // The default is 1 / sqrt(head_width).
   bool scale_by_inverse_layer = false;    // Block i then divides `attention_scale` by i + 1.
   std::optional<double> token_scale;      // Multiplies what the token table gives a stack.
+  std::optional<double> branch_scale;     // Multiplies what joins the residual stream.
   std::optional<double> output_scale;     // Multiplies the input of the language-model head.
   std::optional<double> logit_cap;        // That head then gives cap * tanh(logits / cap).
 
@@ -162,6 +191,7 @@ struct TransformerSpec {
   std::string token_table;  // The name of kTokens.
   std::optional<StackSpec> encoder;
   std::optional<StackSpec> decoder;
+  std::optional<ExpertsSpec> experts;
 
   // The modules of the heads. Only those that the family lists are read.
   ModuleSpec lm_head{.bias = false, .layers = {{Layer::kVocabulary, "lm_head"}}};

@@ -23,6 +23,12 @@ class [[nodiscard]] SublayerInput {
                      {x_});
   }
 
+  // `layer` of the tokens of all context and tensor ranks, each of which computes all of it.
+  Tensor OnAllTokens(const std::function<Tensor(const Tensor& x)>& layer) const {
+    const TokenRunScope none(nullptr);
+    return TakeRun(layer(GatherRuns(x_, own_)), shared_);
+  }
+
   // This rank's run of the sublayer's result.
   Tensor OwnRun(const Tensor& result) const { return TakeRun(result, own_, shared_); }
 

@@ -136,7 +136,8 @@ GradientFaults FindFaults(const Tensors& weights) {
   Tensors statuses;
   for (const Tensor& weight : weights) statuses.push_back(FilledAccumulator(weight)->status);
   const Tensor rows = Reshape(Concat(statuses, 0), {std::ssize(statuses), -1});
-  const Tensor totals = SumOverModelRanks(Sum(rows, {0}), "overflows");
+  const Tensor totals =
+      SumOver(Axis::kExpert, SumOverModelRanks(Sum(rows, {0}), "overflows"), "overflows");
   const auto any = [&](int64_t field) {
     return Greater(Reshape(Slice(totals, 0, field, field + 1), {}), 0);
   };
@@ -146,18 +147,26 @@ GradientFaults FindFaults(const Tensors& weights) {
 
 Tensor GlobalGradientNorm(const Tensors& weights, const Tensor& skip) {
   Tensor total = Zeros(TotalType().shape, DType::kI64);
-  const bool sharded = ParameterOf(FilledAccumulator(weights.at(0))->sum).zero_stage >= 1;
-
+  // Expert ranks each have their own experts, which ZeRO leaves whole.
+  const bool spreads = distributed::Group(Axis::kExpert).size() > 1;
+  Tensor of_experts = spreads ? Zeros(TotalType().shape, DType::kI64) : Tensor();
+  std::optional<bool> sharded;
   for (const Tensor& weight : weights) {
     const ModuleScope module(weight.name());
     const Accumulator& gradient = *FilledAccumulator(weight);
-    Require(sharded == (ParameterOf(gradient.sum).zero_stage >= 1),
-            "an optimizer's weights must all be sharded, or none");
-    if (!ParameterOf(weight).placement.IsFirstHolder()) continue;
-    total = CurrentRuntime().ApplyToState(kAddSquares, {total, gradient.sum, gradient.status, skip},
-                                          {})[0];
+    const WeightPlacement& placement = ParameterOf(weight).placement;
+    if (!placement.expert_rank) {
+      const bool own = ParameterOf(gradient.sum).zero_stage >= 1;
+      Require(sharded.value_or(own) == own, "an optimizer's weights must all be sharded, or none");
+      sharded = own;
+    }
+    if (!placement.IsFirstHolder()) continue;
+    Tensor& sum = placement.expert_rank ? of_experts : total;
+    sum = CurrentRuntime().ApplyToState(kAddSquares, {sum, gradient.sum, gradient.status, skip},
+                                        {})[0];
   }
-  if (sharded) total = SumOver(Axis::kSharding, total, "the gradient norm");
+  if (sharded.value_or(false)) total = SumOver(Axis::kSharding, total, "the gradient norm");
+  if (spreads) total = total + SumOver(Axis::kExpert, of_experts, "the experts' gradient norm");
   return Apply(kRootOfSum, {SumOverModelRanks(total, "the gradient norm")});
 }
 

@@ -41,9 +41,11 @@ class SavedTensor {
 // A leaf's gradient, or what it is made of, so that it can join a sum without ever existing whole.
 struct Addend {
   enum Form : uint8_t {
-    kWhole,    // The one operand.
-    kProduct,  // The first operand's transpose times the second. Last axes are the columns.
-    kRows,     // The first operand's rows, at the rows of a table that the second's ids name.
+    kWhole,       // The one operand.
+    kProduct,     // The first operand's transpose times the second. Last axes are the columns.
+    kRows,        // The first operand's rows, at the rows of a table that the second's ids name.
+    kRunProduct,  // As kProduct, of the rows between the two ends that a third operand holds.
+    kLent,  // It has one undefined operand. The rule borrows the sum, and adds to it by itself.
   };
 
   Form form;
@@ -56,6 +58,11 @@ struct Addend {
     bool is_last;
   };
   std::optional<Part> part;
+
+  int64_t runs = 0;  // For kRunProduct: how many such runs the rows have.
+
+  // For kLent. It gets the inputs and the attributes that `accumulate_gradient` would.
+  std::function<void(const Tensors& inputs, const Attrs& attrs)> borrow;
 };
 
 // Offers the walk an input's gradient as an Addend, so that it need never exist whole. False if the

@@ -20,11 +20,8 @@ Attrs CodingAttrs(const Tensor& weight) {
 }
 
 kernels::Coding CodingOf(const Attrs& attrs) {
-  const std::string& name = attrs.String("encoding");
-  const auto* found = std::ranges::find(kernels::kEncodings, name, &kernels::EncodingTraits::name);
-  Require(found != kernels::kEncodings.end(), "there is no encoding '", name, "'");
-  return {static_cast<kernels::WeightEncoding>(found - kernels::kEncodings.begin()),
-          NumElements(attrs.Dims("matrix")).value(), attrs.Int("group")};
+  return {EncodingNamed(attrs.String("encoding")), NumElements(attrs.Dims("matrix")).value(),
+          attrs.Int("group")};
 }
 
 // Returns the matrix's shape.
@@ -81,6 +78,12 @@ Tensor Decoded(const Tensor& weight) {
 }
 
 }  // namespace
+
+kernels::WeightEncoding EncodingNamed(std::string_view name) {
+  const auto* found = std::ranges::find(kernels::kEncodings, name, &kernels::EncodingTraits::name);
+  Require(found != kernels::kEncodings.end(), "there is no encoding '", name, "'");
+  return static_cast<kernels::WeightEncoding>(found - kernels::kEncodings.begin());
+}
 
 Tensors ApplyToEncoded(const OpDef& op, Tensors inputs, const Attrs& attrs) {
   if (op.on_encoded != nullptr) {

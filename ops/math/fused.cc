@@ -71,6 +71,12 @@ kernels::Unary GateActivation(const Attrs& attrs) {
   return gate->kind;
 }
 
+std::string_view GateName(Tensor (*activation)(const Tensor&)) {
+  const Gate* gate = std::ranges::find(kGates, activation, &Gate::function);
+  Require(gate != std::end(kGates), "an expert's activation must be silu, gelu or relu");
+  return gate->name;
+}
+
 Tensor Gated(Tensor (*activation)(const Tensor&), const Tensor& gate, const Tensor& x) {
   const Gate* known = std::ranges::find(kGates, activation, &Gate::function);
   if (known == std::end(kGates) || IsOnCastList(known->name) || IsOnCastList("multiply"))

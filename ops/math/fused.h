@@ -12,6 +12,9 @@ Tensor Gated(Tensor (*activation)(const Tensor&), const Tensor& gate, const Tens
 // The attribute "activation" of that op and of its gradient's.
 kernels::Unary GateActivation(const Attrs& attrs);
 
+// The value of that attribute. Throws if the kernel lacks the activation.
+std::string_view GateName(Tensor (*activation)(const Tensor&));
+
 // Turns pair i of each head of `x`, [batch, length, heads, width], by its angle at each position.
 // `cos` and `sin` are f32 [length, width / 2]. The pair is elements 2i and 2i + 1 if `interleaved`,
 // and else i and i + width / 2.

@@ -5,6 +5,11 @@
 
 namespace lockstep {
 
+distributed::Axis Parameter::CopiesAxis() const {
+  if (placement.expert_rank) return distributed::Axis::kExpertReplica;
+  return is_split() ? distributed::Axis::kReplica : distributed::Axis::kData;
+}
+
 Tensor NewState(std::string name, StateKind kind, TensorType type, Storage::Fill fill) {
   Tensor state = NewTensor(std::move(type), std::move(fill));
   Storage& storage = StorageOf(state);
@@ -35,6 +40,12 @@ Tensor HeldPart(const Tensor& tensor) {
 TensorType WholeType(const Tensor& tensor) {
   const std::optional<Division>& division = ParameterOf(tensor).placement.division;
   return {tensor.dtype(), division ? division->whole : tensor.shape()};
+}
+
+FilePiece PlaceInFile(const Tensor& tensor) {
+  const std::optional<FilePiece>& piece = ParameterOf(tensor).piece;
+  if (piece && piece->is_saved) return *piece;
+  return {tensor.name(), WholeType(tensor).shape, 0, /*is_saved=*/false};
 }
 
 bool IsWhole(const Tensor& tensor) {

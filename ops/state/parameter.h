@@ -39,17 +39,37 @@ struct Accumulator {
   std::shared_ptr<Reducer> reducer;  // Sums it over the data-parallel ranks. Null in a trace.
 };
 
+// Which of its layer's experts a weight belongs to.
+struct ExpertIndex {
+  int64_t index;
+  int64_t count;
+};
+
+// A run of the elements of a larger tensor, in which a file may hold a weight.
+struct FilePiece {
+  std::string name;
+  Shape whole;
+  int64_t start;
+  bool is_saved;  // Otherwise files are only read so.
+};
+
 struct Parameter {
   bool is_split() const { return shard.defined(); }
 
   // False for a weight of another pipeline stage, and in a dry run.
   bool has_values() const { return absent == nullptr; }
 
+  // The data-parallel ranks that hold the same elements as this one.
+  distributed::Axis CopiesAxis() const;
+
   std::string name;
   StateKind kind = StateKind::kConstant;
 
   // Of a linear layer's weight: the axis that its product sums over.
   std::optional<int> input_axis;
+
+  std::optional<ExpertIndex> expert;
+  std::optional<FilePiece> piece;
 
   // Set if its memory is not that of its type: see encoded_weight.h.
   std::shared_ptr<const EncodedForm> encoded;
@@ -86,6 +106,9 @@ Tensor HeldPart(const Tensor& tensor);
 
 // Its type before the tensor ranks divided it.
 TensorType WholeType(const Tensor& tensor);
+
+// Where a saved file has its elements. That is a tensor of its own, unless it is saved as a piece.
+FilePiece PlaceInFile(const Tensor& tensor);
 
 // True if this rank has all of its elements.
 bool IsWhole(const Tensor& tensor);

@@ -32,12 +32,17 @@ std::vector<int> WeightPlacement::Holders() const {
 }
 
 bool WeightPlacement::IsHeld() const {
-  return stages.empty() || std::ranges::binary_search(Holders(), Group(Axis::kPipeline).rank());
+  return IsOnThisExpertRank() &&
+         (stages.empty() || std::ranges::binary_search(Holders(), Group(Axis::kPipeline).rank()));
+}
+
+bool WeightPlacement::IsOnThisExpertRank() const {
+  return !expert_rank || *expert_rank == Group(Axis::kExpert).rank();
 }
 
 bool WeightPlacement::IsFirstHolder() const {
   return Holders()[0] == Group(Axis::kPipeline).rank() && Group(Axis::kContext).rank() == 0 &&
-         (division || Group(Axis::kTensor).rank() == 0);
+         (division || Group(Axis::kTensor).rank() == 0) && IsOnThisExpertRank();
 }
 
 }  // namespace lockstep

@@ -1,4 +1,4 @@
-// Which tensor and pipeline ranks hold what of a weight.
+// Which tensor, pipeline and expert ranks hold what of a weight.
 #pragma once
 
 #include <map>
@@ -57,6 +57,7 @@ struct WeightPlacement {
   // The pipeline ranks that hold it, sorted. Without stages, all of them.
   std::vector<int> Holders() const;
   bool IsHeld() const;
+  bool IsOnThisExpertRank() const;
 
   // True on one of the tensor, context and pipeline ranks that hold the same elements.
   bool IsFirstHolder() const;
@@ -65,6 +66,7 @@ struct WeightPlacement {
   std::vector<int> stages;  // For each time that the forward pass comes to the weight.
   std::shared_ptr<const StageMap> stage_map;
   std::optional<AxisLeaves> leaves;  // At every tensor degree.
+  std::optional<int> expert_rank;    // Set if only that rank of the expert axis holds it.
 };
 
 // The pipeline ranks that run these stages, sorted.

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "ops/core/infer.h"
+#include "ops/experts/expert_kernels.h"
 #include "ops/math/linear_part.h"
 
 namespace lockstep {
@@ -11,13 +12,9 @@ namespace {
 
 // What the ops below check alike. `elements` is the size of the gradient.
 Types CheckAccumulation(const Operands& in, const Attrs& attrs, const Dim& elements) {
-  CheckGradientSum(in, 0);
   RequireFloat(in[2]);
   if (in.has(3)) RequireType("the loss scale", in[3], {DType::kF32, {}});
-  Require(elements == NumElements(in[0].shape), "the sizes differ");
-  Require(attrs.Int("terms") >= 1, "there must be at least one term");
-  const DType dtype = SumDType(attrs.Flag("exact"), attrs.Int("terms"));
-  Require(in[0].dtype == dtype || in[0].dtype == DType::kI64, "the sum must be ", dtype);
+  CheckContribution(in, 0, attrs, elements);
   return {};
 }
 
@@ -81,6 +78,27 @@ const OpDef& kAccumulateProduct = DefineOp({
         [](const Call& c) { return 2 * static_cast<double>(c.in[2].size() * c.in[4].columns()); },
 });
 
+const OpDef& kAccumulateRunProduct = DefineOp({
+    .name = "accumulate_run_product",
+    .inputs = 6,
+    .optional = Inputs(3),
+    .writes = Inputs(0, 1),
+    .amp = AmpClass::kKeep,
+    .infer =
+        [](const Operands& in, const Attrs& attrs) {
+          const TensorType product = CheckRunFactors(in[2], in[4], in[5]);
+          return CheckAccumulation(in, attrs, NumElements(product.shape));
+        },
+    .kernel =
+        [](const Call& c) {
+          const distributed::Range rows = RunOfRows(c.in[5], c.in[2].rows());
+          const kernels::Array a = PartOf(c.in[2], rows);
+          const kernels::Array b = PartOf(c.in[4], rows);
+          c.backend.accumulate_product(ProductOverRows(a, b), a, b, HowOf(c), {c.in[0], c.in[1]});
+        },
+    .flops = [](const Call& c) { return RunProductFlops(c.in[2], c.in[4], c.attrs); },
+});
+
 const OpDef& kAccumulateRows = DefineOp({
     .name = "accumulate_rows",
     .inputs = 5,
@@ -103,11 +121,13 @@ const OpDef& kAccumulateRows = DefineOp({
 
 const OpDef& AccumulateOp(Addend::Form form) {
   if (form == Addend::kWhole) return kAccumulate;
+  if (form == Addend::kRunProduct) return kAccumulateRunProduct;
   return form == Addend::kProduct ? kAccumulateProduct : kAccumulateRows;
 }
 
 bool Accumulates(const OpDef& op) {
-  return &op == &kAccumulate || &op == &kAccumulateProduct || &op == &kAccumulateRows;
+  return &op == &kAccumulate || &op == &kAccumulateProduct || &op == &kAccumulateRows ||
+         &op == &kAccumulateRunProduct;
 }
 
 // Each contribution gets an equal share of the integers' range, so no order can overflow.
@@ -123,6 +143,14 @@ void CheckGradientSum(const Operands& in, size_t first) {
   Require(in[first].dtype == DType::kF32 || in[first].dtype == DType::kI64,
           "a gradient sum must be f32 or i64");
   RequireType("the status", in[first + 1], StatusType());
+}
+
+void CheckContribution(const Operands& in, size_t first, const Attrs& attrs, const Dim& elements) {
+  CheckGradientSum(in, first);
+  Require(elements == NumElements(in[first].shape), "the sizes differ");
+  Require(attrs.Int("terms") >= 1, "there must be at least one term");
+  const DType dtype = SumDType(attrs.Flag("exact"), attrs.Int("terms"));
+  Require(in[first].dtype == dtype || in[first].dtype == DType::kI64, "the sum must be ", dtype);
 }
 
 }  // namespace lockstep

@@ -7,7 +7,7 @@ namespace lockstep {
 
 // accumulate_gradient(sum, status, gradient, loss_scale), with the attributes "terms", the number
 // of contributions in a whole step, and "exact". The scale may be absent.
-// accumulate_product and accumulate_rows also take an Addend's second operand, after the scale.
+// The ops of the other forms also take an Addend's later operands, after the scale.
 // For an Addend::Part, the op has the attributes "first_row" and "is_last".
 const OpDef& AccumulateOp(Addend::Form form);
 
@@ -33,5 +33,8 @@ TensorType StatusType();
 
 // For the rules of ops that take a sum and its status, at `first` and after it.
 void CheckGradientSum(const Operands& in, size_t first);
+
+// The same, for an op that adds a gradient of so many elements to it.
+void CheckContribution(const Operands& in, size_t first, const Attrs& attrs, const Dim& elements);
 
 }  // namespace lockstep

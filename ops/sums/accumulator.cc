@@ -133,13 +133,16 @@ class SummingSink final : public GradientSink {
       attrs.Set("first_row", addend.part->first_row);
       attrs.Set("is_last", addend.part->is_last);
     }
+    if (addend.form == Addend::kRunProduct) attrs.Set("runs", addend.runs);
     // A pass finds these in a program.
     if (addend.form == Addend::kProduct && accumulator.terms == 0 && !CurrentRuntime().tracing() &&
         Group(Axis::kData).size() == 1)
       attrs.Set(kFreshSum, 1);
     accumulator.terms += EndsContribution(attrs);
     accumulator.stages.insert(Context().stage);
-    if (accumulator.reducer) {
+    if (addend.form == Addend::kLent) {
+      addend.borrow(inputs, attrs);
+    } else if (accumulator.reducer) {
       accumulator.reducer->Add(*leaf, AccumulateOp(addend.form), inputs, attrs);
     } else {
       ApplyAll(AccumulateOp(addend.form), inputs, attrs);

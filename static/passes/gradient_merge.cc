@@ -1,4 +1,5 @@
 #include "ops/sums/accumulator.h"
+#include "ops/sums/spread_experts_grad.h"
 #include "static/passes/cut_by_role.h"
 #include "static/passes/passes.h"
 
@@ -15,11 +16,17 @@ void MergeGradients(int64_t micro_batches, StaticProgram& program) {
       program.instructions[i].frequency = Frequency::kStep;
   }
   for (Instruction& instruction : program.instructions) {
-    if (!Accumulates(*instruction.op)) continue;
+    const OpDef& op = *instruction.op;
+    if (!Accumulates(op) && !(&op == &SpreadExpertsGradOp() && instruction.attrs.Find("terms")))
+      continue;
     const int64_t terms = instruction.attrs.Int("terms") * micro_batches;
     instruction.attrs.Set("terms", terms);
-    program.values[instruction.inputs[0]].type.dtype =
-        SumDType(instruction.attrs.Flag("exact"), terms);
+    // A sum is the first of the inputs, or of each group of them.
+    const size_t period = op.inputs == OpDef::kVariadic ? op.period : op.inputs;
+    for (size_t i = 0; i < instruction.inputs.size(); i += period) {
+      if (const ValueId sum = instruction.inputs[i]; sum != kAbsent)
+        program.values[sum].type.dtype = SumDType(instruction.attrs.Flag("exact"), terms);
+    }
   }
 }
 

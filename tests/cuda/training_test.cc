@@ -15,6 +15,7 @@ namespace lockstep {
 namespace {
 
 const Recipe& RecipeNamed(const std::string& name) {
+  if (name == "experts") return kExpertRecipes[0];
   return *std::ranges::find(kRecipes, name, &Recipe::name);
 }
 
@@ -69,6 +70,9 @@ INSTANTIATE_TEST_SUITE_P(
                     Trial{"llama_lora", "llama",
                           "--use_peft --lora_r=3 --lora_target_modules=all-linear", 2e-5},
                     Trial{"llama_4bit", "llama", "--use_peft --lora_r=8 --load_in_4bit", 2e-5},
+                    Trial{"experts", "experts", "", 2e-5},
+                    Trial{"experts_4bit", "experts", "--use_peft --lora_r=8 --load_in_4bit --bf16",
+                          0x1p-5},
                     Trial{"gpt2_bf16", "gpt2", "--bf16", 0x1p-5},
                     Trial{"t5_bf16", "t5_v1_1", "--bf16 --fp16_opt_level=O2", 0x1p-5},
                     Trial{"bert_fp16", "bert", "--fp16 --scale_loss=256", 0x1p-8}),
@@ -229,6 +233,7 @@ INSTANTIATE_TEST_SUITE_P(
         Trial{"long_pipeline", "gpt2", "--pipeline_parallel_degree=3", 0, 3},
         Trial{"data_and_pipeline", "gpt2",
               "--pipeline_parallel_degree=2 --pipeline_schedule=ZBH1 --sharding=stage1", 0, 4},
+        Trial{"experts", "experts", "--expert_parallel_degree=2 --sharding=stage2", 0, 2},
         Trial{"tensor", "gpt2", "--tensor_parallel_degree=2", 2e-5, 2}),
     NameOfTrial);
 

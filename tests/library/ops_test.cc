@@ -225,10 +225,40 @@ std::string CheckEncodedWeight() {
   return compiled.ToText();
 }
 
+// An expert's gradient joins its sum without existing whole, and has the bits of the whole one.
+std::string CheckSumOfAnExpert() {
+  const nn::Linear layer(nn::Root(1), 2, 2, {.bias = false});
+  const Tensor other = Weights({2, 2});
+  const auto loss = [&] {
+    Tensors inputs = {Weights({3, 2}), Weights({3, 2})};
+    inputs.resize(8, other);
+    inputs[6] = layer.weight();
+    return Sum(MixtureOfThree(inputs));
+  };
+  const CompiledFunction step = OrThrow(Compile(
+      [&](const TensorMap&) {
+        Backward(loss(), GradientSum::kFast);
+        return TensorMap{{"gradient", Gradient(layer.weight())}};
+      },
+      {}));
+  EXPECT_EQ(step({}).at("gradient").ToFloats(), Gradients(loss(), {layer.weight()})[0].ToFloats());
+  return step.ToText();
+}
+
+TEST(Routes, TakeTheLowerIndexOfEqualsAndListTheRowsByExpert) {
+  const Routes routes =
+      Route(Tensor::FromFloats({3, 4}, {1, 1, 1, 1, 0, 2, NAN, 3, 5, 5, 0, 7}), 2);
+  EXPECT_THAT(routes.choices.ToInts(), testing::ElementsAre(0, 1, 1, 3, 0, 3));
+  EXPECT_THAT(routes.starts.ToInts(), testing::ElementsAre(0, 2, 4, 4, 6));
+  EXPECT_THAT(routes.tokens.ToInts(), testing::ElementsAre(0, 2, 0, 1, 1, 2));
+  EXPECT_THAT(routes.places.ToInts(), testing::ElementsAre(0, 4, 1, 2, 3, 5));
+  EXPECT_FAILS(Route(Zeros({3, 4}), 5), "cannot choose 5 of 4 experts");
+}
+
 TEST(Ops, EveryOpHasACase) {
   std::string programs = CheckFirstUpdate(true) + CheckFirstUpdate(false) + CheckKeptCopy() +
                          CheckPackedWeights() + CheckJoinedProducts() + CheckEncodedWeight() +
-                         CheckQuantizedWeights() + CheckCachedAttention();
+                         CheckQuantizedWeights() + CheckCachedAttention() + CheckSumOfAnExpert();
   // A case also runs eagerly, and so with the ops that a pass would fuse.
   for (const Case& test : Cases()) {
     programs +=

@@ -4,7 +4,9 @@
 #include "ops/autodiff/rule.h"
 #include "ops/placement/redistribute.h"
 #include "ops/placement/token_runs.h"
+#include "ops/state/parameter.h"
 #include "ops/state/weight_copy.h"
+#include "parallel/expert_ranks.h"
 #include "tests/ranks/sharded_graphs.h"
 
 namespace lockstep {
@@ -282,6 +284,39 @@ std::vector<float> WeightsAfterAStep(int sharding_stage, bool compiled, std::str
   return values;
 }
 
+// The same for a layer with one expert for each rank of the job.
+std::vector<float> ExpertsAfterAStep(std::string& programs) {
+  Tensors weights;
+  for (int i = 0; i < 3 * WorldSize(); ++i) {
+    const nn::Linear layer(nn::Root(i), 4, 4, {.bias = false});
+    Parameter& parameter = MutableParameterOf(weights.emplace_back(layer.weight()));
+    parameter.name = absl::StrCat("expert.", i);
+    parameter.expert = {i / 3, WorldSize()};
+  }
+  const nn::Linear router(nn::Root(1), 4, WorldSize(), {.bias = false});
+  weights.push_back(router.weight());
+  const DataParallel parallel(SpreadExperts(weights));
+  ExpertSet held{.activation = Silu};
+  std::copy_if(weights.begin(), weights.end() - 1, std::back_inserter(held.weights),
+               [](const Tensor& weight) { return ParameterOf(weight).placement.IsHeld(); });
+  nn::Sgd optimizer(weights, {.learning_rate = 1});
+  const CompiledFunction step = OrThrow(Compile(
+      [&](const TensorMap&) {
+        const Tensor x = Weights({5, 4});
+        const Tensor scores = Softmax(router(x));
+        const Routes routes = Route(scores, 2);
+        const Tensor loss = Sum(MixExperts(x, Gather(scores, 1, routes.choices), routes, held));
+        Backward(loss / distributed::Group(distributed::Axis::kData).size());
+        return TensorMap{{"loss", loss}, {"norm", optimizer.Step().grad_norm}};
+      },
+      {}));
+  programs += step.ToText();
+  std::vector<float> values = step({}).at("norm").ToFloats();
+  for (const auto& [name, weight] : GatherModel(weights))
+    std::ranges::copy(weight.ToFloats(), std::back_inserter(values));
+  return values;
+}
+
 // The other half of the test Ops.EveryOpHasACase.
 TEST(OpsOfSeveralRanks, EachRunsInAStepThatMatchesOneProcess) {
   std::string programs;
@@ -301,7 +336,11 @@ TEST(OpsOfSeveralRanks, EachRunsInAStepThatMatchesOneProcess) {
       EXPECT_THAT(actual, testing::Pointwise(testing::FloatNear(1e-5), expected));
     }
   }
+  const std::vector<float> alone = ExpertsAfterAStep(programs);
+  const distributed::Mesh mesh(distributed::MpiWorld(), {.expert_degree = WorldSize()});
+  const std::vector<float> spread = ExpertsAfterAStep(programs);
   if (distributed::MpiWorld()->rank() != 0) return;  // A middle stage shares no weight.
+  EXPECT_THAT(spread, testing::Pointwise(testing::FloatNear(1e-5), alone));
   // Degrees that keep the bits sum in other ops.
   for (const std::string_view name : kOpsOfSeveralRanks) {
     const bool only_rounding = name == "sharded_cross_entropy" || name == "copy_to_tensor_ranks";

@@ -11,10 +11,10 @@
 #include "core/threads.h"
 #include "kernels/cpu/isa.h"
 #include "tests/ranks/layouts.h"
-#include "tests/ranks/weights_hash.h"
 #include "tests/support/chat.h"
 #include "tests/support/dice.h"
 #include "tests/support/encoder_recipes.h"
+#include "tests/support/weights_hash.h"
 
 namespace lockstep {
 namespace {
@@ -40,12 +40,18 @@ struct Degree {
 const std::vector<std::string> kHeads = {"n_head", "num_heads", "num_attention_heads",
                                          "num_key_value_heads"};
 
+const std::vector<std::string> kExpertCounts = {"num_local_experts", "moe_num_experts"};
+
 const Degree kDegrees[] = {
     {.flag = "tensor_parallel_degree",
      .divides = kHeads,
      .refusals = {"does not divide the model's", "fewer features than there are tensor ranks"},
      .rounds = [](int64_t degree) { return 8 % degree != 0; }},
     {.flag = "context_parallel_degree"},
+    {.flag = "expert_parallel_degree",
+     .divides = kExpertCounts,
+     .refusals = {"does not divide the model's", "the model has no experts"},
+     .among_data_ranks = true},
 };
 
 Json::Object NoKeys(Dice& /*dice*/) { return {}; }
@@ -57,6 +63,18 @@ Json::Object RandomWindows(Dice& dice) {
           {"sliding_window_pattern", dice.From(1, 3)}};
 }
 
+// Every family has at least one block with them.
+Json::Object RandomExperts(Dice& dice, const std::string& count_key = kExpertCounts[0]) {
+  const auto count = dice.Among<int64_t>({2, 3, 4, 6, 8, 12});
+  return {{count_key, count},
+          {"num_experts_per_tok", dice.From(1, std::min<int64_t>(count, 4))},
+          {"moe_intermediate_size", dice.From(4, 40)},
+          {"moe_layer_start_index", 0},
+          {"norm_topk_prob", dice.OneIn(2)},
+          {"output_router_logits", !dice.OneIn(3)},
+          {"router_aux_loss_coef", 0.1}};
+}
+
 // Each `model_type`, and the keys that it has besides a Llama's.
 const std::vector<std::pair<std::string, Json::Object (*)(Dice&)>> kKinOfLlama = {
     {"llama", NoKeys},
@@ -65,6 +83,10 @@ const std::vector<std::pair<std::string, Json::Object (*)(Dice&)>> kKinOfLlama =
     {"mistral", RandomWindows},
     {"gemma3_text", RandomWindows},
     {"ernie4_5", [](Dice& dice) { return Json::Object{{"use_bias", dice.OneIn(2)}}; }},
+    {"mixtral", [](Dice& dice) { return RandomExperts(dice); }},
+    {"qwen3_moe", [](Dice& dice) { return RandomExperts(dice); }},
+    {"granitemoe", [](Dice& dice) { return RandomExperts(dice); }},
+    {"ernie4_5_moe", [](Dice& dice) { return RandomExperts(dice, kExpertCounts[1]); }},
 };
 
 Recipe RandomRecipe(Dice& dice) {
@@ -283,7 +305,8 @@ enum class Draw : uint8_t {
   kAdapters,
   kPreferences,
   kLabelTasks,
-  kGeneration
+  kGeneration,
+  kExpertRanks
 };
 
 struct Kind {
@@ -293,9 +316,10 @@ struct Kind {
 };
 
 const Kind kKinds[] = {
-    {"OnAnyTask", Draw::kAnyTask, 8},       {"WithAdapters", Draw::kAdapters, 4},
-    {"UnderDpo", Draw::kPreferences, 2},    {"OnTagsPairsAndLists", Draw::kLabelTasks, 5},
-    {"InGeneration", Draw::kGeneration, 3}, {"OnTheGridOfTheSums", Draw::kWildLabels, 3}};
+    {"OnAnyTask", Draw::kAnyTask, 8},        {"WithAdapters", Draw::kAdapters, 4},
+    {"UnderDpo", Draw::kPreferences, 2},     {"OnTagsPairsAndLists", Draw::kLabelTasks, 5},
+    {"InGeneration", Draw::kGeneration, 3},  {"OnTheGridOfTheSums", Draw::kWildLabels, 3},
+    {"OnExpertRanks", Draw::kExpertRanks, 3}};
 
 // TRIALS counts those of all kinds together.
 int64_t TrialsOf(const Kind& own) {
@@ -320,6 +344,9 @@ std::pair<Split, Recipe> SplitAndRecipe(Draw draw, int64_t trial, const Data& da
   const bool must_fit = !dice.OneIn(12);
   for (;;) {
     const Split split(dice);
+    if (draw == Draw::kExpertRanks &&
+        !absl::StrContains(split.Flags(/*that_round=*/false), "expert"))
+      continue;
     for (int attempt = 0; attempt < 50; ++attempt) {
       const Recipe recipe = RecipeFor(draw, trial, data, dice);
       if (!must_fit || split.Fits(Json::Parse(recipe.config))) return {split, recipe};
@@ -340,7 +367,8 @@ std::string RunFor(Draw draw, int64_t trial, int64_t micro_batches, const Data& 
         1 + trial % 2, " --per_device_eval_batch_size=2 --validation_file=", data.rows);
   }
   if (draw == Draw::kLabelTasks) run += " --validation_file=";
-  if (draw == Draw::kAdapters || (draw == Draw::kLabelTasks && dice.OneIn(4)))
+  if (draw == Draw::kAdapters ||
+      ((draw == Draw::kLabelTasks || draw == Draw::kExpertRanks) && dice.OneIn(4)))
     run += RandomAdapter(dice);
   if (draw == Draw::kPreferences) {
     absl::StrAppend(&run, " --task=dpo --max_seq_length=24 --tokenizer_name=", data.chat_tokenizer,

@@ -7,7 +7,7 @@
 #include "ops/custom_op.h"
 #include "ops/ops.h"
 #include "tests/ranks/layouts.h"
-#include "tests/ranks/weights_hash.h"
+#include "tests/support/weights_hash.h"
 
 namespace lockstep {
 namespace {

@@ -12,14 +12,15 @@ from typing import Any
 import tokenizers as tk
 import torch
 import transformers as hf
-from model_references import VOCABULARY, collate
+from model_references import VOCABULARY, collate, routers_of
 
 
 def words(text: str) -> list[str]:
     return text.split()
 
 
-LIKE_LLAMA = words("qwen2 qwen3 mistral gemma3_text ernie4_5")
+WITH_EXPERTS = words("mixtral qwen3_moe ernie4_5_moe granitemoe")
+LIKE_LLAMA = words("qwen2 qwen3 mistral gemma3_text ernie4_5") + WITH_EXPERTS
 
 MODELS = {
     "gpt2": "gpt2",
@@ -143,6 +144,17 @@ FAMILY_VALUES["gemma3_text"] = FAMILY_VALUES["llama"] | {
     "rope_parameters": {"full_attention": LLAMA3, "sliding_attention": YARN},
     "attn_logit_softcapping": 2.0,
 }
+for family in WITH_EXPERTS:
+    FAMILY_VALUES[family] = FAMILY_VALUES["llama"] | {
+        "head_dim": 6,
+        "hidden_act": "relu",
+        "layer_types": ["full_attention", "sliding_attention"],
+        "mlp_only_layers": [0, 1],
+        "moe_layer_end_index": 1,
+        "moe_norm_min": 0.9,
+        "num_mtp_layers": 1,
+        "num_nextn_predict_layers": 1,
+    }
 
 # Keys that act only beside others. Each trial has the key's name and all the changes.
 COMBINED: dict[str, list[tuple[str, dict[str, Any]]]] = {
@@ -196,6 +208,12 @@ COMBINED: dict[str, list[tuple[str, dict[str, Any]]]] = {
             {"rope_parameters": None, "rope_scaling": {"rope_type": "linear", "factor": 8.0}},
         ),
     ],
+    "mixtral": [
+        ("router_aux_loss_coef", {"output_router_logits": True, "router_aux_loss_coef": 0.0})
+    ],
+    "qwen3_moe": [
+        ("num_local_experts", {"num_local_experts": 0}),
+    ],
     "ernie4_5": [
         ("rope_parameters", {"rope_parameters": None}),
         ("rope_theta", {"rope_parameters": None, "rope_theta": 7.0}),
@@ -228,6 +246,7 @@ FAMILY_REFUSED = {
     "bert_masked_lm": ["add_cross_attention", "is_decoder"],
     "t5": ["is_gated_act", "tie_word_embeddings"],
 } | {family: ["partial_rotary_factor"] for family in LIKE_LLAMA}
+FAMILY_REFUSED["mixtral"] += ["router_jitter_noise"]
 FAMILY_REFUSED["gemma3_text"] += ["attn_logit_softcapping", "use_bidirectional_attention"]
 
 # These honour "layer_types" and "sliding_window".
@@ -290,9 +309,12 @@ def observe(model_class: type, folder: Path, letters: tk.Tokenizer) -> dict[str,
         return seen
     model.config.return_dict = True
     rows = [json.loads(line) for line in (folder / "rows.jsonl").read_text().splitlines()]
-    seen["loss"] = model(**collate(rows)).loss.item()
+    # Only training has the balancing loss.
+    unbalanced = {"output_router_logits": False} if routers_of(model) else {}
+    seen["loss"] = model(**collate(rows), **unbalanced).loss.item()
     model.train()(**collate(rows)).loss.backward()
-    seen["training"] = sum(weight.grad.abs().sum().item() for weight in model.parameters())
+    trained = [weight for weight in model.parameters() if weight.grad is not None]
+    seen["training"] = sum(weight.grad.abs().sum().item() for weight in trained)
     seen["fresh weights"] = sum(weight.abs().sum().item() for weight in fresh.parameters())
     if model.eval().can_generate():
         prompt = torch.tensor([letters.encode("hello").ids])
@@ -314,6 +336,8 @@ def defaults(family: str) -> dict[str, Any]:
     with torch.device("meta"):
         parameters = hf.AutoModelForCausalLM.from_config(config).num_parameters()
     keys = {key: value for key, value in config.to_dict().items() if key not in DERIVED}
+    if family == "qwen3_moe":  # Lockstep saves the name that older releases read too.
+        keys["num_experts"] = config.num_experts
     return {"config": keys, "parameters": parameters}
 
 
@@ -342,6 +366,8 @@ def cases(data: Path, family: str) -> list[dict[str, Any]]:
     refused = set(REFUSED + FAMILY_REFUSED[family])
     if family in WINDOWED:
         refused -= {"layer_types", "sliding_window"}
+    if family in ("mixtral", "qwen3_moe"):
+        refused -= {"sliding_window"}
     for key, changes in trials + COMBINED.get(family, []):
         case = {"key": key, "changes": changes, "verdict": "refused"}
         if key not in refused:

@@ -2,7 +2,10 @@
 
 import json
 import random
+import shutil
+import tempfile
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import torch
 import transformers as hf
@@ -113,6 +116,16 @@ def like_llama(model, **changes):
     return Case(model, model.config_class(**tokens | sizes | changes), "causal_lm")
 
 
+def with_experts(model, **changes):
+    """A token takes two experts. PyTorch's grouped products need widths in multiples of 4."""
+    case = like_llama(model, **{"num_experts_per_tok": 2, "intermediate_size": 4} | changes)
+    if case.config.output_router_logits:
+        case.flags = {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 2}
+    return case
+
+
+FINE = {"num_experts": 5, "moe_intermediate_size": 4}
+BALANCED = {"output_router_logits": True, "router_aux_loss_coef": 0.5}
 EXTENDED = {"factor": 2.0, "original_max_position_embeddings": 16}
 
 TAGS = {"id2label": dict(enumerate(["O", "B-X", "I-X", "B-Y", "I-Y"]))}
@@ -218,6 +231,38 @@ CASES = {
         },
     ),
     "ernie4_5": like_llama(hf.Ernie4_5ForCausalLM, head_dim=6, use_bias=True),
+    "mixtral": with_experts(
+        hf.MixtralForCausalLM, head_dim=4, num_local_experts=5, sliding_window=4
+    ),
+    "qwen3_moe": with_experts(
+        hf.Qwen3MoeForCausalLM,
+        head_dim=4,
+        num_hidden_layers=3,
+        mlp_only_layers=[1],
+        use_sliding_window=True,
+        sliding_window=5,
+        **FINE,
+    ),
+    "qwen3_moe_balanced": with_experts(
+        hf.Qwen3MoeForCausalLM, head_dim=4, norm_topk_prob=True, **FINE | BALANCED
+    ),
+    "ernie4_5_moe": with_experts(
+        hf.Ernie4_5_MoeForCausalLM, num_hidden_layers=3, use_bias=True, **FINE
+    ),
+    "ernie4_5_moe_balanced": with_experts(
+        hf.Ernie4_5_MoeForCausalLM,
+        moe_layer_start_index=0,
+        moe_num_shared_experts=0,
+        **FINE | BALANCED,
+    ),
+    "granitemoe": with_experts(
+        hf.GraniteMoeForCausalLM,
+        num_local_experts=5,
+        embedding_multiplier=0.9,
+        attention_multiplier=1.6,
+        residual_multiplier=1.4,
+        logits_scaling=1.3,
+    ),
     "gpt2": Case(hf.GPT2LMHeadModel, gpt2_config(), "causal_lm"),
     "gpt2_untied_sgd": Case(
         hf.GPT2LMHeadModel,
@@ -271,7 +316,39 @@ def collate(rows):
     return batch
 
 
+def routers_of(model):
+    return [module for module in model.modules() if type(module).__name__.endswith("TopKRouter")]
+
+
+def tilt_first_router(model):
+    """Its first expert then gets every token and its last none, which each forward pass checks."""
+    router = routers_of(model)[0]
+    if hasattr(router, "moe_statics"):
+        router.moe_statics.e_score_correction_bias[0, [0, -1]] = torch.tensor([2.0, -2.0])
+    else:
+        model.get_input_embeddings().weight[:, 0] += 2
+        router.weight[[0, -1], 0] = torch.tensor([1.5, -1.5])
+        model.model.norm.weight[0] = 0.05  # Or that feature would decide every next token.
+
+    def check(_module, _inputs, outputs):
+        choices = outputs[2]
+        assert (choices == 0).any(-1).all() and (choices != router.num_experts - 1).all()
+
+    router.register_forward_hook(check)
+
+
+def balanced_loss(case, model, rows):
+    """Each micro-batch has a balancing loss of its own, and counts by its share of the labels."""
+    size = case.flags["per_device_train_batch_size"]
+    batches = [collate(rows[first : first + size]) for first in range(0, len(rows), size)]
+    counts = [(batch["labels"][:, 1:] != -100).sum() for batch in batches]
+    losses = [model(**batch).loss * count for batch, count in zip(batches, counts, strict=True)]
+    return sum(losses) / sum(counts)
+
+
 def loss_of(case, model, rows, trains=False):
+    if getattr(case.config, "output_router_logits", False):
+        return balanced_loss(case, model, rows)
     batch = collate(rows)
     if case.task == "reranking":
         batch["labels"] = batch["labels"][:, None]
@@ -333,6 +410,12 @@ def generated_text(model, letters):
     return letters.decode(ids[0].tolist())
 
 
+def save_weights(model, path, **options):
+    with tempfile.TemporaryDirectory() as scratch:
+        model.save_pretrained(scratch, **options)
+        shutil.copy(Path(scratch) / "model.safetensors", path)
+
+
 def write_case(folder, case, letters):
     torch.manual_seed(0)
     model = case.model(case.config).eval()
@@ -343,7 +426,11 @@ def write_case(folder, case, letters):
         # Far from the defaults, under which attention is flat and every bias is zero.
         for parameter in model.parameters():
             parameter.add_(0.25 * torch.randn_like(parameter))
+        if routers_of(model):
+            tilt_first_router(model)
     model.save_pretrained(folder)
+    if routers_of(model) and not case.config.output_router_logits:
+        save_weights(model, folder / "stacked.safetensors", save_original_format=False)
     rng = random.Random(0)
     rows = [make_row(case, rng) for _ in range(14)]
     (folder / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
@@ -363,8 +450,9 @@ def write_case(folder, case, letters):
     if case.class_weights:
         flags["class_weights"] = ",".join(f"{i}={w}" for i, w in enumerate(case.class_weights))
     expected = {"flags": " ".join(f"--{name}={value}" for name, value in flags.items())}
+    unbalanced = {"output_router_logits": False} if routers_of(model) else {}
     expected["eval_loss"] = (
-        model(**collate(rows)).loss.item()
+        model(**collate(rows), **unbalanced).loss.item()
         if case.task != "reranking"
         else loss_of(case, model, rows).item()
     )
@@ -378,6 +466,9 @@ def write_case(folder, case, letters):
         )
     expected.update(train(model, rows, flags, lambda some: loss_of(case, model, some, True)))
     (folder / "expected.json").write_text(json.dumps(expected) + "\n")
+    if routers_of(model):  # Their weights have other names in a file.
+        save_weights(model, folder / "trained.safetensors")
+        return
     save_file(
         {name: value.detach() for name, value in model.named_parameters()},
         folder / "trained.safetensors",

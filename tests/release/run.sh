@@ -27,7 +27,8 @@ check_real_models() {
   ./bazelw build //trainer:lockstep //tests/reference:all &&
     tests/reference/compare_hub_models.py distilbert/distilgpt2 google-bert/bert-base-uncased \
       google-t5/t5-small HuggingFaceTB/SmolLM2-135M-Instruct FacebookAI/{,xlm-}roberta-base \
-      distilbert/distilbert-base-uncased dslim/bert-base-NER answerdotai/ModernBERT-base &&
+      distilbert/distilbert-base-uncased dslim/bert-base-NER answerdotai/ModernBERT-base \
+      ibm-granite/granite-3.1-1b-a400m-instruct &&
     tests/reference/compare_encoder_tasks.py &&
     tests/reference/compare_chat_templates.py &&
     tests/reference/compare_fine_tuning.py

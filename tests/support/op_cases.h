@@ -4,6 +4,7 @@
 #include "core/math/random.h"
 #include "lockstep.h"
 #include "ops/autodiff/linear_cross_entropy.h"
+#include "ops/autodiff/mixture.h"
 #include "ops/math/fused.h"
 #include "ops/math/unpadded.h"
 
@@ -31,6 +32,8 @@ inline constexpr std::string_view kOpsOfSeveralRanks[] = {"all_gather",
                                                           "scatter_gradients",
                                                           "send",
                                                           "sharded_cross_entropy",
+                                                          "spread_experts",
+                                                          "spread_experts_grad",
                                                           "sum_over",
                                                           "sum_over_stages",
                                                           "sum_over_tensor_ranks",
@@ -68,6 +71,13 @@ inline Tensor MaskedAttention(In x) {
   const Tensor mask = NotEqual(BroadcastTo(Arange(4), {x[0].dim(0), 4}), 1);
   return Attention(x[0], x[1], x[2],
                    {.causal = true, .key_mask = mask, .relative_bias = x[3], .dropout = 0.3});
+}
+
+// Three experts, of which the first gets every token and the last none.
+inline Tensor MixtureOfThree(In x) {
+  const Tensor scores = BroadcastTo(Tensor::FromFloats({3}, {2, 1, 1}), {x[0].dim(0), 3});
+  return MixExperts(x[0], Cast(x[1], DType::kF32), Route(scores, 2),
+                    {{x[2], x[3], x[4], x[5], x[6], x[7], x[3], x[5], x[4]}, Silu});
 }
 
 // Rows of two tokens, and then one of three.
@@ -116,6 +126,9 @@ inline Tensor JointAttention(In x) {
 inline std::vector<Case> Cases() {
   std::vector<Case> cases = {
       {"add", {{kN, 3}, {3}}, [](In x) { return x[0] + x[1]; }},
+      {"experts",
+       {{kN, 2}, {kN, 2}, {3, 2}, {3, 2}, {2, 3}, {3, 2}, {3, 2}, {2, 3}},
+       MixtureOfThree},
       {"subtract", {{kN, 1}, {1, 3}}, [](In x) { return -x[0] - x[1]; }},
       {"multiply", {{kN, 3}, {}}, [](In x) { return x[0] * x[1] * x[0]; }},
       {"divide", {{kN, 3}, {kN, 1}}, [](In x) { return x[0] / Positive(x[1]); }},

@@ -57,6 +57,22 @@ inline const Recipe kLlamaLikeRecipes[] = {
     LikeLlama("ernie4_5", R"("num_key_value_heads": 2, "use_bias": true)"),
 };
 
+// The families with experts, of which each has 12, for any count of expert ranks up to 4. ERNIE's
+// has the most parts, and comes first.
+inline const Recipe kExpertRecipes[] = {
+    LikeLlama(
+        "ernie4_5_moe",
+        R"("num_key_value_heads": 4, "use_bias": true, "moe_num_experts": 12, "moe_k": 3, "moe_intermediate_size": 22, "moe_layer_start_index": 0, "output_router_logits": true)"),
+    LikeLlama(
+        "granitemoe",
+        R"("num_key_value_heads": 2, "num_local_experts": 12, "residual_multiplier": 0.5, "output_router_logits": true, "router_aux_loss_coef": 0.1)"),
+    LikeLlama("mixtral",
+              R"("num_key_value_heads": 2, "num_local_experts": 12, "sliding_window": 9)"),
+    LikeLlama(
+        "qwen3_moe",
+        R"("num_key_value_heads": 2, "num_experts": 12, "moe_intermediate_size": 9, "decoder_sparse_step": 2)"),
+};
+
 inline std::string RaggedRows() {
   std::string rows;
   for (int row = 0; row < 23; ++row) {

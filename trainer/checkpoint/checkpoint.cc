@@ -11,6 +11,7 @@
 #include "io/progress.h"
 #include "io/sha256.h"
 #include "models/hf/weight_files.h"
+#include "ops/state/parameter.h"
 #include "trainer/checkpoint/slices.h"
 
 namespace lockstep::trainer {
@@ -49,7 +50,9 @@ Json Manifest(const std::string& folder, const CheckpointContents& contents,
   }
   for (const Tensor& weight : contents.weights) {
     Json slice = DescribeWhole(weight, contents.weights_file);
-    slice.Set("key", contents.key_prefix + weight.name());
+    const FilePiece place = PlaceInFile(weight);
+    slice.Set("key", contents.key_prefix + place.name);
+    if (place.is_saved) slice.Set("skip", place.start);
     slices[weight.name()] = {slice};
   }
   Json::Object tensors;

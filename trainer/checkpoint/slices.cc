@@ -6,7 +6,6 @@
 namespace lockstep::trainer {
 namespace {
 
-using distributed::Axis;
 using distributed::OwnShard;
 using distributed::Range;
 
@@ -35,13 +34,17 @@ int64_t PlaceSlice(const Json& slice, const SafetensorsReader& file, const Tenso
   const Extents start = ToExtents(slice["start"]);
   const Extents box = ToExtents(slice["shape"]);
   const int64_t offset = slice["offset"].AsInt();
-  const int64_t count = NumElements(found->second.extents);
+  // With "skip", the box is only a run of the stored tensor, after so many elements.
+  const int64_t stored = NumElements(found->second.extents);
+  const int64_t skip = slice.Int("skip", 0);
+  const int64_t count = slice.Has("skip") ? NumElements(box) : stored;
   bool fits = start.size() == whole.size() && box.size() == whole.size() &&
               NumElements(shape) == NumElements(ToShape(whole));
   for (size_t axis = 0; fits && axis < whole.size(); ++axis) {
     fits = start[axis] >= 0 && box[axis] >= 0 && box[axis] <= whole[axis] - start[axis];
   }
-  Require(fits && offset >= 0 && offset <= NumElements(box) - count,
+  Require(fits && offset >= 0 && offset <= NumElements(box) - count && skip >= 0 &&
+              skip <= stored - count,
           "a slice lies outside the tensor");
   const OwnElements own(tensor);
   const kernels::Layout layout = kernels::DenseLayout(whole);
@@ -53,7 +56,7 @@ int64_t PlaceSlice(const Json& slice, const SafetensorsReader& file, const Tenso
     for (size_t axis = box.size(); axis-- > 0; rest /= box[axis])
       at += (start[axis] + rest % box[axis]) * layout.strides[axis];
     own.Within({at, run}, [&](int64_t from, int64_t to, int64_t length) {
-      file.Read(found->second, (done + from - at) * size, length * size, target + to * size);
+      file.Read(found->second, (skip + done + from - at) * size, length * size, target + to * size);
     });
   }
   return count;
@@ -81,8 +84,7 @@ Range OwnElements::RunFrom(int64_t place) const {
 std::pair<Tensor, int64_t> PartToSave(const Tensor& tensor) {
   if (!ParameterOf(tensor).placement.IsFirstHolder()) return {NewTensor({tensor.dtype(), {0}}), 0};
   const Range held = HeldRange(tensor);
-  const Range own =
-      OwnShard(held.count, ParameterOf(tensor).is_split() ? Axis::kReplica : Axis::kData);
+  const Range own = OwnShard(held.count, ParameterOf(tensor).CopiesAxis());
   if (own.count == held.count) return {HeldPart(tensor), held.start};
   const Tensor part = ViewOf(HeldPart(tensor), {tensor.dtype(), {own.count}});
   part.impl().offset += own.start * SizeOf(tensor.dtype());

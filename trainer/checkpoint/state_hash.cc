@@ -16,7 +16,8 @@ namespace {
 
 uint64_t HashHeldPart(const Tensor& tensor) {
   const OwnElements elements(tensor);
-  const uint64_t key = FoldKey(0, tensor.name());
+  const FilePiece saved = PlaceInFile(tensor);
+  const uint64_t key = FoldKey(0, saved.name);
   const int64_t size = SizeOf(tensor.dtype());
   std::atomic<uint64_t> total = 0;
   int64_t done = 0;
@@ -27,7 +28,7 @@ uint64_t HashHeldPart(const Tensor& tensor) {
       for (int64_t i = begin; i < end;) {
         const distributed::Range run = elements.RunFrom(done + i);
         const int64_t stop = std::min(end, i + run.count);
-        for (uint64_t place = run.start; i < stop; ++i, ++place) {
+        for (uint64_t place = saved.start + run.start; i < stop; ++i, ++place) {
           uint64_t bits = 0;
           // A constant size makes the usual case one load.
           size == 4 ? std::memcpy(&bits, bytes.data() + i * 4, 4)
@@ -44,9 +45,8 @@ uint64_t HashHeldPart(const Tensor& tensor) {
 
 // True on one of all the ranks that hold the same elements.
 bool HoldsFirstCopy(const Parameter& parameter) {
-  using distributed::Axis;
   return parameter.placement.IsFirstHolder() &&
-         distributed::Group(parameter.is_split() ? Axis::kReplica : Axis::kData).rank() == 0;
+         distributed::Group(parameter.CopiesAxis()).rank() == 0;
 }
 
 }  // namespace

@@ -1,5 +1,7 @@
 #include "trainer/commands/compile.h"
 
+#include <numeric>
+
 #include "io/notes_once.h"
 #include "io/progress.h"
 #include "nn/adapter.h"
@@ -33,6 +35,9 @@ class Compiler {
     Require(o_.output.quantize.empty() || !(o_.adapter.load_in_4bit || o_.adapter.load_in_8bit),
             "--quantize would round again what --load_in_", o_.adapter.load_in_4bit ? 4 : 8,
             "bit has rounded; `lockstep export` merges an adapter into its whole base");
+    Require(o_.output.quantize.empty() || !setup_.family().has_experts,
+            "--quantize has no kernel for experts, which are most of this model; --load_in_8bit "
+            "and --load_in_4bit hold them in fewer bits");
   }
 
   int64_t ModelBytes() const {
@@ -75,7 +80,7 @@ class Compiler {
         static_cast<int>(mesh.sharding_degree > 0 ? mesh.sharding_degree : o_.DataRanks());
     // Replicas run the same programs.
     const int distinct = static_cast<int>(o_.StageRanks()) * mesh.pipeline_degree *
-                         (o_.layout.sharding_stage > 0 ? sharding : 1);
+                         std::lcm(o_.layout.sharding_stage > 0 ? sharding : 1, mesh.expert_degree);
     Json stages = Json::Object();
     Json held;
     Progress progress("Compiling rank", distinct);

@@ -285,6 +285,9 @@ void SettleSharding(Options& o, Faults& faults) {
   faults.Check(degree == -1 || (degree > 0 && o.DataRanks() % degree == 0),
                "--sharding_parallel_degree=", degree, " does not divide the ", o.DataRanks(),
                " data-parallel ranks");
+  faults.Check(o.DataRanks() % o.layout.expert_parallel_degree == 0,
+               "--expert_parallel_degree=", o.layout.expert_parallel_degree,
+               " does not divide the ", o.DataRanks(), " data-parallel ranks");
 }
 
 void CheckTraining(const Options& o, Faults& faults) {

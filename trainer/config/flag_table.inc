@@ -297,6 +297,9 @@ GROUP(LayoutFlags, layout) {
   FLAG(std::string, pipeline_split, "", kOnRanks, kOrdersSums,
        "The modules that later stages begin with; by cost if unset",
        .traits = kList | kFixedForTraining);
+  FLAG(int64_t, expert_parallel_degree, 1, kTrain, kOrdersSums,
+       "Data-parallel ranks that share out each layer's experts", .traits = kFixedForTraining,
+       .least = 1, .most = 1 << 15);
   FLAG(double, ddp_timeout, 1800, kOnRanks, kSameResult, "Seconds that a rank waits for another",
        .least = 1e-3);
   FLAG(int64_t, max_restarts, 0, kTrain, kSameResult,

@@ -197,13 +197,11 @@ constexpr ForeignFlag kForeignFlags[] = {
      "*", "ranks start with --nproc or mpirun, and how they communicate changes no bit"},
     {"sep_parallel_degree", "1 -1", "give --context_parallel_degree"},
     {"sequence_parallel", "*", "tensor ranks always divide the tokens between their layers"},
-    {"sequence_parallel_config fuse_sequence_parallel_allreduce "
-     "split_inputs_sequence_dim "
-     "use_expert_parallel expert_parallel_degree expert_tensor_parallel_degree "
-     "expert_max_capacity expert_min_capacity",
+    {"sequence_parallel_config fuse_sequence_parallel_allreduce split_inputs_sequence_dim",
+     "none false 1 -1", "how ranks divide a row changes no bit; remove it"},
+    {"use_expert_parallel expert_tensor_parallel_degree expert_max_capacity expert_min_capacity",
      "none false 1 -1",
-     "ranks divide the batch, the layers' weights or the layers, and not experts; "
-     "remove it"},
+     "an expert lies whole on one rank and drops no token; give --expert_parallel_degree"},
 };
 
 }  // namespace

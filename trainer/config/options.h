@@ -53,7 +53,13 @@ struct Options {
             .pipeline_degree = static_cast<int>(layout.pipeline_parallel_degree),
             .tensor_degree = static_cast<int>(layout.tensor_parallel_degree),
             .timeout_seconds = layout.ddp_timeout,
-            .context_degree = static_cast<int>(layout.context_parallel_degree)};
+            .context_degree = static_cast<int>(layout.context_parallel_degree),
+            .expert_degree = static_cast<int>(layout.expert_parallel_degree)};
+  }
+
+  // True if a data-parallel rank's forward pass needs weights that the others hold.
+  bool SpreadsWeights() const {
+    return layout.sharding_stage > 0 || layout.expert_parallel_degree > 1;
   }
 
   Command command = kTrain;

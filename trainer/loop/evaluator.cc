@@ -85,8 +85,8 @@ void Evaluator::ForEachBatch(const Pass& pass, const BatchFunction& run,
     for (int64_t round = start; round < std::min(pass.count, start + window); round += stride) {
       if (const int64_t first = round + size * ranks.rank(); first < pass.count) {
         add(first, size);
-      } else if (setup_.options().layout.sharding_stage > 0) {
-        add(round, 1);  // Only because the others need this rank's shards.
+      } else if (setup_.options().SpreadsWeights()) {
+        add(round, 1);  // Only because the others need this rank's weights.
       }
     }
   };

@@ -8,6 +8,7 @@
 #include "distributed/host.h"
 #include "kernels/backend.h"
 #include "trainer/loop/example_keys.h"
+#include "trainer/loop/expert_load.h"
 
 namespace lockstep::trainer {
 namespace {
@@ -123,7 +124,7 @@ StepResult Stepper::Step(StepCounter& counter) try {
   for (const auto& [term, count] : counts) result.labels += count;
   std::vector<TensorMap> inputs;
   for (Batch& batch : batches) {
-    AddCounts(counts, batch.feed);
+    step_.AddCounts(counts, batch);
     inputs.push_back(batch.feed.tensors);
   }
   const std::vector<TensorMap> all = Run(counter, batches[0].feed.types, inputs);
@@ -133,6 +134,15 @@ StepResult Stepper::Step(StepCounter& counter) try {
     if (!name.starts_with(kMeanPrefix)) continue;
     result.means[name.substr(kMeanPrefix.size())] =
         SumOverStep(all, name) / static_cast<double>(std::max<int64_t>(1, result.labels));
+  }
+  if (outputs.contains(kBalancingOutput))
+    result.means[kBalancingOutput] = SumOverStep(all, kBalancingOutput);
+  if (const auto load = outputs.find(kExpertLoadOutput); load != outputs.end()) {
+    Tensors loads;
+    for (size_t i = 0; i < all.size(); ++i) {
+      if (batches[i].tokens > 0) loads.push_back(all[i].at(kExpertLoadOutput));
+    }
+    result.means.merge(DescribeExpertLoad(loads, load->second.shape()));
   }
   result.grad_norm = outputs.at("grad_norm").item();
   result.learning_rate = outputs.at("learning_rate").item();

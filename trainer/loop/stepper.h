@@ -19,7 +19,9 @@ struct StepResult {
   int64_t labels;  // How many labels count in the loss, over all ranks.
   std::optional<float> loss_scale;
   bool skipped;
-  std::map<std::string, double> means;  // Of the outputs that have kMeanPrefix, without it.
+
+  // Of the outputs that have kMeanPrefix, without it, and the figures of expert_load.h.
+  std::map<std::string, double> means;
 };
 
 class Stepper {

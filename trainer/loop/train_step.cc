@@ -3,16 +3,21 @@
 #include <algorithm>
 
 #include "amp/autocast.h"
+#include "models/transformer/routing_record.h"
 #include "ops/autodiff/autodiff.h"
 #include "ops/ops.h"
 #include "ops/state/parameter.h"
 #include "serving/folder.h"
 #include "trainer/config/schedules.h"
+#include "trainer/loop/expert_load.h"
 
 namespace lockstep::trainer {
 namespace {
 
 constexpr std::string_view kCountPrefix = "count/";
+
+// The input with a micro-batch's share of the step's labels, which weights its balancing loss.
+constexpr char kShareInput[] = "share_of_labels";
 
 std::unique_ptr<nn::Optimizer> MakeOptimizer(const Options& o, double learning_rate,
                                              nn::Schedule schedule, const Tensors& weights) {
@@ -83,6 +88,9 @@ TrainStep::TrainStep(const Setup& setup, const models::Network& model, const Run
   if (o.precision.fp16) scaler_.emplace(amp::LossScalerOptions{o.precision.scale_loss});
   if (o.execution.gradient_sum == "exact" && (!o.stored || HasGrid(*o.stored)))
     grid_ = std::make_unique<nn::SumGrid>(scaler_ ? &*scaler_ : nullptr);
+  Require(model.Balancing() == 0 || !setup.context().pads_rows,
+          "the balancing loss that \"output_router_logits\" asks for would count the padding of "
+          "this trainer's batches; set it to false");
   model.SetRecompute(o.memory.recompute);
   model.KeepLogits(KeptClasses(setup));
 }
@@ -92,10 +100,18 @@ Work TrainStep::work() {
       setup_.options().execution.gradient_sum == "fast" ? GradientSum::kFast : GradientSum::kExact;
   const auto micro_batch = [this, sum](const TensorMap& inputs) {
     model_.SetTraining(!setup_.task().has_reference());
+    const models::RoutingRecord routing(/*balances=*/model_.Balancing() > 0);
     TensorMap outputs = setup_.task().Forward(model_, inputs);
-    const Tensor loss = ShareOfLoss(outputs, inputs);
+    Tensor loss = ShareOfLoss(outputs, inputs);
     std::erase_if(outputs,
                   [](const auto& output) { return !output.first.starts_with(kMeanPrefix); });
+    if (const Tensor load = routing.Load(); load.defined()) outputs[kExpertLoadOutput] = load;
+    if (routing.balances()) {
+      const amp::AutocastScope off({.dtype = DType::kF32});
+      const Tensor balancing = routing.BalancingLoss() * inputs.at(kShareInput);
+      outputs[kBalancingOutput] = balancing.Detach();
+      loss = loss + balancing * model_.Balancing();
+    }
     if (grid_) {
       grid_->Backward(loss);
     } else {
@@ -132,10 +148,16 @@ void TrainStep::Prepare() {
            schedule_(Cast(updates_, DType::kF32)) * setup_.options().optimizer.learning_rate);
 }
 
-void AddCounts(const std::map<std::string, int64_t>& counts, Feed& feed) {
+void TrainStep::AddCounts(const std::map<std::string, int64_t>& counts, Batch& batch) const {
+  Feed& feed = batch.feed;
   for (const auto& [term, count] : counts) {
     const auto divisor = static_cast<float>(std::max<int64_t>(1, count));
     feed.Add(absl::StrCat(kCountPrefix, term), Tensor::FromFloats({}, {divisor}), {});
+    // A language model's tasks have one term.
+    if (model_.Balancing() > 0) {
+      const float share = static_cast<float>(batch.counts.at(term)) / divisor;
+      feed.Add(kShareInput, Tensor::FromFloats({}, {share}), {});
+    }
   }
 }
 

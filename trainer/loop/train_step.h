@@ -29,6 +29,9 @@ class TrainStep {
   // Call it before each step. It sets the scale of the sums, and a stored program's learning rate.
   void Prepare();
 
+  // Gives a micro-batch each loss term's count of labels in the whole step.
+  void AddCounts(const std::map<std::string, int64_t>& counts, Batch& batch) const;
+
   // The scale of the exact gradient sums. Null under --gradient_sum=fast, and for a stored program
   // that was compiled without one.
   nn::SumGrid* grid() const { return grid_.get(); }
@@ -46,8 +49,5 @@ class TrainStep {
   std::unique_ptr<nn::SumGrid> grid_;
   Tensor updates_;
 };
-
-// Gives a micro-batch each loss term's count of labels in the whole step.
-void AddCounts(const std::map<std::string, int64_t>& counts, Feed& feed);
 
 }  // namespace lockstep::trainer

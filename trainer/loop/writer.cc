@@ -16,8 +16,7 @@ Generator GeneratorOf(const Options& options, const models::LoadedModel& loaded,
   const std::shared_ptr<Runner> runner =
       MakeCheckedRunner(options, GenerateWork(*loaded.model, pages.has_value()));
   return {{[runner](const Feed& feed) { return runner->Run(feed); }, pages, 0, has_encoder,
-           loaded.config, loaded.generation_config, limits, tokenizer,
-           options.layout.sharding_stage > 0},
+           loaded.config, loaded.generation_config, limits, tokenizer, options.SpreadsWeights()},
           {.batch = pages ? options.loop.per_device_eval_batch_size : 1,
            .converses = options.command == kChat}};
 }

@@ -26,7 +26,7 @@ DryRunRank::DryRunRank(Setup& setup, const Workload& workload, int rank)
 
 Feed DryRunRank::TrainingFeed() const {
   Batch batch = setup_.CollateSample(workload_.Heaviest(setup_));
-  AddCounts(batch.counts, batch.feed);
+  step_.AddCounts(batch.counts, batch);
   return batch.feed;
 }
 

@@ -111,7 +111,8 @@ RankForecast ForecastRank(Setup& setup, const Workload& workload, int rank) {
     if (dry_run.loaded().adapter && !weight.requires_grad()) continue;  // It is not saved.
     if (parameter.placement.division) {
       gathered = std::max(gathered, whole + weight.type().bytes());
-    } else if (parameter.is_split() || parameter.placement.Holders()[0] != 0) {
+    } else if (parameter.is_split() || parameter.placement.Holders()[0] != 0 ||
+               parameter.placement.expert_rank) {
       gathered = std::max(gathered, whole);
     }
   }

@@ -1,9 +1,11 @@
 #include "trainer/planner/layout_search.h"
 
 #include <algorithm>
+#include <numeric>
 #include <set>
 
 #include "core/status.h"
+#include "ops/state/parameter.h"
 #include "ops/state/split_weights.h"
 #include "trainer/config/flags.h"
 
@@ -16,6 +18,10 @@ class Search {
       : setup_(setup), workload_(workload), given_(given) {
     for (const Tensor& weight : setup.BuildModel().model->Parameters()) {
       elements_ += NumElements(weight.shape()).value();
+      if (const std::optional<ExpertIndex>& expert = ParameterOf(weight).expert) {
+        experts_ = expert->count;
+        expert_elements_ += NumElements(weight.shape()).value();
+      }
       blocks_.insert(BlockOf(weight.name()));
     }
   }
@@ -34,7 +40,12 @@ class Search {
             continue;
           // More context ranks send more, and save only activations.
           activations_ = budget_;
-          if (TryDegrees(tensor, pipeline, context) || activations_ < budget_ / 8) break;
+          bool fits_plainly = false;
+          for (const int64_t expert :
+               Degrees("expert_parallel_degree", given_.layout.expert_parallel_degree,
+                       std::gcd(experts_, given_.layout.nproc / tensor / pipeline / context)))
+            fits_plainly |= TryDegrees(tensor, pipeline, context, expert);
+          if (fits_plainly || activations_ < budget_ / 8) break;
         }
       }
     }
@@ -55,7 +66,7 @@ class Search {
   }
 
   // True if a layout fits with no recompute or offload but what was given.
-  bool TryDegrees(int64_t tensor, int64_t pipeline, int64_t context) {
+  bool TryDegrees(int64_t tensor, int64_t pipeline, int64_t context, int64_t expert) {
     const int zero_stages =
         given_.Given("sharding") || given_.layout.nproc == tensor * pipeline * context ? 1 : 4;
     bool fits_plainly = false;
@@ -69,6 +80,7 @@ class Search {
           std::vector<std::string> flags = {absl::StrCat("--tensor_parallel_degree=", tensor),
                                             absl::StrCat("--pipeline_parallel_degree=", pipeline)};
           if (context > 1) flags.push_back(absl::StrCat("--context_parallel_degree=", context));
+          if (expert > 1) flags.push_back(absl::StrCat("--expert_parallel_degree=", expert));
           if (zero_stage > 0) flags.push_back(absl::StrCat("--sharding=stage", zero_stage));
           if (recompute) flags.emplace_back("--recompute=true");
           if (offload) flags.emplace_back("--optimize_offload=true");
@@ -88,15 +100,25 @@ class Search {
 
   // From the count of weights alone, which spares most compiling.
   double LeastState(const Options& o) const {
+    const int stage = o.layout.sharding_stage;
+    const int64_t expert = o.layout.expert_parallel_degree;
+    // Tensor ranks hold experts whole, and ZeRO leaves alone what expert ranks have shared out.
+    return (BytesOfElement(o, stage) * static_cast<double>(elements_ - expert_elements_) /
+                static_cast<double>(o.layout.tensor_parallel_degree) +
+            BytesOfElement(o, expert > 1 ? 0 : stage) * static_cast<double>(expert_elements_) /
+                static_cast<double>(expert)) /
+           static_cast<double>(o.layout.pipeline_parallel_degree);
+  }
+
+  static double BytesOfElement(const Options& o, int zero_stage) {
     const auto share = [&](int from_stage) {
-      return o.layout.sharding_stage >= from_stage ? 1 / static_cast<double>(o.DataRanks()) : 1;
+      return zero_stage >= from_stage ? 1 / static_cast<double>(o.DataRanks()) : 1;
     };
     const double moments =
         o.memory.optimize_offload || o.optimizer.optim == "sgd" ? 0 : 8 * share(1);
     const double sums =
         o.execution.gradient_sum == "exact" && o.MicroBatches() * o.DataRanks() > 2 ? 8 : 4;
-    return (2 * share(3) + sums * share(2) + moments) * static_cast<double>(elements_) /
-           static_cast<double>(o.layout.tensor_parallel_degree * o.layout.pipeline_parallel_degree);
+    return 2 * share(3) + sums * share(2) + moments;
   }
 
   Fit Try(const std::vector<std::string>& flags) {
@@ -153,7 +175,9 @@ class Search {
   const int64_t global_batch_ = given_.loop.per_device_train_batch_size *
                                 given_.loop.gradient_accumulation_steps * given_.DataRanks();
   int64_t elements_ = 0;
-  int64_t activations_ = 0;  // Of the latest layout that was planned without added recompute.
+  int64_t activations_ = 0;      // Of the latest layout that was planned without added recompute.
+  int64_t expert_elements_ = 0;  // Those among them.
+  int64_t experts_ = 1;          // In a layer.
   std::set<std::string> blocks_;
   std::vector<FittingLayout> found_;
 };

@@ -91,6 +91,13 @@ std::string Advice(Setup& setup, const Workload& workload, int64_t peak) {
   for (int stage = o.layout.sharding_stage + 1; stage <= 3 && o.DataRanks() > 1; ++stage)
     suppose(absl::StrCat("--sharding=stage", stage),
             [&](Options& other) { other.layout.sharding_stage = stage; });
+  // A degree that does not divide the experts fails, and so is not named.
+  for (int64_t degree = o.layout.expert_parallel_degree + 1;
+       degree <= o.DataRanks() && setup.family().has_experts; ++degree) {
+    if (o.DataRanks() % degree != 0) continue;
+    suppose(absl::StrCat("--expert_parallel_degree=", degree),
+            [&](Options& other) { other.layout.expert_parallel_degree = degree; });
+  }
   if (const int64_t batch = o.loop.per_device_train_batch_size; batch > 1) {
     const int64_t global = batch * o.MicroBatches() * o.DataRanks();
     suppose(absl::StrCat("--per_device_train_batch_size=1 --global_batch_size=", global),

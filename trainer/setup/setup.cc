@@ -297,6 +297,8 @@ std::vector<std::string> Setup::Parallelize(const models::LoadedModel& loaded,
                                                        : "--pipeline_split");
   }
   if (o.layout.tensor_parallel_degree > 1) flags.emplace_back("--tensor_parallel_degree");
+  if (plan.trains && o.layout.expert_parallel_degree > 1)
+    flags.emplace_back("--expert_parallel_degree");
   const auto apply = [&] {
     if (o.layout.tensor_parallel_degree > 1) plan.tensor = model.Cuts();
     return nn::Parallelize(model, plan);

@@ -33,14 +33,18 @@ constexpr std::pair<std::string_view, Class> kClassesOfModels[] = {
     {"distilbert", Class::kBert},
     {"ernie", Class::kBert},
     {"ernie4_5", Class::kGeneric},
+    {"ernie4_5_moe", Class::kGeneric},
     {"gemma3", Class::kGemma},
     {"gemma3_text", Class::kGemma},
     {"gpt2", Class::kGpt2},
+    {"granitemoe", Class::kGeneric},
     {"llama", Class::kGeneric},
     {"mistral", Class::kGeneric},
+    {"mixtral", Class::kGeneric},
     {"modernbert", Class::kGeneric},
     {"qwen2", Class::kQwen2},
     {"qwen3", Class::kQwen2},
+    {"qwen3_moe", Class::kQwen2},
     {"roberta", Class::kRoberta},
     {"t5", Class::kT5},
     {"xlm-roberta", Class::kXlmRoberta}};
@@ -158,8 +162,10 @@ std::string ClassOfModel(const Json& model_config) {
 
 std::optional<Class> ClassForcedBy(std::string_view model_type) {
   if (model_type == "qwen2") return Class::kQwen2;
-  if (model_type == "mistral" || model_type == "ernie4_5" || model_type == "modernbert")
-    return Class::kGeneric;
+  for (const std::string_view type :
+       {"ernie4_5", "ernie4_5_moe", "granitemoe", "mistral", "mixtral", "modernbert"}) {
+    if (model_type == type) return Class::kGeneric;
+  }
   return std::nullopt;
 }
 
