@@ -29,7 +29,7 @@ LAYOUTS = [
     ("t5-small", "--nproc=2 --sharding=stage2"),
     ("t5-small", "--nproc=4 --pipeline_parallel_degree=2 --tensor_parallel_degree=2"),
 ]
-LONG_LLAMA: dict[str, Any] = {
+SMALL_LLAMA: dict[str, Any] = {
     "model_type": "llama",
     "vocab_size": 8192,
     "hidden_size": 256,
@@ -39,6 +39,24 @@ LONG_LLAMA: dict[str, Any] = {
     "num_key_value_heads": 4,
     "max_position_embeddings": 4096,
 }
+SMOLLM2_135M: dict[str, Any] = {
+    "model_type": "llama",
+    "vocab_size": 49152,
+    "hidden_size": 576,
+    "intermediate_size": 1536,
+    "num_hidden_layers": 30,
+    "num_attention_heads": 9,
+    "num_key_value_heads": 3,
+    "max_position_embeddings": 2048,
+    "tie_word_embeddings": True,
+}
+LONG_ROWS = [
+    ("smollm2-135m", SMOLLM2_135M, ""),
+    ("small llama", SMALL_LLAMA, ""),
+    ("small llama", SMALL_LLAMA, "--recompute"),
+    ("small llama", SMALL_LLAMA, "--mode=eager"),
+    ("small llama", SMALL_LLAMA, "--bf16 --use_peft"),
+]
 LLAMA_70B = {
     "model_type": "llama",
     "vocab_size": 128256,
@@ -72,22 +90,21 @@ def accuracy(folder: Path) -> None:
 
 
 def activations(folder: Path) -> None:
-    """What long rows add to a rank's peak, over rows of 8 tokens."""
-    print_header("flags", "planned", "measured", "error", "of one rank's")
-    for common in ("", "--recompute", "--mode=eager", "--bf16 --use_peft"):
+    """What a long row adds to a rank's peak, over one of 8 tokens."""
+    print_header("model", "flags", "planned", "measured", "error", "of one rank's")
+    for name, config, common in LONG_ROWS:
         alone = 0.0
         for layout in ("", "--nproc=4 --context_parallel_degree=4"):
             flags = f"{layout} {common}".split()
             short, long = (
-                planned_and_measured(
-                    [*train_command(folder, LONG_LLAMA, 1, length, 2), *flags], folder
-                )
-                for length in (8, LONG_LLAMA["max_position_embeddings"])
+                planned_and_measured([*train_command(folder, config, 1, length, 2), *flags], folder)
+                for length in (8, config["max_position_embeddings"])
             )
             planned, peak = long[0] - short[0], long[1] - short[1]
             alone = alone or peak
             sizes = (f"{planned:.0f} MiB", f"{peak:.0f} MiB", f"{planned / peak - 1:+.1%}")
-            print_row(f"`{' '.join(flags)}`" if flags else "none", *sizes, f"{peak / alone:.2f}")
+            shown = f"`{' '.join(flags)}`" if flags else "none"
+            print_row(name, shown, *sizes, f"{peak / alone:.2f}")
 
 
 def scale(folder: Path) -> None:

@@ -125,6 +125,14 @@ TEST(Plan, TensorRanksShareAllTheActivations) {
             0.33 * BytesAParameter(job, "activations"));
 }
 
+// In units of all but a rank's own run of the stream. Each sublayer gathers three times, and sums
+// once in each pass. Of those, only the forward sum goes to all ranks, since a bias follows it.
+TEST(Plan, TensorRanksSendOnlyTheirRunsOfASum) {
+  const double sent = RankOf("--nproc=4 --tensor_parallel_degree=4")["sent_bytes"].AsDouble();
+  // A norm's gradients swap three values, of which a rank has a quarter.
+  EXPECT_NEAR(sent / (0.75 * 8 * 256 * 768 * 4) / 24, 3 + 2 + 1 + 0.75, 0.4);
+}
+
 TEST(Plan, FindsContextRanksWhereOneRowIsTooLong) {
   const std::string config = Scratch(
       "long.json",
