@@ -97,7 +97,7 @@ def memory(_args: argparse.Namespace, folder: Path) -> None:
     print_header("expert degree", "planned", "measured", "error")
     program, train, *job = train_command(folder, GRANITE | {"num_hidden_layers": 2}, 1, 64, 8)
     for degree in (1, 4):
-        flags = [*job, "--nproc=4", f"--expert_parallel_degree={degree}"]
+        flags = [*job, "--task=causal_lm", "--nproc=4", f"--expert_parallel_degree={degree}"]
         plan = subprocess.check_output([program, "plan", "--json", *flags])
         planned = json.loads(plan)["peak_bytes"] / 2**20
         peak = measure([program, train, *flags], folder).peak_mib

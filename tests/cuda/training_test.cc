@@ -15,7 +15,12 @@ namespace lockstep {
 namespace {
 
 const Recipe& RecipeNamed(const std::string& name) {
-  if (name == "experts") return kExpertRecipes[0];
+  // The host harness takes long over each launch, and every expert has its own.
+  static const Recipe experts{
+      "experts",
+      R"({"model_type": "ernie4_5_moe", "vocab_size": 301, "hidden_size": 24, "num_attention_heads": 2, "num_key_value_heads": 1, "num_hidden_layers": 1, "moe_layer_start_index": 0, "moe_num_experts": 4, "moe_k": 2, "moe_intermediate_size": 11, "output_router_logits": true})",
+      "--task=causal_lm"};
+  if (name == experts.name) return experts;
   return *std::ranges::find(kRecipes, name, &Recipe::name);
 }
 
