@@ -25,6 +25,12 @@ std::filesystem::path MpiPrefix() {
   return std::filesystem::canonical(library.dli_fname).parent_path().parent_path();
 }
 
+cpu_set_t OwnCores() {
+  cpu_set_t cores{};
+  if (sched_getaffinity(0, sizeof(cores), &cores) != 0) CPU_SET(0, &cores);
+  return cores;
+}
+
 }  // namespace
 
 void FindMpiFiles() {
@@ -54,12 +60,15 @@ void LaunchRanks(int ranks, int max_restarts) {
     }
   }
   setenv("HOME", std::filesystem::temp_directory_path().c_str(), 0);
+  // mpirun is told of a slot for each rank, so MPI would spin in its blocking calls however few the
+  // cores are.
+  if (const cpu_set_t cores = OwnCores(); ranks > CPU_COUNT(&cores))
+    setenv("OMPI_MCA_mpi_yield_when_idle", "1", 0);
   Supervise(std::move(command), ranks, max_restarts);
 }
 
 int ShareOfCores() {
-  cpu_set_t cores{};
-  if (sched_getaffinity(0, sizeof(cores), &cores) != 0) CPU_SET(0, &cores);
+  const cpu_set_t cores = OwnCores();
   char host[256] = {};
   gethostname(host, sizeof(host) - 1);
   const std::string place =

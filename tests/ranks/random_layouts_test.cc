@@ -281,11 +281,13 @@ void DrawChunksAndPacking(Dice dice, Recipe& recipe, std::string& run) {
     run += " --packing --max_seq_length=64";
 }
 
-// Ranks take turns at the instruction sets, as if they were on machines of different makes.
-std::string OwnIsa(int64_t trial) {
+// Ranks take turns at the instruction sets, as if they were on machines of different makes. Only
+// one keeps the layout's threads, which spin between kernels.
+std::string OwnMachine(int64_t trial) {
   std::vector<std::string> isas = kernels::cpu::SupportedIsas();
   if (isas.size() > 1) std::erase(isas, kernels::cpu::kIsaWithoutFma);
-  return " --isa=" + isas[(trial + Rank()) % isas.size()];
+  return " --isa=" + isas[(trial + Rank()) % isas.size()] +
+         (trial % Ranks() == Rank() ? "" : " --threads=1");
 }
 
 // `verify` must clear a sound job. Fast sums make it look for an op to blame, and there is none.
@@ -341,7 +343,7 @@ Recipe RecipeFor(Draw draw, int64_t trial, const Data& data, Dice& dice) {
 
 // The split comes first, or large degrees would be rare. A few models need not fit theirs.
 std::pair<Split, Recipe> SplitAndRecipe(Draw draw, int64_t trial, const Data& data, Dice& dice) {
-  const bool must_fit = !dice.OneIn(12);
+  const bool must_fit = trial % 12 != 7;
   for (;;) {
     const Split split(dice);
     if (draw == Draw::kExpertRanks &&
@@ -400,7 +402,7 @@ class RandomLayouts : public testing::TestWithParam<Kind> {
     std::optional<AloneRun> alone;
     if (rounding.empty()) alone.emplace(recipe, run + " --mode=eager");
     const absl::StatusOr<std::string> actual =
-        CatchErrors([&] { return TrainOnAllRanks(recipe, flags + OwnIsa(trial)); });
+        CatchErrors([&] { return TrainOnAllRanks(recipe, flags + OwnMachine(trial)); });
     if (!actual.ok()) {
       ASSERT_TRUE(split.MayRefuse(actual.status().message())) << actual.status();
       ++refused_;
