@@ -146,8 +146,10 @@ class LeafStack {
   }
 
  private:
-  HWY_ALIGN
-      typename Waiting<kRows, kVectors>::Memory memory_[std::countr_zero(unsigned{Leaves::kMost})];
+  using Memory = Waiting<kRows, kVectors>::Memory;
+  static constexpr int kHeight = std::countr_zero(unsigned{Leaves::kMost});
+
+  HWY_ALIGN Memory memory_[kHeight];
   unsigned leaves_ = 0;
   int height_ = 0;
 };
