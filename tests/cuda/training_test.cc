@@ -239,6 +239,7 @@ INSTANTIATE_TEST_SUITE_P(
         Trial{"data_and_pipeline", "gpt2",
               "--pipeline_parallel_degree=2 --pipeline_schedule=ZBH1 --sharding=stage1", 0, 4},
         Trial{"experts", "experts", "--expert_parallel_degree=2 --sharding=stage2", 0, 2},
+        Trial{"context", "llama", "--context_parallel_degree=2", 2e-5, 2},
         Trial{"tensor", "gpt2", "--tensor_parallel_degree=2", 2e-5, 2}),
     NameOfTrial);
 
