@@ -15,6 +15,7 @@ std::vector<int32_t> ConfiguredIds(const Json& config, const Json& generation_co
 
 // A model without a generation_config.json has its settings in config.json.
 inline const Json& SettingsFile(const Json& config, const Json& generation_config) {
+  // NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter): as with std::max.
   return generation_config.is_null() ? config : generation_config;
 }
 

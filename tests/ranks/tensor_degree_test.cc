@@ -1,5 +1,8 @@
 // Tensor degrees 2, 4 and 8 give the bytes of one process.
+#include <bit>
+
 #include "tests/ranks/layouts.h"
+#include "tests/support/dice.h"
 
 namespace lockstep {
 namespace {
