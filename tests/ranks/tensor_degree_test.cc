@@ -103,7 +103,7 @@ TEST(OtherTensorDegrees, AreEqualWithinRoundingAndSaySo) {
         << name;
   }
   TrainAlone(twelve_heads, "--resume_from_checkpoint=" + ScratchPath("out/checkpoint-1"));
-  EXPECT_THAT(ReadFile(ScratchPath("shell.log")),
+  EXPECT_THAT(ReadFile(ScratchPath("alone.log")),
               testing::HasSubstr("--tensor_parallel_degree was 3 and is now 1"));
 }
 
