@@ -7,6 +7,7 @@
 #include "core/error.h"
 #include "core/math/exact_sum.h"
 #include "kernels/cpu/install.h"
+#include "kernels/cpu/products/patch.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/gradient_sum.cc"
@@ -50,8 +51,9 @@ void ReadGradient(const SummedGradient& gradient, const Array& y) {
 //
 // Each pass takes the values within 2^kBinades of the largest that is left, which nearly always is
 // all of them. Its first sums start far above their terms, so what each addition rounds away is
-// exact. The second sums collect that, and have the digits for it.
-HWY_FLATTEN void AddExactSquares(const float* in, int64_t n, ExactSum& total) {
+// exact. The second sums collect that, and have the digits for it. Meanwhile it fetches what
+// `next` has.
+HWY_FLATTEN void AddExactSquares(const float* in, int64_t n, Prefetcher next, ExactSum& total) {
   constexpr int kBinades = 19;
   constexpr int kMantissa = 23;
   constexpr int32_t kInfinity = 0xff << kMantissa;
@@ -80,6 +82,7 @@ HWY_FLATTEN void AddExactSquares(const float* in, int64_t n, ExactSum& total) {
     };
     largest = hn::Zero(bits);
     ForBlocks(n, [&](auto block) HWY_ATTR {
+      next.Advance();
       const auto size = size_of(block);
       const auto waits = size < least;
       largest = hn::Max(largest, hn::IfThenElseZero(waits, size));
@@ -102,7 +105,8 @@ void AddSquares(const SummedGradient& gradient, const bool* skip, const Array& t
     float scratch[kNormBlock];
     for (int64_t at = begin * kNormBlock; at < end * kNormBlock; at += kNormBlock) {
       const int64_t n = std::min(kNormBlock, size - at);
-      AddExactSquares(ReadSum(gradient, at, n, scratch), n, sum);
+      const Patch next{&gradient.sum, at + n, 0, 1, std::min(kNormBlock, size - at - n)};
+      AddExactSquares(ReadSum(gradient, at, n, scratch), n, {next, kNormBlock / kLanes}, sum);
     }
     const std::scoped_lock lock(mutex);
     total.as<ExactSum>()->Merge(sum);

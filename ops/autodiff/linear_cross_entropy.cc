@@ -37,7 +37,9 @@ struct Chunks {
     ranks_sum_gradient = in_tree && shard != nullptr;
     if (in_tree) least = leaves->Start(1);
     if (!in_tree) ends = {own};
-    const int64_t count = std::max<int64_t>(1, CeilDiv(least, size));
+    // Each leaf would otherwise end in a few classes that cost a chunk.
+    const int64_t slack = in_tree ? size / 8 : 0;
+    const int64_t count = least > slack ? CeilDiv(least - slack, size) : 1;
     int64_t start = 0;
     for (const int64_t end : ends) {
       for (int64_t i = 0; i < count; ++i, start = parts.back().end())

@@ -21,7 +21,7 @@ std::vector<Recipe> EachFamilyAndAdapter() {
       R"("hidden_size": 48, "num_attention_heads": 8, "num_hidden_layers": 2, "intermediate_size": 70, "attention_dropout": 0.1, )";
   const std::string small = sizes + R"("vocab_size": 301)";
   // The loss takes each of eight leaves in two chunks.
-  const std::string large = sizes + R"("vocab_size": 32803)";
+  const std::string large = sizes + R"("vocab_size": 37003)";
   // Some of eight ranks have one feature of its MLP.
   const std::string gpt2 =
       R"("vocab_size": 301, "n_positions": 64, "n_embd": 48, "n_head": 8, "n_layer": 2, "n_inner": 11)";
@@ -33,7 +33,7 @@ std::vector<Recipe> EachFamilyAndAdapter() {
       WithEightHeads("gpt2", "gpt2", gpt2, text),
       WithEightHeads(
           "llama", "llama",
-          R"("vocab_size": 32803, "hidden_size": 48, "num_attention_heads": 16, "num_key_value_heads": 8, "head_dim": 4, "num_hidden_layers": 2, "intermediate_size": 70, "attention_dropout": 0.1, "mlp_bias": true)",
+          R"("vocab_size": 37003, "hidden_size": 48, "num_attention_heads": 16, "num_key_value_heads": 8, "head_dim": 4, "num_hidden_layers": 2, "intermediate_size": 70, "attention_dropout": 0.1, "mlp_bias": true)",
           text),
       WithEightHeads("qwen3", "qwen3", small + R"(, "num_key_value_heads": 8, "head_dim": 10)",
                      text + "--label_smoothing_factor=0.1"),
