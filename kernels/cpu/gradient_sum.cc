@@ -75,9 +75,8 @@ HWY_FLATTEN void AddExactSquares(const float* in, int64_t n, Prefetcher next, Ex
     hn::Vec<decltype(d)> lost[] = {hn::Zero(d), hn::Zero(d)};
     const auto add = [&](int i, auto half) HWY_ATTR {
       const auto x = hn::PromoteTo(d, half);
-      const auto square = x * x;
-      const auto sum = sums[i] + square;
-      lost[i] += square - (sum - sums[i]);
+      const auto sum = hn::MulAdd(x, x, sums[i]);
+      lost[i] += hn::MulAdd(x, x, sums[i] - sum);
       sums[i] = sum;
     };
     largest = hn::Zero(bits);
