@@ -116,6 +116,10 @@ TEST(Inference, WhatCannotTakeEffectIsRefused) {
   EXPECT_FAILS(Lockstep(generate, " --mode=eager"), "conflicts with the program");
   EXPECT_FAILS(Lockstep(generate, " --model_name_or_path=x"), "has no effect beside --program");
   EXPECT_FAILS(Lockstep("train --program=", program), "needs --for=training");
+  EXPECT_FAILS(
+      Compiled("gpt2", "--context_parallel_degree=2 --nproc=2 --quantize=int8 --validation_file=" +
+                           RaggedRows()),
+      "--context_parallel_degree has no effect with --for=inference");
   EXPECT_FAILS(Compiled("gpt2", "--recompute"), "has no effect with --for=inference");
   const std::string model = ChangedModel(Reference("models/gpt2"), {});
   EXPECT_FAILS(Lockstep("compile --for=inference --overwrite_output_dir --model_name_or_path=",

@@ -42,10 +42,13 @@ void Encode(const Tensor& weight, const EncodedForm& form,
                                  [read, encode](void* data) { encode(*read, data); });
   if (!waits) DataOf(stored);  // So that the f32 values go now.
   Parameter& parameter = MutableParameterOf(stored);
-  parameter.input_axis = before.input_axis;
-  parameter.placement.leaves = before.placement.leaves;
+  // It stays the same weight, but for what followed from its old memory.
+  parameter = before;
   parameter.encoded = std::make_shared<EncodedForm>(form);
-  if (waits) parameter.origin = before.origin;
+  if (!waits) parameter.origin = nullptr;
+  parameter.absent = nullptr;
+  parameter.copy = {};
+  parameter.gradient = {};
   weight.impl().storage = stored.impl().storage;
   weight.impl().node = nullptr;
 }

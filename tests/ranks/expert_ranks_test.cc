@@ -30,6 +30,12 @@ TEST(ExpertRanks, GiveOneProcesssBytesInBothModes) {
     EXPECT_TRUE(TrainOnAllRanks(recipe, ExpertRun() + layout) == expected) << layout;
 }
 
+TEST(ExpertRanks, ShareOutAQuantizedBase) {
+  const std::string run = ExpertRun() + " --use_peft --lora_dropout=0.2 --load_in_4bit";
+  const std::string expected = TrainAlone(kExpertRecipes[0], run);
+  EXPECT_TRUE(TrainOnAllRanks(kExpertRecipes[0], run + OnAllExpertRanks()) == expected);
+}
+
 TEST(ExpertRanks, ResumeInAnotherLayout) {
   const Recipe& recipe = kExpertRecipes[1];
   const std::string run = ExpertRun() + " --save_steps=1";

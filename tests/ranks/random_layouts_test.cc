@@ -405,6 +405,10 @@ class RandomLayouts : public testing::TestWithParam<Kind> {
         CatchErrors([&] { return TrainOnAllRanks(recipe, flags + OwnMachine(trial)); });
     if (!actual.ok()) {
       ASSERT_TRUE(split.MayRefuse(actual.status().message())) << actual.status();
+      // A model that fits its degrees is refused only if a layer is too narrow.
+      ASSERT_TRUE(!split.Fits(Json::Parse(recipe.config)) ||
+                  absl::StrContains(actual.status().message(), "fewer features"))
+          << actual.status();
       ++refused_;
       return;
     }

@@ -177,6 +177,8 @@ void CompileOrPlan(Command command, Options options, std::ostream& out) {
   if (command == kCompile) {
     Require(!options.compile.for_.empty(), "give --for=inference or --for=training");
     RefuseFlags(options, {"program", "do_predict"}, "on `compile`");
+    if (options.command == kInference)
+      RefuseFlags(options, {"context_parallel_degree"}, "with --for=inference");
     const int taken = options.command | kCompile | (JudgesQuantization(options) ? kEval : 0);
     for (const std::string& name : options.given) {
       Require(TakesFlag(taken, name), "--", name,

@@ -315,7 +315,7 @@ void Setup::LayOut(const models::LoadedModel& loaded, const std::vector<Example>
       !TensorDegreeKeepsBits(degree)) {
     Note(absl::StrCat("At --tensor_parallel_degree=", degree,
                       " the result is one process's only within rounding. "
-                      "On a CPU, degrees 2, 4 and 8 give its bits"));
+                      "Only degrees 2, 4 and 8 on a CPU can give its bits"));
   }
 }
 
