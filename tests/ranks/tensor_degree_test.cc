@@ -64,8 +64,9 @@ TEST_P(TensorDegree, ChangesNoBit) {
   constexpr const char* kAll[] = {"", " --bf16", " --fp16 --fp16_opt_level=O2 --scale_loss=256",
                                   " --bf16 --fp16_opt_level=O2", " --fp16 --scale_loss=256"};
   if (Ranks() == 3) {
-    EXPECT_FAILS(TrainOnAllRanks(GetParam(), "--tensor_parallel_degree=3"),
-                 "does not divide the model's attention heads; use one of 1, 2, 4, 8");
+    EXPECT_FAILS(
+        TrainOnAllRanks(GetParam(), "--tensor_parallel_degree=3 --validation_file=" + RaggedRows()),
+        "does not divide the model's attention heads; use one of 1, 2, 4, 8");
     return;
   }
   const uint64_t first = FoldKey(0, GetParam().name) % 10 + std::countr_zero<unsigned>(Ranks());
