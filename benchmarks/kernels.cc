@@ -91,13 +91,13 @@ void Bf16Peak(benchmark::State& state) {
       const Array a = arrays.Floats({rows, words});
       const Array b = arrays.Floats({words, columns});
       const Array c = arrays.Floats({rows, columns});
-      const kernels::cpu::Product product{{a.as<float>(), words, 1},
-                                          {b.as<float>(), columns},
-                                          rows,
-                                          columns,
-                                          words,
-                                          c.as<float>(),
-                                          columns};
+      kernels::cpu::Product product{{a.as<float>(), words, 1},
+                                    {b.as<float>(), columns},
+                                    rows,
+                                    columns,
+                                    words,
+                                    c.as<float>(),
+                                    columns};
       kernels::cpu::Ahead ahead;
       for (int i = 0; i < kRepeats; ++i) unit.multiply(product, ahead);
     });

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
+#include <limits>
 #include <span>
 
 #include "core/error.h"
@@ -12,30 +14,38 @@
 namespace lockstep::distributed {
 namespace {
 
+void AddTo(const kernels::Array& total, const kernels::Array& term, Subnormals subnormals) {
+  kernels::BackendFor(CurrentDevice()).binary(kernels::Binary::kAdd, total, term, total);
+  if (subnormals == Subnormals::kKept || CurrentDevice() != Device::kCpu) return;
+  for (float& x : std::span(total.as<float>(), total.size())) {
+    if (std::abs(x) < std::numeric_limits<float>::min()) x = std::copysign(0.0F, x);
+  }
+}
+
 // In a binary tree, whose left side is complete.
-void AddInTree(std::span<const Span> terms, const kernels::Array& total) {
+void AddInTree(std::span<const Span> terms, const kernels::Array& total, Subnormals subnormals) {
   const kernels::Backend& backend = kernels::BackendFor(CurrentDevice());
   if (terms.size() == 1) return backend.cast(ArrayOf(terms[0]), total);
   const size_t left = std::bit_floor(terms.size() - 1);
-  AddInTree(terms.first(left), total);
-  if (terms.size() == left + 1)
-    return backend.binary(kernels::Binary::kAdd, total, ArrayOf(terms.back()), total);
+  AddInTree(terms.first(left), total, subnormals);
+  if (terms.size() == left + 1) return AddTo(total, ArrayOf(terms.back()), subnormals);
   const Buffer buffer(total.size() * SizeOf(total.dtype), CurrentDevice());
   const kernels::Array right{buffer.data(), total.dtype, total.extents};
-  AddInTree(terms.subspan(left), right);
-  backend.binary(kernels::Binary::kAdd, total, right, total);
+  AddInTree(terms.subspan(left), right, subnormals);
+  AddTo(total, right, subnormals);
 }
 
-void AddUp(const std::vector<Span>& terms, Span sum) {
+void AddUp(const std::vector<Span>& terms, Span sum, Subnormals subnormals = Subnormals::kKept) {
   const DType wide = IsFloat(sum.dtype) ? DType::kF32 : sum.dtype;
   const Buffer buffer(sum.count * SizeOf(wide), CurrentDevice());
   const kernels::Array total{buffer.data(), wide, {sum.count}};
-  AddInTree(terms, total);
+  AddInTree(terms, total, IsFloat(wide) ? subnormals : Subnormals::kKept);
   kernels::BackendFor(CurrentDevice()).cast(total, ArrayOf(sum));
 }
 
 // Each rank adds up a piece of `each` elements. `sum` takes all the pieces, or else only its own.
-void SumInPieces(Span term, int64_t each, bool gathers, Span sum, const std::string& name) {
+void SumInPieces(Span term, int64_t each, bool gathers, Span sum, const std::string& name,
+                 Subnormals subnormals) {
   const Group group(Axis::kTensor);
   const auto piece_of = [&](int rank) {
     const int64_t start = std::min(term.count, rank * each);
@@ -64,7 +74,8 @@ void SumInPieces(Span term, int64_t each, bool gathers, Span sum, const std::str
              }
              return ranks.Exchange(sends, receives);
            },
-       .after = [&, buffer] { AddUp(terms, staged.Part(group.rank() * each, own.count)); }});
+       .after =
+           [&, buffer] { AddUp(terms, staged.Part(group.rank() * each, own.count), subnormals); }});
   if (gathers) {
     Stream::Add({.axis = Axis::kTensor,
                  .what = what,
@@ -80,12 +91,14 @@ void SumInPieces(Span term, int64_t each, bool gathers, Span sum, const std::str
 
 }  // namespace
 
-void SumOverTensorRanks(Span term, Span sum, const std::string& name) {
-  SumInPieces(term, CeilDiv(term.count, Group(Axis::kTensor).size()), /*gathers=*/true, sum, name);
+void SumOverTensorRanks(Span term, Span sum, const std::string& name, Subnormals subnormals) {
+  SumInPieces(term, CeilDiv(term.count, Group(Axis::kTensor).size()), /*gathers=*/true, sum, name,
+              subnormals);
 }
 
-void SumOwnPieceOverTensorRanks(Span term, Span piece, const std::string& name) {
-  SumInPieces(term, piece.count, /*gathers=*/false, piece, name);
+void SumOwnPieceOverTensorRanks(Span term, Span piece, const std::string& name,
+                                Subnormals subnormals) {
+  SumInPieces(term, piece.count, /*gathers=*/false, piece, name, subnormals);
 }
 
 void SumAmong(Span values, const std::vector<int>& sources, const std::vector<int>& holders,

@@ -9,11 +9,15 @@
 
 namespace lockstep::distributed {
 
+// Whether each addition makes a subnormal result zero, as those in a CPU's bf16 products do.
+enum class Subnormals : uint8_t { kKept, kFlushed };
+
 // Over the tensor axis, in fp32. Each rank adds up one piece, and the pieces are gathered.
-void SumOverTensorRanks(Span term, Span sum, const std::string& name);
+void SumOverTensorRanks(Span term, Span sum, const std::string& name, Subnormals subnormals);
 
 // The first half of that. Rank r gets the r-th piece of the sum, with zeros past the sum's end.
-void SumOwnPieceOverTensorRanks(Span term, Span piece, const std::string& name);
+void SumOwnPieceOverTensorRanks(Span term, Span piece, const std::string& name,
+                                Subnormals subnormals);
 
 // Among a few ranks of the pipeline axis: each of `holders` ends with the sum of the `sources`'
 // values. Both are sorted, and a source is a holder.

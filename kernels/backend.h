@@ -98,8 +98,9 @@ Layout BroadcastLayout(const Extents& from, const Extents& to);
 void MergeAxes(Extents& extents, std::span<Layout> layouts);
 
 // A cut of the summed axis. Each leaf is summed alone, those sums are added in a binary tree, and
-// a bias comes last. An axis that is longer than the last end has several such sections, and a leaf
-// is its part of each. A GPU keeps its own order.
+// a bias comes last. In bf16 the tree takes a subnormal sum as zero. An axis that is longer than
+// the last end has several such sections, and a leaf is its part of each. A GPU keeps its own
+// order.
 struct Leaves {
   static constexpr int kMost = 8;
 

@@ -138,6 +138,9 @@ Owned InTree(const MatMulSizes& s, const Owned& a, const Owned& b, int first, in
   if (count > 1) {
     Tested().binary(Binary::kAdd, InTree(s, a, b, first, count / 2),
                     InTree(s, a, b, first + count / 2, count / 2), sum);
+    for (float& x : std::span(sum.as<float>(), sum.size())) {
+      if (a.dtype == DType::kBF16 && !std::isnormal(x)) x = std::copysign(0.0F, x);
+    }
     return sum;
   }
   const int64_t section = s.leaves.ends[s.leaves.count - 1];
@@ -165,6 +168,9 @@ TEST_P(Bf16Products, LeavesJoinInATreeAndTheBiasComesLast) {
       {.m = 9, .n = 70, .k = 256, .leaves = {8, {32, 64, 96, 128, 160, 192, 224, 256}}},
       {.m = 9, .n = 19, .k = 1280, .leaves = {8, {160, 320, 480, 640, 800, 960, 1120, 1280}}},
       {.m = 37, .n = 70, .k = 384, .leaves = {4, {32, 64, 96, 128}}},
+      {.m = 7, .n = 65, .k = 768, .leaves = {8, {32, 64, 96, 128, 160, 192, 224, 256}}},
+      {.m = 20, .n = 17, .k = 2304, .leaves = {4, {192, 384, 576, 768}}},
+      {.m = 7, .n = 17, .k = 3072, .leaves = {4, {768, 1536, 2304, 3072}}},
       {.m = 35, .n = 9, .k = 1210, .leaves = {8, {151, 302, 453, 605, 756, 907, 1058, 1210}}},
       {.m = 13, .n = 3, .k = 4404, .leaves = {4, {1101, 2202, 3303, 4404}}}};
   for (MatMulSizes s : all_sizes) {
@@ -180,6 +186,12 @@ TEST_P(Bf16Products, LeavesJoinInATreeAndTheBiasComesLast) {
       Tested().matmul(s, a, b, bias, c);
       EXPECT_TRUE(*c.bytes == *expected.To(dtype).bytes) << s.k << ", variant " << variant;
     }
+    // Leaves so small that their sums are often subnormal.
+    const Owned a = Awkward({s.m, s.k}, 1, 2);
+    const Owned b = Awkward({s.k, s.n}, 2, 2);
+    const Owned c({s.m, s.n});
+    Tested().matmul(s, a, b, {}, c);
+    EXPECT_TRUE(*c.bytes == *InTree(s, a, b, 0, s.leaves.count).bytes) << s.k << ", tiny";
   }
 }
 

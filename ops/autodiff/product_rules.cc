@@ -55,7 +55,7 @@ Tensor InputGradient(const Backprop& b, const Tensor& dy) {
   const OpDef& op = FindOp(b.node.name);
   if (b.attrs.Find(kRanksSumGradient) == nullptr) return Apply(op, {dy, b.input(1)}, turned);
   turned.Set("dtype", DTypeEntry(DType::kF32).second);
-  return Cast(SumOverTensorRanks(Apply(op, {dy, b.input(1)}, turned)), dy.dtype());
+  return Cast(JoinSubtreesOfProduct(Apply(op, {dy, b.input(1)}, turned), dy.dtype()), dy.dtype());
 }
 
 Tensor BiasGradient(const Backprop& b, const Tensor& dy) {

@@ -63,7 +63,8 @@ Tensor RowParallelLinear(ShardedCall& call) {
   if (Context().autocast) in = Context().autocast->CastInputs(call.op(), in);
   const ScopedValue no_casts(Context().autocast, nullptr);
   call.attrs().Set("dtype", DTypeEntry(DType::kF32).second);
-  const Tensor sum = SumOverTensorRanks(Apply(call.op(), {in[0], in[1]}, call.attrs()));
+  const Tensor sum =
+      JoinSubtreesOfProduct(Apply(call.op(), {in[0], in[1]}, call.attrs()), in[0].dtype());
   return Cast(bias.defined() ? sum + Cast(in[2], DType::kF32) : sum, in[0].dtype());
 }
 

@@ -40,7 +40,9 @@ const OpDef& kSumOverTensorRanks = DefineOp({
         [](const Call& c) {
           const auto sum = c.attrs.Find("run") ? distributed::SumOwnPieceOverTensorRanks
                                                : distributed::SumOverTensorRanks;
-          sum(distributed::SpanOf(c.in[0]), distributed::SpanOf(c.out[0]), c.attrs.String("name"));
+          sum(distributed::SpanOf(c.in[0]), distributed::SpanOf(c.out[0]), c.attrs.String("name"),
+              c.attrs.Find("flushes") ? distributed::Subnormals::kFlushed
+                                      : distributed::Subnormals::kKept);
         },
     .sends =
         [](const Call& c) {
@@ -91,6 +93,11 @@ Tensor CopyToTensorRanks(const Tensor& x) {
 
 Tensor SumOverTensorRanks(const Tensor& x) {
   return Apply(kSumOverTensorRanks, {x}, {{"name", Context().module}});
+}
+
+Tensor JoinSubtreesOfProduct(const Tensor& subtree, DType operands) {
+  if (operands != DType::kBF16) return SumOverTensorRanks(subtree);
+  return Apply(kSumOverTensorRanks, {subtree}, {{"name", Context().module}, {"flushes", 1}});
 }
 
 Tensor TakeShard(const Tensor& whole, const Shard& shard) {

@@ -18,6 +18,9 @@ Tensor CopyToTensorRanks(const Tensor& x);
 // Partial to replicated, in a binary tree over the ranks. Its gradient passes through.
 Tensor SumOverTensorRanks(const Tensor& x);
 
+// That, for the ranks' f32 parts of a product with leaves. It adds as one process's kernel would.
+Tensor JoinSubtreesOfProduct(const Tensor& subtree, DType operands);
+
 // This rank's indices of a whole value. Other indices get a gradient of zero.
 Tensor TakeShard(const Tensor& whole, const Shard& shard);
 

@@ -3,6 +3,7 @@
 
 #include "tests/ranks/layouts.h"
 #include "tests/support/dice.h"
+#include "tests/support/modes.h"
 
 namespace lockstep {
 namespace {
@@ -80,6 +81,35 @@ TEST_P(TensorDegree, ChangesNoBit) {
                                                          " --tensor_parallel_degree=", Ranks())) ==
                 expected)
         << flags;
+  }
+}
+
+class TwoLayers : public nn::Module {
+ public:
+  TwoLayers() : Module(nn::Root(1)) {
+    nn::DivideWeights(Parameters(), {{"up.weight", 0}, {"down.weight", 1}});
+  }
+
+  // The output and the input's gradient in bf16, with the input and the loss scaled.
+  std::string Bytes(double of_input, double of_loss) const {
+    const amp::AutocastScope autocast({.dtype = DType::kBF16});
+    const Tensor y = Cast(down_(up_(input_ * of_input)), DType::kF32);
+    Backward(Sum(y * (Wave(y.shape()) * of_loss)));
+    return BytesIn({y, Gradient(input_)});
+  }
+
+ private:
+  Tensor input_ = AddParameter("input", {20, 16}, nn::Normal(1));
+  nn::Linear up_{Child("up"), 16, 256, {.bias = false, .initializer = nn::Normal(0.25)}};
+  nn::Linear down_{Child("down"), 256, 16, {.bias = false, .initializer = nn::Normal(0.25)}};
+};
+
+TEST(TensorDegreeInBf16, TakesSubnormalSumsAsZeroLikeOneProcess) {
+  if (Ranks() == 3) return;
+  for (const auto& [of_input, of_loss] : {std::pair(1e-37, 1.0), std::pair(1e35, 1e-37)}) {
+    const std::string expected = TwoLayers().Bytes(of_input, of_loss);
+    const distributed::Mesh mesh(distributed::MpiWorld(), {.tensor_degree = Ranks()});
+    EXPECT_TRUE(TwoLayers().Bytes(of_input, of_loss) == expected) << of_input;
   }
 }
 

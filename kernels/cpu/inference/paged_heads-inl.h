@@ -240,7 +240,7 @@ class PagedHeads {
   }
 
   // Meanwhile it fetches the strip `next`, which may be null.
-  void Multiply(const Product& p, const float* next) const {
+  void Multiply(Product p, const float* next) const {
     constexpr int64_t kFewRows = 8;
     if (!in_bf16() && p.rows <= kFewRows) {
       constexpr std::array kStreams = {StreamStrip<1>, StreamStrip<2>, StreamStrip<3>};

@@ -55,7 +55,7 @@ void MultiplyTile(Tiles& tiles, const Product& p, Prefetcher& next_a, Ahead& ahe
 }
 
 template <typename Tiles>
-void MultiplyBlock(const Product& block, Ahead& ahead) {
+void MultiplyBlock(Product& block, Ahead& ahead) {
   Tiles tiles;
   const Array next{const_cast<float*>(ahead.a)};
   Prefetcher next_a({&next, 0, block.a.row, next ? kSide : 0, block.depth},

@@ -5,7 +5,10 @@
 // by. A is read where it lies if it is f32 and not transposed, and otherwise packed first, once for
 // all threads. The unit fetches what comes next as it runs. An encoded B is decoded on its way into
 // the block, a few lines at a time.
+#include <optional>
+
 #include "kernels/cpu/install.h"
+#include "kernels/cpu/products/flush_subnormals.h"
 #include "kernels/cpu/products/pieces.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -42,6 +45,10 @@ struct Problem {
   const Encoded* encoded = nullptr;  // If set, `b` has only the dtype to round its values to.
   const Unit& unit = CurrentUnits().For(a.dtype == b.dtype ? a.dtype : DType::kF32);
   const Pieces pieces{s, unit};
+
+  // Short rows of whole vectors are as good as packed ones.
+  const bool b_in_place = s.b_in_panels || (!encoded && b.dtype == DType::kF32 && !s.transpose_b &&
+                                            s.n <= 2 * kPanel && s.n % kLanes == 0);
 };
 
 // Rows of A as the unit reads them. Each tile's rows begin `tile` words after the last one's.
@@ -59,10 +66,10 @@ struct Rectangle {
   int64_t columns;
 };
 
-Patch BlockOfB(const Problem& x, const Rectangle& r, const Piece& piece) {
+Patch BlockOfB(const Problem& x, const Rectangle& r, const Piece& piece, int section) {
   const MatMulSizes& s = x.s;
   const int64_t start = x.index * s.n * s.k;
-  const int64_t k = piece.k;
+  const int64_t k = piece.k + section * x.pieces.section;
   const int64_t depth = piece.length;
   if (s.b_in_panels) {
     return {&x.b, (r.column / kPanel * s.k + k) * kPanel, s.k * kPanel, CeilDiv(r.columns, kPanel),
@@ -100,6 +107,7 @@ int64_t StripSize(const Problem& x, int64_t columns) {
 
 Right PackB(const Problem& x, const Patch& b, const Array& strip, float* packed, int64_t panel) {
   if (x.s.b_in_panels) return {x.b.as<float>() + b.offset, kPanel, b.stride};
+  if (x.b_in_place) return {x.b.as<float>() + b.offset, x.s.n};
   const int64_t width = x.unit.tile_columns;
   if (x.s.transpose_b) {
     for (int64_t j = 0; j < b.lines; j += width) {
@@ -148,11 +156,19 @@ class SumStack {
   std::array<int64_t, Leaves::kMost> starts_ = {};
 };
 
+HWY_NOINLINE void AddTile(SumStack::Tile term, int64_t rows, int64_t columns, SumStack::Tile sum) {
+  for (int64_t i = 0; i < rows; ++i)
+    AddRow(term.data + i * term.row, columns, sum.data + i * sum.row);
+}
+
 // A piece with its part of B, and what is fetched while it is multiplied.
 struct PackedPiece {
   const Piece* piece;
   Right b;
-  int64_t words;
+  int64_t words;      // Of one leaf in one section.
+  int64_t fetches;    // How often the unit advances `ahead` in one tile.
+  const Piece* twin;  // Of the next slice, or null.
+  int fetched = 0;    // The twin's sections.
   Ahead ahead;
 };
 
@@ -170,7 +186,7 @@ void MultiplyRectangle(const Problem& x, const Rows& a, const Rectangle& r, cons
   const Array strip{decoded, x.b.dtype};
   const Array codes{x.encoded ? x.encoded->data.data : nullptr, DType::kBool};
   const float* const bias = x.bias ? Read(x.bias, r.column, r.columns, bias_scratch) : nullptr;
-  const bool bias_is_last = x.in_bf16() || s.leaves.count > 0;
+  const bool bias_is_last = x.in_bf16() || (s.leaves.count > 0 && pieces.size() > 1);
   Product p{.a = a.words, .columns = r.columns, .bias = bias_is_last ? nullptr : bias};
   absl::InlinedVector<PackedPiece, Leaves::kMost> slice;
   for (size_t first = 0, end = 0; first < pieces.size(); first = end) {
@@ -183,19 +199,20 @@ void MultiplyRectangle(const Problem& x, const Rows& a, const Rectangle& r, cons
       const Piece& piece = pieces[i];
       PackedPiece& one = slice.emplace_back();
       one.piece = &piece;
-      one.b = PackB(x, BlockOfB(x, r, piece), strip, packed + piece.at * unit.tile_columns, panel);
-      one.words = x.WordsIn(piece.length);
-      if (const size_t twin = coming + i - first; twin < coming_end) {
-        one.ahead.b = {MemoryOf(x, BlockOfB(x, last ? next : r, pieces[twin]), codes),
-                       CeilDiv(one.words, kFetchWords) * panels * tiles};
+      for (int section = piece.tree.sections; section-- > 0;) {
+        float* const to = packed + (piece.at + section * piece.tree.b_section) * unit.tile_columns;
+        one.b = PackB(x, BlockOfB(x, r, piece, section), strip, to, panel);
       }
+      one.words = x.WordsIn(piece.length) / piece.tree.leaves;
+      one.fetches = CeilDiv(one.words * piece.tree.leaves * piece.tree.sections, kFetchWords);
+      one.twin = coming + i - first < coming_end ? &pieces[coming + i - first] : nullptr;
     }
     // The f32 unit writes `c` after the first tile, and `finish` only after the last.
     const Piece& ending = pieces[end - 1];
     const bool writes_c =
         last || (!x.finish && (pieces[first].level == 0 || ending.level == ending.joins));
     PackedPiece& fetches_c = x.finish || pieces[first].level != 0 ? slice.back() : slice.front();
-    const int64_t calls = CeilDiv(fetches_c.words, kFetchWords) * (x.finish ? panels : 1);
+    const int64_t calls = fetches_c.fetches * (x.finish ? panels : 1);
     const float* rows_of_a = a.words.data + r.row / unit.tile_rows * a.tile;
     for (int64_t i = 0; i < r.rows; i += unit.tile_rows, rows_of_a += a.tile) {
       const int64_t row = a.first + r.row + i;
@@ -211,13 +228,19 @@ void MultiplyRectangle(const Problem& x, const Rows& a, const Rectangle& r, cons
         p.c = top.data;
         p.c_row = top.row;
         p.adds = one.piece->adds;
-        p.leaf = one.piece->leaf;
+        p.tree = one.piece->tree;
+        if (x.b_in_place) p.tree.b_section = p.tree.a_section;
+        if (one.twin && one.fetched < one.twin->tree.sections && one.ahead.b.done()) {
+          one.ahead.b = {MemoryOf(x, BlockOfB(x, last ? next : r, *one.twin, one.fetched++), codes),
+                         one.fetches * panels * (tiles / one.twin->tree.sections)};
+        }
         one.ahead.a = i + p.rows < r.rows ? p.a.data + a.tile : nullptr;
         unit.multiply(p, one.ahead);
         for (int join = 0; join < one.piece->joins; ++join) {
           const SumStack::Tile below = sums.At(own, --level, i, offset);
-          for (int64_t j = 0; j < p.rows; ++j)
-            AddRow(top.data + j * top.row, r.columns, below.data + j * below.row);
+          std::optional<FlushSubnormals> flush;
+          if (x.in_bf16()) flush.emplace();
+          AddTile(top, p.rows, r.columns, below);
           top = below;
         }
       }

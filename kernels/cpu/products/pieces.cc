@@ -13,18 +13,17 @@ int64_t PieceLength(int64_t run, const Unit& unit, bool in_leaf) {
   return RoundUp(CeilDiv(run, CeilDiv(run, most)), kBf16Run);
 }
 
-// How many neighbouring leaves the unit can join by itself, in registers. That is much faster where
-// they are short.
+// How many neighbouring leaves the unit can add up by itself, each with all its sections. That is
+// much faster where they are short. Zero if not even one.
 int LeavesInPiece(const MatMulSizes& sizes, const Unit& unit) {
   const Leaves& leaves = sizes.leaves;
   const int64_t length = leaves.ends[0];
-  if (!unit.joins_leaves || length % kBf16Run != 0 || length * leaves.count != sizes.k) return 1;
+  if (leaves.count == 0 || length % kBf16Run != 0 || length > unit.blocking.depth) return 0;
   for (int i = 0; i < leaves.count; ++i) {
-    if (leaves.ends[i] != (i + 1) * length) return 1;
+    if (leaves.ends[i] != (i + 1) * length) return 0;
   }
-  int count = 1;
-  while (count < leaves.count && 2 * length * count <= unit.blocking.depth) count *= 2;
-  return count;
+  const int64_t fit = unit.tree_depth / (sizes.k / leaves.count);
+  return static_cast<int>(std::bit_floor<uint64_t>(std::min<int64_t>(fit, leaves.count)));
 }
 
 }  // namespace
@@ -34,11 +33,11 @@ Pieces::Pieces(const MatMulSizes& sizes, const Unit& unit) {
   Leaves leaves = has_leaves ? sizes.leaves : Leaves{1, {sizes.k}};
   // From here on, the leaves of one piece count as one.
   const int joined = LeavesInPiece(sizes, unit);
-  leaves.count /= joined;
-  for (int i = 0; i < leaves.count; ++i) leaves.ends[i] *= joined;
+  leaves.count /= std::max(1, joined);
+  for (int i = 0; i < leaves.count; ++i) leaves.ends[i] *= std::max(1, joined);
   const auto words = [&](int64_t elements) { return WordsFor(unit.packing, elements); };
   const auto start = [&](int leaf) { return leaf == 0 ? 0 : leaves.ends[leaf - 1]; };
-  const int64_t section = start(leaves.count);
+  section = start(leaves.count);
   const int64_t sections = has_leaves ? sizes.k / section : 1;
 
   std::array<int64_t, Leaves::kMost + 1> first_word{};  // Of each leaf, within a section.
@@ -64,7 +63,12 @@ Pieces::Pieces(const MatMulSizes& sizes, const Unit& unit) {
   for (int leaf = 0; leaf < leaves.count; ++leaf) {
     const size_t first = all.size();
     const int level = std::popcount(static_cast<unsigned>(leaf));
-    for (int64_t i = 0; i < sections; ++i) {
+    if (joined > 0) {
+      Piece& piece = all.emplace_back(run_of(0, leaf));
+      piece.level = level;
+      piece.tree = {joined, static_cast<int>(sections), words(section), words(piece.length)};
+    }
+    for (int64_t i = 0; joined == 0 && i < sections; ++i) {
       const Piece run = run_of(i, leaf);
       const int64_t each = PieceLength(run.length, unit, has_leaves);
       for (int64_t done = 0; done == 0 || done < run.length; done += each) {
@@ -76,11 +80,9 @@ Pieces::Pieces(const MatMulSizes& sizes, const Unit& unit) {
       }
     }
     Piece& last = all.back();
-    if (joined > 1) last.leaf = words(last.length / joined);
     last.joins = std::countr_one(static_cast<unsigned>(leaf));
-    // The f32 unit adds a finished chain to what is there, which is the first join.
-    if (unit.packing == Packing::kFloats && !last.adds && last.joins > 0) {
-      last.adds = true;
+    if (unit.tree_depth > 0 && !last.adds && last.joins > 0) {
+      last.tree.joins_c = true;
       --last.level;
       --last.joins;
     }
@@ -88,12 +90,13 @@ Pieces::Pieces(const MatMulSizes& sizes, const Unit& unit) {
 
   int64_t filled = 0;
   for (Piece& piece : all) {
-    if (filled + words(piece.length) > words(unit.blocking.depth)) {
+    const int64_t own = piece.tree.sections * words(piece.length);
+    if (filled > 0 && filled + own > words(unit.blocking.depth)) {
       filled = 0;
-      lasting = std::max(lasting, piece.level + piece.adds);
+      lasting = std::max(lasting, piece.level + (piece.adds || piece.tree.joins_c));
     }
     piece.at = filled;
-    filled += words(piece.length);
+    filled += own;
     slice_words = std::max(slice_words, filled);
     longest = std::max(longest, piece.length);
     levels = std::max(levels, piece.level + 1);

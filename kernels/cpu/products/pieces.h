@@ -14,12 +14,12 @@ namespace lockstep::kernels::cpu {
 
 struct Piece {
   int64_t k;
-  int64_t length;
+  int64_t length;    // In each of its tree's sections.
   int64_t word = 0;  // Where it begins in a row of packed A.
   int64_t at = 0;    // Where it begins in its slice, in words.
   int level = 0;     // The place of its sum in the stack.
   bool adds = false;
-  int64_t leaf = INT64_MAX;  // If it is several leaves that the unit joins, the words of each.
+  Tree tree;      // If the unit adds up several leaves or sections, or joins their sum to `level`.
   int joins = 0;  // After it, the top of the stack is added to the sum below so many times.
 };
 
@@ -34,6 +34,7 @@ struct Pieces {
   // The parts of a row of A that are packed in one go. Each is filled up to whole runs.
   absl::InlinedVector<Piece, 2> spans;
 
+  int64_t section = 0;      // In elements.
   int64_t row_words = 0;    // Of packed A.
   int64_t slice_words = 1;  // The most in one slice.
   int64_t longest = 0;      // The most elements in one piece.

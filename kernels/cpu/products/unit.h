@@ -9,6 +9,8 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <tuple>
+#include <utility>
 
 #include "kernels/cpu/products/patch.h"
 
@@ -48,6 +50,16 @@ struct Right {
   int64_t panel = 0;
 };
 
+// Several leaves (kernels/backend.h) in one product, for a unit with a `tree_depth`. The product's
+// depth is then that of one leaf in one section, and the leaves of a section follow each other.
+struct Tree {
+  int leaves = 1;
+  int sections = 1;
+  int64_t a_section = 0;  // From one section to the next, in words.
+  int64_t b_section = 0;
+  bool joins_c = false;  // `c` has the sum of the leaves before, to which theirs is added.
+};
+
 // c = a b, or c += a b. An element's bits do not depend on where it lies in the block.
 struct Product {
   Left a;
@@ -60,33 +72,33 @@ struct Product {
   bool adds = false;
   bool resumes = false;  // For the f32 unit: each chain goes on from `c`, which has whole vectors.
   const float* bias = nullptr;  // For the f32 unit: a row to add, unless `adds` holds.
-
-  // For a unit that `joins_leaves`: the depth is 2, 4 or 8 leaves of so many words, each a multiple
-  // of 32 elements, whose sums it adds in a tree.
-  int64_t leaf = INT64_MAX;
+  Tree tree;
 };
 
-// Calls body(tile) on the parts of a block. A panel holds whole tiles.
+// Makes `p` each of its tiles in turn, calls body(p), and then restores it. A panel holds whole
+// tiles. A copy of `p` would be read in wide loads, which wait until the last tile's sums are
+// stored.
 template <typename Body>
-[[gnu::always_inline]] inline void ForEachTile(const Product& block, int64_t rows, int64_t columns,
+[[gnu::always_inline]] inline void ForEachTile(Product& p, int64_t tile_rows, int64_t tile_columns,
                                                const Body& body) {
-  Product tile = block;
-  const float* panel = block.b.data;
-  for (int64_t j = 0, within = 0; j < block.columns; j += columns, within += columns) {
-    if (within == block.b.width) {
-      panel += block.b.panel;
+  auto changing = std::tie(p.a.data, p.b.data, p.c, p.bias, p.rows, p.columns);
+  auto [a, b, c, bias, rows, columns] =
+      std::make_tuple(p.a.data, p.b.data, p.c, p.bias, p.rows, p.columns);
+  asm("" : "+r"(rows));  // Or it shares a load with `columns`.
+  const float* panel = b;
+  for (int64_t j = 0, within = 0; j < columns; j += tile_columns, within += tile_columns) {
+    if (within == p.b.width) {
+      panel += p.b.panel;
       within = 0;
     }
-    tile.b.data = panel + within;
-    tile.columns = std::min(columns, block.columns - j);
-    if (block.bias) tile.bias = block.bias + j;
-    for (int64_t i = 0; i < block.rows; i += rows) {
-      tile.a.data = block.a.data + i * block.a.row;
-      tile.c = block.c + i * block.c_row + j;
-      tile.rows = std::min(rows, block.rows - i);
-      body(tile);
+    for (int64_t i = 0; i < rows; i += tile_rows) {
+      changing = std::tuple(a + i * p.a.row, panel + within, c + i * p.c_row + j,
+                            bias ? bias + j : nullptr, std::min(tile_rows, rows - i),
+                            std::min(tile_columns, columns - j));
+      body(std::as_const(p));
     }
   }
+  changing = std::tie(a, b, c, bias, rows, columns);
 }
 
 // What a unit fetches as it works. It advances each Prefetcher once in kFetchWords of a tile.
@@ -114,8 +126,8 @@ struct Unit {
   int64_t tile_columns;
   bool takes_any_step;  // Otherwise the left operand's is 1.
   Blocking blocking;
-  void (*multiply)(const Product& product, Ahead& ahead);
-  bool joins_leaves = false;  // See Product::leaf.
+  void (*multiply)(Product& product, Ahead& ahead);  // Leaves the product as it was.
+  int64_t tree_depth = 0;  // The most elements in a Tree, or zero if it takes none.
 };
 
 struct Units {

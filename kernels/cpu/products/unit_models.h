@@ -108,7 +108,7 @@ class ByteTileModel {
 inline BlockUnit AmxBlockModel() { return amx::BlockUnitOf<ByteTileModel>(); }
 
 // Reads the packed words as vdpbf16ps does. The real loops are those of the FMA unit.
-inline void MultiplyByDotProducts(const Product& block, Ahead& /*ahead*/) {
+inline void MultiplyByDotProducts(Product& block, Ahead& /*ahead*/) {
   const FlushSubnormals flush;
   ForEachTile(block, 1, 1, [](const Product& p) {
     if (!p.adds) *p.c = 0;
