@@ -45,6 +45,19 @@ struct SwapBlock {
 
 }  // namespace
 
+int64_t StagedBytes(const Swap& swap, const Array& from, const Array& to) {
+  const Group group(swap.over);
+  int64_t elements = 0;
+  for (int rank = 0; rank < group.size(); ++rank) {
+    if (rank == group.rank()) continue;
+    const SwapBlock out(swap, from, to, group.rank(), rank);
+    const SwapBlock in(swap, from, to, rank, group.rank());
+    if (!out.IsContiguous(out.source)) elements += out.size();
+    if (!in.IsContiguous(in.target)) elements += in.size();
+  }
+  return elements * SizeOf(from.dtype);
+}
+
 void SwapParts(const Swap& swap, const Array& from, const Array& to, const std::string& name) {
   const kernels::Backend& backend = kernels::BackendFor(CurrentDevice());
   const Group group(swap.over);

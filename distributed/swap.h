@@ -21,4 +21,7 @@ struct Swap {
 void SwapParts(const Swap& swap, const kernels::Array& from, const kernels::Array& to,
                const std::string& name);
 
+// The buffers that it holds meanwhile, for the parts that do not lie in one piece.
+int64_t StagedBytes(const Swap& swap, const kernels::Array& from, const kernels::Array& to);
+
 }  // namespace lockstep::distributed

@@ -94,6 +94,19 @@ TEST(Plan, ListsOnlyLayoutsThatFitAndTheFastestFirst) {
   EXPECT_FAILS(PlanOfGpt2(job + "--memory_budget=16"), "give a size with its unit");
 }
 
+TEST(Plan, TellsWhichLayoutsChangeTheRounding) {
+  const auto same_bits = [](const std::string& flags) {
+    const Json found = Json::Parse(
+        PlanOfGpt2("--json --memory_budget=80GiB --pipeline_parallel_degree=1 " + flags));
+    return found["layouts"].AsArray().at(0)["same_bits"].AsBool();
+  };
+  EXPECT_TRUE(same_bits("--nproc=4 --tensor_parallel_degree=2 --context_parallel_degree=2"));
+  EXPECT_FALSE(same_bits("--nproc=3 --tensor_parallel_degree=3"));
+  EXPECT_TRUE(same_bits("--nproc=2 --tensor_parallel_degree=1 --device=cuda"));
+  EXPECT_FALSE(
+      same_bits("--nproc=2 --tensor_parallel_degree=1 --context_parallel_degree=2 --device=cuda"));
+}
+
 TEST(Plan, ContextRanksShareTheActivations) {
   const std::string job = "--max_seq_length=1024 --per_device_train_batch_size=2 ";
   for (const char* flags : {"", "--recompute", "--bf16 --use_peft"}) {

@@ -6,7 +6,10 @@ namespace {
 
 float* Grow(Buffer& memory, int64_t floats) {
   const int64_t bytes = floats * SizeOf(DType::kF32);
-  if (memory.size() < bytes) memory = Buffer(bytes, Device::kCpu, Lifetime::kAcrossSteps);
+  if (memory.size() < bytes) {
+    memory = {};  // First, so that the larger one can take its pages.
+    memory = Buffer(bytes, Device::kCpu, Lifetime::kAcrossSteps);
+  }
   return reinterpret_cast<float*>(memory.data());
 }
 

@@ -79,7 +79,6 @@ struct OpDef {
   bool has_effects = false;    // Beyond its outputs and writes, so it is never dropped or moved.
   bool gives_scratch = false;  // Other ops may write its result.
   bool streams_state = false;  // It moves a piece of offloaded state, and leaves the rest away.
-  bool stages_input = false;   // While it runs, it holds a buffer as large as its first input.
   bool draws_dropout = false;  // It takes the attributes "rate" and "site": see CheckDropout.
   bool converts = false;       // Its kernel takes any mixture of float dtypes: see kConvertsTo.
   std::optional<IdLookup> looks_up;
@@ -106,6 +105,9 @@ struct OpDef {
   // bytes that this rank sends, for the profile and the planner.
   double (*flops)(const Call& call) = nullptr;
   double (*sends)(const Call& call) = nullptr;
+
+  // Likewise, the bytes of the buffers that it holds for its transfers.
+  int64_t (*stages)(const Call& call) = nullptr;
 
   bool Writes(size_t input) const { return Has(writes, input); }
   bool IsElementwiseIn(size_t input) const { return Has(elementwise, input); }

@@ -49,7 +49,6 @@ const OpDef& kExperts = DefineOp({
 const OpDef& kSpreadExperts = DefineOp({
     .name = "spread_experts",
     .inputs = OpDef::kVariadic,
-    .stages_input = true,
     .amp = AmpClass::kKeepWeights,
     .infer = [](const Operands& in, const Attrs& attrs) -> Types {
       const int64_t held = CheckForward(in, attrs).second;
@@ -64,6 +63,7 @@ const OpDef& kSpreadExperts = DefineOp({
         },
     .flops = ExpertFlops,
     .sends = [](const Call& c) { return BytesToExpertRanks(c.in[kRows], 2); },
+    .stages = [](const Call& c) { return 2 * c.in[kRows].size() * SizeOf(c.in[kRows].dtype); },
 });
 
 }  // namespace

@@ -28,7 +28,6 @@ const OpDef& kCopyToTensorRanks = DefineOp({
 const OpDef& kSumOverTensorRanks = DefineOp({
     .name = "sum_over_tensor_ranks",
     .inputs = 1,
-    .stages_input = true,
     .amp = AmpClass::kKeepWeights,
     .infer =
         [](const Operands& in, const Attrs& attrs) {
@@ -50,6 +49,7 @@ const OpDef& kSumOverTensorRanks = DefineOp({
                  BytesForOthers(static_cast<double>(distributed::SpanOf(c.in[0]).bytes()),
                                 distributed::Axis::kTensor);
         },
+    .stages = [](const Call& c) { return 2 * distributed::SpanOf(c.in[0]).bytes(); },
 });
 
 // A whole value, seen as a matrix in which each rank has a run of columns.

@@ -41,7 +41,6 @@ void RunSwap(const Call& c) {
 const OpDef& kSwapParts = DefineOp({
     .name = "swap_parts",
     .inputs = 1,
-    .stages_input = true,
     .amp = AmpClass::kKeepWeights,
     .infer = CheckSwap,
     .kernel = RunSwap,
@@ -52,6 +51,8 @@ const OpDef& kSwapParts = DefineOp({
           return BytesForOthers(
               static_cast<double>(copies * c.in[0].size() * SizeOf(c.in[0].dtype)), swap.over);
         },
+    .stages =
+        [](const Call& c) { return distributed::StagedBytes(SwapOf(c.attrs), c.in[0], c.out[0]); },
 });
 
 // A swap that joins nothing, and so sends nothing.

@@ -54,7 +54,7 @@ void MeasureEffort(const StaticProgram& program, const DimValues& lengths, int s
       return array.size() * SizeOf(array.dtype);
     };
     if (&op == &SendOp()) effort.sent += static_cast<double>(bytes(in[0]));
-    if (op.stages_input) footprint.largest_sum = std::max(footprint.largest_sum, bytes(in[0]));
+    if (op.stages) footprint.staging = std::max(footprint.staging, op.stages(call));
     // An op may take a little of a large array, as an embedding does, so the smaller side counts.
     int64_t read = 0;
     int64_t written = 0;

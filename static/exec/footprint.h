@@ -19,7 +19,7 @@ struct Footprint {
   std::map<StateKind, int64_t> state;  // That is resident.
   int64_t offloaded = 0;
   int64_t activations = 0;  // At their peak, with the working values.
-  int64_t largest_sum = 0;  // Of those over the tensor ranks.
+  int64_t staging = 0;      // The most that one op holds for its transfers.
 
   // Of one micro-batch's jobs, whose `micro_batch` is zero. Without a pipeline there is one.
   std::map<distributed::Job, Effort> jobs;

@@ -16,7 +16,14 @@ using testing::AllOf;
 using testing::HasSubstr;
 using testing::Not;
 
-enum class Planted : uint8_t { kNothing, kInForward, kInBackward, kInConstant, kInExtraOp };
+enum class Planted : uint8_t {
+  kNothing,
+  kInForward,
+  kInBackward,
+  kInConstant,
+  kInExtraOp,
+  kInLength
+};
 
 // A copy, which past rank 0 is off in one element. Only the second step's rows are long enough.
 CustomOp LeakyCopy(const std::string& name) {
@@ -46,7 +53,9 @@ class SuspectBlock : public nn::Module {
   Tensor operator()(const Tensor& x) const {
     return AsBlock([&] {
       const ModuleScope scope = Enter();
-      const Tensor y = down_(Gelu(up_(norm_(x))));
+      const Tensor inner = Gelu(up_(norm_(x)));
+      const double scale = planted_ == Planted::kInLength ? 96.0 / inner.dim(-1).value() : 1;
+      const Tensor y = down_(inner * scale);
       return x + dropout_(Gate(y));
     });
   }
@@ -165,6 +174,17 @@ TEST(Verify, NamesTheModuleOfHostCodeThatDependsOnTheRank) {
       kDiffers, AllOf(HasSubstr("drifted apart"), HasSubstr("nothing was compared with one")));
 }
 
+TEST(Verify, BlamesTheTensorDegreeForCodeThatTakesTheLengthOfItsPart) {
+  testing::internal::CaptureStderr();
+  const Verdict verdict =
+      VerifySuspect(Planted::kInLength, absl::StrCat("--tensor_parallel_degree=", Ranks()));
+  EXPECT_THAT(testing::internal::GetCapturedStderr(), Not(HasSubstr("within rounding")));
+  if (Ranks() == 3) return ExpectReport(verdict, kSame, HasSubstr("rounds in its own way"));
+  ExpectReport(verdict, kDiffers,
+               AllOf(HasSubstr("step 1  DIFFERS"), HasSubstr("the tensor degree alone"),
+                     HasSubstr("on the length of its part")));
+}
+
 TEST(Verify, TellsTheRoundingOfFastSumsFromAFault) {
   ExpectReport(VerifySuspect(Planted::kNothing, "--gradient_sum=fast"), kDiffers,
                AllOf(HasSubstr("no op of the forward or backward pass differs"),
@@ -227,8 +247,8 @@ TEST(Verify, KeepsRecomputeInAReferenceThatWouldNotFitWithout) {
   const std::string flags = TrainFlags(deep, ScratchPath("out")) +
                             "--verify_steps=1 --per_device_train_batch_size=23 --recompute";
   ExpectReport(VerifyOnAllRanks(flags), kSame, HasSubstr("one eager process:"));
-  // A rank of the job needs about 45 MiB, and a plain process 66.
-  ExpectReport(VerifyOnAllRanks(flags + " --memory_budget=56MiB"), kSame,
+  // A rank of the job needs about 50 MiB, and a plain process 80.
+  ExpectReport(VerifyOnAllRanks(flags + " --memory_budget=64MiB"), kSame,
                HasSubstr("process with --recompute:"));
 }
 

@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "io/progress.h"
 #include "trainer/config/flags.h"
 #include "trainer/planner/layout_search.h"
 
@@ -105,18 +106,19 @@ Json ToJson(const Options& o, const Forecast& forecast) {
 }
 
 void PrintLayouts(const Options& o, const std::vector<FittingLayout>& layouts, std::ostream& out) {
-  Table table = {{"flags", "peak", "sent", "idle", "time"}};
+  Table table = {{"flags", "peak", "sent", "idle", "time", "bits"}};
   Json::Array list;
   for (const FittingLayout& layout : layouts) {
     const double time = layout.step_seconds / layouts[0].step_seconds;
     table.push_back({absl::StrJoin(layout.flags, " "), SizeText(static_cast<double>(layout.peak)),
                      SizeText(layout.sent), Percent(layout.idle_share),
-                     absl::StrFormat("%.2fx", time)});
+                     absl::StrFormat("%.2fx", time), layout.same_bits ? "same" : "differ"});
     list.emplace_back(Json::Object{{"flags", Json::Array(layout.flags.begin(), layout.flags.end())},
                                    {"peak_bytes", layout.peak},
                                    {"sent_bytes", std::llround(layout.sent)},
                                    {"idle_share", layout.idle_share},
-                                   {"relative_time", time}});
+                                   {"relative_time", time},
+                                   {"same_bits", layout.same_bits}});
   }
   if (!o.plan.json) return Print(table, out);
   out << Json(Json::Object{{"layouts", list}}).ToString() << '\n';
@@ -143,6 +145,7 @@ void Plan(const Options& options, const Options& given, std::ostream& out) {
   for (int stage = 0; stage < options.layout.pipeline_parallel_degree; ++stage)
     stages.push_back(ForecastRank(setup, workload, stage * static_cast<int>(options.StageRanks())));
   const Forecast forecast(options, std::move(stages));
+  if (const std::string note = options.RoundingNote(); !note.empty()) Note(note);
   if (!options.plan.json) return PrintText(options, forecast, out);
   out << ToJson(options, forecast).ToString() << '\n';
 }

@@ -35,6 +35,9 @@ struct Options {
     return layout.tensor_parallel_degree * layout.context_parallel_degree;
   }
 
+  // Why the layout gives one process's result only within rounding. Empty if it gives its bits.
+  std::string RoundingNote() const;
+
   // The data-parallel degree.
   int64_t DataRanks() const {
     return layout.nproc / StageRanks() / layout.pipeline_parallel_degree;

@@ -45,7 +45,7 @@ DimValues LengthsOf(const Feed& feed) {
 int64_t ProcessBytes(const Setup& setup, const ir::StaticProgram& program) {
   constexpr int64_t kForEachInstruction = 2 << 10;
   constexpr int64_t kTablesOverFiles = 6;
-  int64_t bytes = (setup.options().layout.nproc > 1 ? 34 : 24) * kMiB +
+  int64_t bytes = (setup.options().layout.nproc > 1 ? 40 : 30) * kMiB +
                   kForEachInstruction * std::ssize(program.instructions);
   if (setup.context().tokenizer) {
     for (const auto& [name, contents] : setup.context().tokenizer->files())
@@ -119,14 +119,17 @@ RankForecast ForecastRank(Setup& setup, const Workload& workload, int rank) {
   forecast.saving = traced.stages > 1 || o.execution.mode == "eager"
                         ? std::max<int64_t>(0, gathered - footprint.activations)
                         : gathered;
-  // The GEMM's packed operands, the staging of transfers, and on a GPU, one weight's gradient.
+  // The kernels' packed operands, the staging of transfers, and on a GPU, one weight's gradient.
   const int64_t round = distributed::SizesOfTransfers().round * SizeOf(DType::kI64);
   kinds[RankMemory::kBuffers] =
-      std::min(8 * kMiB, footprint.activations / 8) + 2 * footprint.largest_sum +
+      std::min(16 * kMiB, footprint.activations / 8) + footprint.staging +
       (o.DataRanks() > 1
            ? std::min(kinds[RankMemory::kGradients], (o.layout.sharding_stage >= 2 ? 4 : 2) * round)
            : 0) +
       (o.execution.device == "cpu" ? 0 : largest);
+  // Eager mode has no memory plan, and its allocator leaves gaps.
+  if (o.execution.mode == "eager")
+    kinds[RankMemory::kBuffers] += std::min(96 * kMiB, footprint.activations / 6);
   kinds[RankMemory::kProcess] =
       o.execution.device == "cpu" ? ProcessBytes(setup, traced.program) : 0;
   forecast.sent = footprint.update.sent;

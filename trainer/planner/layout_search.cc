@@ -164,7 +164,7 @@ class Search {
     const Forecast forecast(options, std::move(stages));
     found_.push_back({flags, forecast.Peak(), forecast.IdleShare(),
                       std::ranges::max(forecast.stages, {}, &RankForecast::sent).sent,
-                      forecast.step_seconds});
+                      forecast.step_seconds, options.RoundingNote().empty()});
     return kFits;
   }
 

@@ -11,6 +11,7 @@ struct FittingLayout {
   double idle_share;
   double sent;
   double step_seconds;
+  bool same_bits;  // As one process.
 };
 
 // The layouts that fit, fastest first. Flags that were given stay, and so does the global batch.

@@ -15,7 +15,6 @@
 #include "io/sha256.h"
 #include "kernels/cpu/isa.h"
 #include "nn/parallelize.h"
-#include "ops/placement/leaves.h"
 #include "parallel/replicas.h"
 #include "serving/folder.h"
 #include "trainer/config/agreement.h"
@@ -311,12 +310,9 @@ void Setup::LayOut(const models::LoadedModel& loaded, const std::vector<Example>
   std::vector<std::string> starts = Parallelize(loaded, sample);
   std::ranges::replace(starts, "", "(no weights)");
   if (!starts.empty()) Note("The pipeline's stages begin at: " + absl::StrJoin(starts, ", "));
-  if (const int64_t degree = options_.layout.tensor_parallel_degree;
-      !TensorDegreeKeepsBits(degree)) {
-    Note(absl::StrCat("At --tensor_parallel_degree=", degree,
-                      " the result is one process's only within rounding. "
-                      "Only degrees 2, 4 and 8 on a CPU can give its bits"));
-  }
+  // `verify` says so in its report.
+  if (const std::string note = options_.RoundingNote(); !note.empty() && !options_.verifies)
+    Note(note);
 }
 
 models::LoadedModel Setup::BuildModel() {
