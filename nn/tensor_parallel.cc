@@ -21,7 +21,7 @@ void CheckHeads(const TensorPlan& plan, int degree) {
     if (heads % candidate == 0) degrees.push_back(candidate);
   }
   Fail("a tensor degree of ", degree, " does not divide the model's attention heads; use one of ",
-       absl::StrJoin(degrees, ", "));
+       absl::StrJoin(degrees, ", "), ". Key-value heads count too");
 }
 
 }  // namespace

@@ -102,6 +102,9 @@ TEST(Plan, TellsWhichLayoutsChangeTheRounding) {
   };
   EXPECT_TRUE(same_bits("--nproc=4 --tensor_parallel_degree=2 --context_parallel_degree=2"));
   EXPECT_FALSE(same_bits("--nproc=3 --tensor_parallel_degree=3"));
+  EXPECT_FALSE(same_bits("--nproc=2 --tensor_parallel_degree=1 --gradient_sum=fast"));
+  EXPECT_FALSE(
+      Json::Parse(PlanOfGpt2("--json --nproc=3 --tensor_parallel_degree=3"))["same_bits"].AsBool());
   EXPECT_TRUE(same_bits("--nproc=2 --tensor_parallel_degree=1 --device=cuda"));
   EXPECT_FALSE(
       same_bits("--nproc=2 --tensor_parallel_degree=1 --context_parallel_degree=2 --device=cuda"));

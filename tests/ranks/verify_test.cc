@@ -212,6 +212,8 @@ TEST(Verify, TakesAJobsOwnCommandLineAndLeavesItsFolderAlone) {
                             "--log_weights_hash --warmup_ratio=0.5 --trace_file=" +
                             ScratchPath("out/trace.json");
   ExpectReport(VerifyOnAllRanks(flags + " --verify_steps=1"), kSame, Not(HasSubstr("step 2")));
+  ExpectReport(VerifyOnAllRanks(flags + " --verify_steps=9"), kSame,
+               HasSubstr("short of --verify_steps"));
   EXPECT_FALSE(IsFolder(out));
   AwaitAllRanks();
   Lockstep("train ", flags);

@@ -100,6 +100,7 @@ Json ToJson(const Options& o, const Forecast& forecast) {
   const DimValues& lengths = forecast.stages[0].lengths;
   return Json::Object{{"peak_bytes", forecast.Peak()},
                       {"idle_share", forecast.IdleShare()},
+                      {"same_bits", o.RoundingNote().empty()},
                       {"micro_batches", o.MicroBatches()},
                       {"lengths", Json::Object(lengths.begin(), lengths.end())},
                       {"ranks", ranks}};

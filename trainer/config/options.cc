@@ -10,6 +10,8 @@ std::string Options::RoundingNote() const {
   if (execution.device != "cpu" && StageRanks() > 1)
     return "With tensor or context ranks on a GPU, the result is one process's only within "
            "rounding";
+  if (execution.gradient_sum == "fast" && layout.nproc > 1)
+    return "With --gradient_sum=fast, the result is one process's only within rounding";
   if (TensorDegreeKeepsBits(tensor)) return "";
   return absl::StrCat("At --tensor_parallel_degree=", tensor,
                       " the result is one process's only within rounding. "

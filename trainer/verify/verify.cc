@@ -185,6 +185,8 @@ void Verify(Options options, Communicator* world, std::ostream& out) {
   if (first < 0) {
     out << "Nothing differs from " << reference << ": not the loss, the gradient norm, the "
         << layout.back().weights.size() << " weights or the optimizer's state.\n";
+    if (std::ssize(layout) < options.verify.verify_steps)
+      out << "The run ends at step " << layout.back().step << ", short of --verify_steps.\n";
   } else if (reference_degree != degree) {
     if (distributed::IsRankZero())
       out << DescribeDifferenceOfDegrees(layout[first], departure.reference,
