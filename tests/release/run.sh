@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The checks that take too long for CI. Run them all before a release; that takes several hours.
+# The checks that take too long for CI. Run them all before a release; on two cores that takes about two hours.
 #
 #   tests/release/run.sh [CHECK...]
 #
@@ -11,16 +11,14 @@ set -uo pipefail
 
 cd "$(dirname "${BASH_SOURCE[0]}")/../.." || exit 1
 
-# Takes the count of ranks and that of layouts. The test's own filter would overrule --test_filter.
-random_layouts() {
-  ./bazelw test "//tests/ranks:on_$1_ranks" --test_arg='--gtest_filter=RandomLayouts*' \
-    --test_env=TRIALS="$2" --test_timeout=7200
-}
+# Takes a target, its cases and the count of trials. A target's own filter would overrule --test_filter.
+trials() { ./bazelw test "$1" --test_arg="--gtest_filter=$2" --test_env=TRIALS="$3" --test_timeout=7200; }
+random_layouts() { trials "//tests/ranks:on_$1_ranks" 'RandomLayouts*' "$2"; }
 
 check_random() {
-  ./bazelw test //tests:faults_test --test_filter='Kills.AtRandom*' --test_env=TRIALS=100 &&
+  trials //tests:faults_test 'Kills.AtRandom*' 100 &&
     random_layouts 2 100 && random_layouts 3 50 && random_layouts 4 300 && random_layouts 8 550 &&
-    ./bazelw test //tests:ops_test --test_filter='RandomGraphs*' --test_env=TRIALS=5000
+    trials //tests:ops_test 'RandomGraphs*' 5000
 }
 
 check_real_models() {

@@ -156,6 +156,7 @@ class SumStack {
   std::array<int64_t, Leaves::kMost> starts_ = {};
 };
 
+// Not inlined, since it may run under FlushSubnormals.
 HWY_NOINLINE void AddTile(SumStack::Tile term, int64_t rows, int64_t columns, SumStack::Tile sum) {
   for (int64_t i = 0; i < rows; ++i)
     AddRow(term.data + i * term.row, columns, sum.data + i * sum.row);

@@ -40,10 +40,17 @@ class Words {
     return scratch;
   }
 
-  // Requests what Copy will read, if there is such a line. In bf16, lines across the summed axis
-  // are taken out of order, so the processor does not see them coming.
+  // Requests what Copy will read, if there is such a line. Lines across the summed axis are
+  // taken several at a time, and in bf16 out of order, so the processor does not see them coming.
   HWY_INLINE void Prefetch(int64_t line, int64_t at, int64_t n) const {
-    if (along_ || packing_ == Packing::kFloats) return;
+    if (along_) return;
+    if (packing_ == Packing::kFloats) {
+      const int64_t size = SizeOf(patch_.array->dtype);
+      const char* const from = patch_.array->as<char>() + (Offset(line) + at) * size;
+      for (int64_t i = 0; line < patch_.lines && i < n * size; i += 64)
+        __builtin_prefetch(from + i);
+      return;
+    }
     const auto [high, low] = LinesOf(line);
     for (const int64_t source : {high, low}) {
       for (int64_t i = 0; source < patch_.lines && i < n; i += 32)
