@@ -54,8 +54,8 @@ class SuspectBlock : public nn::Module {
     return AsBlock([&] {
       const ModuleScope scope = Enter();
       const Tensor inner = Gelu(up_(norm_(x)));
-      const double scale = planted_ == Planted::kInLength ? 96.0 / inner.dim(-1).value() : 1;
-      const Tensor y = down_(inner * scale);
+      const auto length = static_cast<double>(inner.dim(-1).value());
+      const Tensor y = down_(inner * (planted_ == Planted::kInLength ? 96 / length : 1));
       return x + dropout_(Gate(y));
     });
   }
