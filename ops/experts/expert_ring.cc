@@ -48,6 +48,7 @@ void SwapRows(const Arrays& sent, int to, const Arrays& received, int from, std:
 
 void ServeExpertRanks(const kernels::Array& starts, const Arrays& in, const Arrays& out,
                       const std::string& name, absl::FunctionRef<void(const VisitingRows&)> serve) {
+  Require(distributed::Group(Axis::kExpert).size() > 1, "the mesh has no expert ranks");
   const distributed::Group ranks(Axis::kExpert);
   const int own = ranks.rank();
   const int64_t each = starts.size();
@@ -82,8 +83,9 @@ void ServeExpertRanks(const kernels::Array& starts, const Arrays& in, const Arra
 void CheckExpertRanks(const TensorType& starts, int64_t held, const Attrs& attrs) {
   attrs.String("name");
   const int ranks = distributed::Group(Axis::kExpert).size();
-  Require(Width(starts) == held * ranks + 1, "the mesh has ", ranks, " expert ranks, which with ",
-          held, " experts each do not hold ", Width(starts) - 1);
+  // A stored program is checked before it has its ranks.
+  Require(ranks == 1 || Width(starts) == held * ranks + 1, "the mesh has ", ranks,
+          " expert ranks, which with ", held, " experts each do not hold ", Width(starts) - 1);
 }
 
 double BytesToExpertRanks(const kernels::Array& rows, int matrices) {

@@ -303,6 +303,15 @@ TEST(Ops, AProgramOfVersion2Loads) {
       testing::AllOf(HasSubstr(" copy_to_tensor_ranks("), HasSubstr(" sharded_cross_entropy(")));
 }
 
+// The sample is one rank's training step in bf16, at tensor, context and expert degrees of 2.
+TEST(Ops, AProgramOfVersion2WithExpertsAndLeavesLoads) {
+  const std::string stored = ReadFile("static/testdata/expert_ranks_v2.pb");
+  ASSERT_EQ(stored[1], 2);
+  EXPECT_THAT(ir::Print(OrThrow(ir::Deserialize(stored))),
+              testing::AllOf(HasSubstr(" spread_experts("), HasSubstr(" swap_parts("),
+                             HasSubstr("leaves"), HasSubstr("flushes")));
+}
+
 TEST(Ops, OnlyAProgramWithAWindowIsKeptFromReleasesThatWouldIgnoreIt) {
   for (const int64_t window : {0, 2}) {
     const TensorFunction attend = [&](const TensorMap& in) {
